@@ -1,0 +1,1 @@
+"""Sub-protocols and stored structures that several jobs share."""

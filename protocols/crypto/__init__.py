@@ -1,0 +1,1 @@
+"""Pure cryptography: no I/O, and nothing from the runtime."""

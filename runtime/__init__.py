@@ -1,0 +1,1 @@
+"""Actors, links, state machines and stores. Knows no protocol."""

@@ -1,0 +1,27 @@
+"""The base of every part of a role config."""
+
+from pathlib import Path
+from typing import Annotated, ClassVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
+
+
+class Settings(BaseModel):
+    """Refuses unknown keys. The string under a field is its entry in the configuration reference."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
+
+
+class Section(Settings):
+    """Settings that a job adds to a role's config, under `key`."""
+
+    key: ClassVar[str]
+
+
+def _beside_config(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder", Path())
+    return folder / path.expanduser()
+
+
+ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
+"""A path that, if relative, starts at the config file's folder."""
