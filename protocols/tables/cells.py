@@ -1,0 +1,51 @@
+"""The text of one cell: its canonical form, and whether it stands for a missing value."""
+
+import re
+import unicodedata
+from datetime import datetime, time
+
+from runtime.errors import InputError
+
+_MISSING = frozenset({"", "na", "n/a", "#n/a", "n.a.", "<na>", "nan", "nat", "null", "(null)", "\\n", "?"})
+# Among numbers and dates these can only mean "no value". Among words they are categories like any other.
+_MISSING_AMONG_NUMBERS = _MISSING | {"none", "nil", "missing", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
+_INVISIBLE = re.compile("[\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
+WHOLE_FLOAT = re.compile(r"(-?[0-9]+)\.0+")
+
+
+class CellError(InputError):
+    """A cell that cannot be read. Whoever knows its line and column adds them."""
+
+    def at(self, place: str, column: str) -> InputError:
+        return InputError(f'{place}, column "{column}": {self.message}', self.hint)
+
+
+def trim(text: str) -> str:
+    """Without surrounding space, and without the invisible marks that copying and pasting leaves."""
+    return text.strip() if text.isascii() else _INVISIBLE.sub("", text).strip()
+
+
+def is_missing_number(text: str) -> bool:
+    return trim(text).lower() in _MISSING_AMONG_NUMBERS
+
+
+def category(text: str) -> str | None:
+    """The name of a cell's category; None for a missing value."""
+    text = unicodedata.normalize("NFC", trim(text))
+    if text.lower() in _MISSING:
+        return None
+    whole = WHOLE_FLOAT.fullmatch(text)
+    return whole[1] if whole else text
+
+
+def as_text(value: object) -> str:
+    """A typed value as a CSV file would spell it."""
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, datetime) and value.time() == time():
+        return str(value.date())
+    return str(value)

@@ -1,0 +1,40 @@
+"""A table as `aggregate` needs it: parsed but not encoded, since all owners must share one encoding."""
+
+import numpy as np
+import polars as pl
+
+from protocols.tables.headers import header_key
+from protocols.tables.labels import positive_class
+from protocols.tables.loading import FREE_TEXT, Loading
+from protocols.tables.parsers import CategoryParser, DateParser
+from protocols.tables.settings import DataSettings, Source
+from protocols.tables.summary import Summary
+
+__all__ = ["header_key", "positive_class", "read_columns"]
+
+
+def read_columns(source: Source, settings: DataSettings) -> tuple[pl.DataFrame, Summary]:
+    """Float64 for numbers and dates (days since 1970), String for categories, null for missing values.
+
+    The label comes last, in lower case if it is text, and may have one class only: other owners have the
+    other. A wholly empty column is kept, with type Null, for the same reason. Id columns are left out.
+    """
+    loading = Loading(source, settings, with_ids=False)
+    runs = [values for _, _, values in loading.rows()]
+    summary, columns = loading.summary, []
+    for row, parser in enumerate(loading.parsers):
+        column = pl.Series(np.concatenate([values[row] for values in runs]), nan_to_null=True)
+        outcome = "date" if isinstance(parser, DateParser) else "number"
+        if isinstance(parser, CategoryParser):
+            if parser.free_text:
+                summary.left_out[parser.name] = FREE_TEXT
+                continue
+            names = [name.casefold() if parser.fold_case else name for name in parser.categories]
+            column, outcome = pl.Series(names, dtype=pl.String).gather(column.cast(pl.UInt32)), "category"
+        if column.null_count() == len(column):
+            column, outcome = pl.repeat(None, len(column), eager=True), "empty"
+        elif column.null_count():
+            outcome += f", {column.null_count():,} missing"
+        summary.columns[parser.name] = "label" if parser is loading.label else outcome
+        columns.append(column.alias(parser.name))
+    return pl.DataFrame(columns), summary

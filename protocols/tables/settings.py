@@ -1,0 +1,104 @@
+"""How a party's table is to be read."""
+
+import codecs
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Protocol, TypeAlias
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from runtime.settings import ConfigPath, Section
+
+if TYPE_CHECKING:
+    import polars as pl
+
+NORMALISATION_VERSION = 1
+"""Goes up whenever some id would be normalised to other bytes than before."""
+
+
+class PandasFrame(Protocol):
+    """The part of a pandas frame that is used, so that pandas is not a dependency."""
+
+    def items(self) -> Any: ...
+
+    def notna(self) -> Any: ...
+
+
+Source: TypeAlias = "Path | pl.DataFrame | Mapping[str, Any] | PandasFrame"
+ColumnKind = Literal["number", "integer", "category", "date"]
+
+
+def _as_text(value: object) -> object:
+    """YAML reads `2024` and `true` as a number and a flag, also where they are names."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | float) else value
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str | int) else value
+
+
+Text = Annotated[str, BeforeValidator(_as_text)]
+Names = Annotated[list[Text], BeforeValidator(_as_list)]
+
+
+class DataSettings(Section):
+    """A party's own table."""
+
+    key: ClassVar[str] = "data"
+
+    path: ConfigPath | None = None
+    """The table: CSV or TSV (gzipped too), Parquet or Excel."""
+    id: Names = Field(default_factory=list)
+    """The column, or columns, that identify a row. Both sides list their parts in the same order."""
+    label: Text | None = None
+    """The column to be predicted."""
+    positive: Text | None = None
+    """Which of the label's two values is the positive class. The summary shows the default choice."""
+    columns: Names | None = None
+    """Use only these columns, beside id and label. By default, all."""
+    drop: Names = Field(default_factory=list)
+    """Columns to leave out."""
+    types: dict[Text, ColumnKind] = Field(default_factory=dict)
+    """Column -> `number`, `integer`, `category` or `date`, where the values alone do not settle it."""
+    encoding: str = "utf-8"
+    """The text encoding of a CSV file, such as `gbk`, `utf-16` or `cp1252`."""
+    delimiter: str | None = None
+    """The character between a CSV file's fields. By default, comma, semicolon, tab or `|`, as in the header."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark. Needed only where the numbers leave it open, as `1,234` does."""
+    date_format: str | None = None
+    """How dates are written, such as `%d/%m/%Y`. Needed only where they leave it open, as `01/02/2024` does."""
+    sheet: Text | None = None
+    """The name of the Excel sheet. Needed only where several hold the id and label columns."""
+    duplicates: Literal["error", "first", "last"] = "error"
+    """Which of several differing rows with one id to keep. Identical rows always count once."""
+    id_case: Literal["email", "fold", "keep"] = "email"
+    """Ignore letter case in e-mail addresses only (`email`), in all ids (`fold`), or in none (`keep`)."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            "".encode(name)
+        except (LookupError, UnicodeError):
+            raise ValueError("is not a known text encoding") from None
+        return codecs.lookup(name).name
+
+    @field_validator("delimiter")
+    @classmethod
+    def _one_character(cls, delimiter: str | None) -> str | None:
+        if delimiter in ("tab", "\\t"):
+            return "\t"
+        if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
+            raise ValueError("must be one ASCII character, or `tab`")
+        return delimiter
+
+    def terms(self) -> dict[str, str | int]:
+        """What two parties must agree on, or equal ids would silently fail to match."""
+        return {
+            "data.id_case": self.id_case,
+            "number of columns in data.id": len(self.id),
+            "id normalisation version": NORMALISATION_VERSION,
+        }

@@ -1,0 +1,53 @@
+"""How a table was read. It goes to logs and reports, so it holds no id and no cell but the positive class."""
+
+from pydantic import BaseModel, ConfigDict
+
+BLANK = "blank"
+EMPTY_ID = "empty id"
+NO_LABEL = "missing label"
+IDENTICAL = "identical to an earlier row"
+REPEATED = "repeated id"
+
+
+class Summary(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    source: str
+    rows: int = 0
+    """Rows that were kept."""
+    skipped: dict[str, int] = {}
+    """Reason -> rows left out for it."""
+    empty_ids: int = 0
+    """Rows that were kept although their id is empty, and can never match."""
+    title_lines: int = 0
+    columns: dict[str, str] = {}
+    """Column -> what it became."""
+    left_out: dict[str, str] = {}
+    """Column -> why it is not used."""
+    positive: str | None = None
+
+    def skip(self, reason: str, rows: int) -> None:
+        if rows:
+            self.skipped[reason] = self.skipped.get(reason, 0) + rows
+
+    def lines(self) -> list[str]:
+        lines = [f"{self.source}: {count(self.rows, 'row')}"]
+        if self.title_lines:
+            lines.append(f"skipped {count(self.title_lines, 'line')} above the header")
+        lines += [f"skipped {count(rows, 'row')}: {reason}" for reason, rows in self.skipped.items()]
+        if self.empty_ids:
+            lines.append(f"{count(self.empty_ids, 'row')} with an empty id, which never matches")
+        # Columns that fared alike share a line, so that a wide table stays readable.
+        outcomes: dict[str, list[str]] = {}
+        for name, outcome in self.columns.items():
+            outcomes.setdefault(outcome, []).append(name)
+        for name, reason in self.left_out.items():
+            outcomes.setdefault(f"left out ({reason})", []).append(name)
+        lines += [f"{outcome}: {', '.join(names)}" for outcome, names in outcomes.items()]
+        if self.positive is not None:
+            lines.append(f'the positive class is "{self.positive}"')
+        return lines
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
