@@ -1,12 +1,17 @@
 """Errors that a user can act on. No text here ever holds an id, a value or a key."""
 
 import errno
+from pathlib import Path
 
 
 class BlindjoinError(Exception):
     """A failed job: what went wrong, and what to do about it."""
 
     exit_status = 1
+    refused = False
+    """Running again would change nothing."""
+    stale = False
+    """A prepared version is gone or unusable, so its provider should prepare again."""
 
     def __init__(self, message: str, hint: str | None = None) -> None:
         super().__init__(message)
@@ -32,6 +37,14 @@ class InputError(BlindjoinError):
 class RefusedError(BlindjoinError):
     """A well-formed request that policy, a limit or a privacy guard does not allow."""
 
+    refused = True
+
+
+class StaleError(BlindjoinError):
+    """A party lacks its side of a prepared version."""
+
+    stale = True
+
 
 class ProtocolError(BlindjoinError):
     """A message that is malformed, or that the protocol does not allow at this point."""
@@ -44,9 +57,26 @@ class LinkError(BlindjoinError):
 class AbortedError(BlindjoinError):
     """A peer ended the session, and said why."""
 
+    def __init__(self, origin: str, reason: str, refused: bool, stale: bool) -> None:
+        super().__init__(f"the {origin} {'refused' if refused else 'ended the session'}: {reason}")
+        self.origin = origin
+        self.refused = refused
+        self.stale = stale
+        self._reason = reason
+
+    @property
+    def reason(self) -> str:
+        return self._reason
+
 
 class DamagedError(BlindjoinError):
     """A stored file fails its checks."""
+
+    stale = True
+
+    def __init__(self, path: Path, hint: str = "run again: what it held will be made afresh.") -> None:
+        super().__init__(f"{path} is damaged", hint)
+        self.path = path
 
     @property
     def reason(self) -> str:

@@ -1,0 +1,98 @@
+"""Finding what is wrong with a party's config, certificates, data or links, without running a job."""
+
+import contextlib
+import socket
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+
+from runtime import host
+from runtime.config import endpoint
+from runtime.errors import BlindjoinError, InputError
+from runtime.party import Party
+from runtime.steps import Protocol
+from runtime.store import new_token
+
+_EXPIRY_NOTICE_DAYS = 30
+
+
+class Findings:
+    def __init__(self, show: Callable[[str], None]) -> None:
+        self.errors: list[BlindjoinError] = []
+        self._show = show
+
+    @contextlib.contextmanager
+    def checking(self, subject: str) -> Iterator[list[str]]:
+        details: list[str] = []
+        try:
+            yield details
+        except BlindjoinError as error:
+            self.errors.append(error)
+            self._show(
+                f"FAIL  {subject}: {error.message}" + (f"\n      hint: {error.hint}" if error.hint else "")
+            )
+        else:
+            self._show("\n      ".join([f"ok    {subject}", *details]))
+
+
+def _check_certificates(party: Party, findings: Findings) -> None:
+    for name, certificate in {"this party": party.trust.own, **party.trust.peers}.items():
+        with findings.checking(f"certificate of {name}") as details:
+            certificate.require_valid()
+            days = (certificate.expires - datetime.now(UTC)).days
+            soon = f", in {days} days: replace it now" if days < _EXPIRY_NOTICE_DAYS else ""
+            details.append(
+                f"fingerprint {certificate.fingerprint}, expires {certificate.expires:%Y-%m-%d}{soon}"
+            )
+    with findings.checking("private key"):
+        party.trust.listening()
+        if party.config.identity.key.stat().st_mode & 0o077:
+            raise InputError(f"others can read {party.config.identity.key}", "chmod 600 it.")
+
+
+def _check_listening(party: Party, findings: Findings, address: str) -> None:
+    with findings.checking(f"listening on {address}") as details:
+        if host.service_pid(party.store.root):
+            details.append("the service is running")
+            return
+        place = endpoint(address)
+        try:
+            socket.create_server(
+                place, family=socket.AF_INET6 if ":" in place.host else socket.AF_INET
+            ).close()
+        except OSError as error:
+            raise InputError(error.strerror or "it is not possible") from None
+
+
+async def _check_links(party: Party, findings: Findings, protocol: Protocol, failed: set[str]) -> None:
+    config = party.config
+    for role in protocol.partners(config.role):
+        if role not in failed:
+            failed.add(role)
+            with findings.checking(f"link to the {role}, for {protocol.name}"):
+                hello = party.hello(protocol, new_token(), party.members(protocol), probe=True)
+                link = await party.dialler.dial(config, party.trust, config.only_peer(role), hello)
+                await link.close()
+                failed.remove(role)
+
+
+async def check(party: Party, show: Callable[[str], None]) -> list[BlindjoinError]:
+    config, findings = party.config, Findings(show)
+    show(f"ok    {config.path}")
+    _check_certificates(party, findings)
+    if config.listen:
+        _check_listening(party, findings, config.listen)
+    failed: set[str] = set()
+    for job in party.catalog.jobs_of(config.role):
+        if config.jobs or config.policy:
+            in_use = job.name in config.jobs or config.grants(job.name)
+        else:
+            in_use = all(config.peers_in(role) for role in job.roles if role != config.role)
+        if not in_use:
+            continue
+        if check_input := job.part(config.role).check:
+            with findings.checking(f"input of {job.name}") as details:
+                details += await party.workers.run(check_input, party)
+        for protocol in job.protocols:
+            if protocol.roles[0] == config.role:
+                await _check_links(party, findings, protocol, failed)
+    return findings.errors

@@ -1,0 +1,57 @@
+"""Running several coroutines as one."""
+
+import asyncio
+import signal
+from collections.abc import AsyncIterable, AsyncIterator, Coroutine, Iterable
+from typing import Any, TypeVar, overload
+
+from runtime.errors import BlindjoinError
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+
+@overload
+async def together(first: Coroutine[Any, Any, A], second: Coroutine[Any, Any, B], /) -> tuple[A, B]: ...
+@overload
+async def together(*coroutines: Coroutine[Any, Any, Any]) -> tuple[Any, ...]: ...
+async def together(*coroutines: Coroutine[Any, Any, Any]) -> tuple[Any, ...]:
+    """All their results. The first to fail cancels the others, and its error is raised as it is."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        return tuple(await asyncio.gather(*tasks))
+    except BaseException:
+        await cancel(*tasks)
+        raise
+
+
+async def cancel(*tasks: asyncio.Future[Any]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def drain(queue: asyncio.Queue[A | None]) -> AsyncIterator[A]:
+    """The items of a queue, up to its first None."""
+    while (item := await queue.get()) is not None:
+        yield item
+
+
+async def as_async(items: Iterable[A] | AsyncIterable[A]) -> AsyncIterator[A]:
+    if isinstance(items, AsyncIterable):
+        async for item in items:
+            yield item
+    else:
+        for item in items:
+            yield item
+
+
+async def interruptibly(main: Coroutine[Any, Any, A]) -> A:
+    """Ctrl-C and SIGTERM cancel `main`, so that peers are told and drafts are removed."""
+    task = asyncio.ensure_future(main)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    try:
+        return await task
+    except asyncio.CancelledError:
+        raise BlindjoinError("stopped before the job finished") from None

@@ -1,0 +1,26 @@
+"""What this process has used, and how its allocator is set."""
+
+import ctypes
+import platform
+import resource
+import sys
+from pathlib import Path
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+
+
+def peak_rss_mb() -> float:
+    if sys.platform == "linux":
+        # Linux's `ru_maxrss` starts from the peak of the parent process.
+        status = Path("/proc/self/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1 << 20)
+
+
+def keep_freed_memory() -> None:
+    """By default glibc returns each large buffer to the kernel, and page faults then halve throughput."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 16 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        mallopt(_M_ARENA_MAX, 2)
