@@ -1,0 +1,41 @@
+"""Client and provider end with shares of their common rows, and learn how many there are, not which."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from protocols.blocks import plans
+from protocols.join.settings import JoinSettings
+from protocols.tables.settings import DataSettings
+from runtime.job import Command, Job, PartyPlan
+
+
+def _inputs(parser: ArgumentParser) -> None:
+    plans.two_tables(parser)
+    plans.label(parser, required=False)
+
+
+def _plan(arguments: Namespace) -> list[PartyPlan]:
+    return plans.three_parties(arguments, ["join"], provider={"join": {}}, client={})
+
+
+def _open_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "folder", type=Path, metavar="DIR", help="a simulation, which holds both sides' stores"
+    )
+    parser.add_argument("-o", "--output", required=True, type=Path, metavar="FILE", help="CSV or Parquet")
+    parser.add_argument("--client", metavar="NAME", help="whose join, if there are several clients")
+
+
+JOB = Job(
+    name="join",
+    summary="Secret shares of the rows that two tables have in common",
+    package=__name__,
+    roles={"provider": [DataSettings, JoinSettings], "client": [DataSettings], "cloud": []},
+    inputs=_inputs,
+    plan=_plan,
+    commands=[
+        Command(
+            "open", "Add both sides' shares of the last join", _open_arguments, f"{__name__}.opening:command"
+        )
+    ],
+)

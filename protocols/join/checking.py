@@ -1,0 +1,13 @@
+"""Reading a side's table as `join` would, for the `check` command."""
+
+import contextlib
+
+from protocols.blocks import sources
+from protocols.tables.table import read_table
+from runtime.party import Party
+
+
+def check_table(party: Party) -> list[str]:
+    path, settings = sources.data_path(party.config), sources.keyed_settings(party.config)
+    with contextlib.closing(read_table(path, settings, party.store.scratch)) as table:
+        return table.summary.lines()

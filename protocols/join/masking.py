@@ -1,0 +1,8 @@
+"""The row masks that a version's `mask` setting names."""
+
+from protocols.crypto.masks import AesMasks, RowMasks
+from protocols.join.settings import MaskName
+
+
+def row_masks(mask: MaskName, columns: int, version: str) -> RowMasks:
+    return AesMasks(columns)

@@ -1,0 +1,67 @@
+"""Adding both sides' shares, which only a simulation holds in one place."""
+
+import contextlib
+from argparse import Namespace
+from pathlib import Path
+
+import polars
+
+from protocols.blocks import shares
+from protocols.blocks.shares import StoredJoin
+from protocols.tables.decoding import decode
+from protocols.tables.writing import write_table
+from runtime import logs
+from runtime.config import Config
+from runtime.errors import InputError
+from runtime.job import Catalog
+from runtime.simulation import load_folder
+from runtime.store import Store
+
+
+def _only(configs: list[Config], role: str, name: str | None) -> Config:
+    named = [config for config in configs if config.role == role and name in (None, config.name)]
+    if len(named) != 1:
+        names = ", ".join(config.name for config in configs if config.role == role) or "none"
+        raise InputError(
+            f"exactly one {role} is needed; the folder has: {names}", "name a client with --client."
+        )
+    return named[0]
+
+
+def open_join(folder: Path, catalog: Catalog, client_name: str | None = None) -> polars.DataFrame:
+    """The last join in plain text. A name that both sides use becomes `provider.NAME` and `client.NAME`."""
+    configs = load_folder(folder, catalog)
+    provider, client, log = (
+        _only(configs, "provider", None),
+        _only(configs, "client", client_name),
+        logs.make_log(),
+    )
+    with contextlib.closing(Store(client.store, log)) as store:
+        own = StoredJoin.last(store, client.only_peer("provider"))
+    with contextlib.closing(Store(provider.store, log)) as store:
+        halves = [
+            item for name in provider.peers_in("client") if (item := shares.shelf(store, name).get(own.id))
+        ]
+    if not halves:
+        raise InputError(f"{provider.store} lacks the other half of join {own.id}", "run the join again.")
+    joins = {"provider": StoredJoin(halves[0]), "client": own}
+    frames = {}
+    for side, owner in joins.items():
+        with joins["provider"].columns_of(side) as first, own.columns_of(side) as second:
+            frames[side] = decode(first.read() + second.read(), owner.encoding)
+    both = set(frames["provider"].columns) & set(frames["client"].columns)
+    return polars.DataFrame(
+        [
+            column.alias(f"{side}.{column.name}") if column.name in both else column
+            for side, frame in frames.items()
+            for column in frame
+        ]
+    )
+
+
+def command(arguments: Namespace, catalog: Catalog) -> None:
+    table = open_join(arguments.folder, catalog, arguments.client)
+    if not table.width:
+        raise InputError("both sides brought ids alone, so the join has a number of matches and no columns")
+    write_table(table, arguments.output)
+    print(f"{arguments.output}: {table.height:,} rows, {table.width} columns")

@@ -1,0 +1,100 @@
+"""The provider's side of a join session."""
+
+from functools import partial
+
+import numpy as np
+
+from protocols.blocks import blinding, shares, shuffle, sources
+from protocols.blocks.blinding import BlindedIds, TwiceBlindedIds
+from protocols.blocks.spool import block_ranges
+from protocols.crypto import curve
+from protocols.crypto.masks import AesMasks
+from protocols.crypto.randomness import fresh_seed, random_permutation
+from protocols.join import steps
+from protocols.join.candidates import FILTER_FILE, require_below, require_version
+from protocols.join.checking import check_table
+from protocols.join.masking import row_masks
+from protocols.join.preparing import MASKED_FILE, publish
+from protocols.join.settings import JoinSettings
+from protocols.join.steps import CLIENT, CLOUD, PROVIDER, SESSION
+from runtime.errors import RefusedError
+from runtime.job import Answer, Part
+from runtime.messages import Positions, Words
+from runtime.rowfile import RowFile, RowWriter
+from runtime.session import Session
+
+
+async def join(session: Session) -> None:
+    party, client, cloud = session.party, session.with_(CLIENT), session.with_(CLOUD)
+    run, settings = party.workers.run, party.config.section(JoinSettings)
+    prepared = await party.publisher.current("join")
+    sources.require_same_ids(party.config, prepared)
+    version = steps.Version(**prepared.facts["version"])
+    session.record.note(version=version.id)
+    shelf = shares.shelf(party.store, session.peers[CLIENT])
+
+    with (
+        RowFile(prepared.path / MASKED_FILE) as masked_rows,
+        RowFile(prepared.path / FILTER_FILE) as filter_file,
+        shelf.draft() as draft,
+    ):
+        batch = await client.receive(steps.Batch)
+        session.record.note(ids=batch.rows)
+        if batch.rows * batch.columns > party.config.limits.batch_cells:
+            raise RefusedError(
+                f"a batch may hold {party.config.limits.batch_cells} cells (limits.batch_cells)"
+            )
+        await party.charge(session.peers[CLIENT], "join", ids=batch.rows)
+        place = settings.candidate_filter
+        await client.send(steps.Terms(version=version, shuffle=settings.shuffle, candidate_filter=place))
+        await cloud.send(
+            steps.Query(
+                version=version.id, rows=batch.rows, candidate_filter=place, min_matches=settings.min_matches
+            )
+        )
+
+        # Blind again and permute, so that nobody can tie a tag to an id.
+        blinded = blinding.map_points(
+            client, BlindedIds, batch.rows, curve.blind_again, prepared.facts["key"]
+        )
+        chunks = [points async for points in blinded]
+        permutation = await run(random_permutation, batch.rows)
+        if place == CLIENT and (await client.receive(steps.FilterWanted)).wanted:
+            await client.send_blocks(steps.Filter, party.workers.iterate(filter_file.blocks()))
+        await session.with_(place).send_array(
+            TwiceBlindedIds, await run(lambda: np.concatenate(chunks)[permutation])
+        )
+
+        # The client's columns follow the same permutation. Their masks are this side's shares of them.
+        client_shares = partial(AesMasks(batch.columns).expand, fresh_seed())
+        await shuffle.as_permuter(client, settings.shuffle, permutation, batch.columns, client_shares)
+
+        matches = await cloud.receive(steps.ProviderMatches)
+        require_version(matches.version, version.id, CLOUD)
+        require_below(np.array(matches.count), batch.rows + 1, CLOUD)
+        pairs = await cloud.receive_array(steps.Pairs, (matches.count, 2), np.uint32)
+        require_below(pairs[:, 0], version.rows, CLOUD)
+        require_below(pairs[:, 1], batch.rows, CLOUD)
+        masks = row_masks(version.mask, version.columns, version.id)
+
+        with RowWriter(shares.file_of(draft.path, PROVIDER), np.uint64, version.columns) as writer:
+
+            def correct(positions: Positions, corrections: Words) -> None:
+                writer.append(masked_rows.take(positions[: len(corrections)]) + masks.difference(corrections))
+
+            async for block in cloud.receive_blocks(
+                steps.Corrections, (matches.count, masks.correction_words)
+            ):
+                await run(correct, pairs[writer.rows :, 0], block)
+
+        def store() -> None:
+            with RowWriter(shares.file_of(draft.path, CLIENT), np.uint64, batch.columns) as writer:
+                for start, stop in block_ranges(matches.count, batch.columns):
+                    writer.append(client_shares(pairs[start:stop, 1]))
+            shares.StoredJoin.commit(draft, session.id, version.id, matches.count, prepared.facts["encoding"])
+
+        await run(store)
+    session.record.note(matches=matches.count)
+
+
+PART = Part(answers=[Answer(SESSION, join, needs_grant=True)], publish=publish, check=check_table)

@@ -1,0 +1,39 @@
+"""The real command line, with a tap on what the party receives if TAP_FILE is set."""
+
+import os
+import sys
+from pathlib import Path
+
+import msgpack
+
+
+def read_tap(path):
+    """Empties the file. An array is `[shape, bytes]`, as on the wire."""
+    with path.open("r+b") as file:
+        view = [tuple(entry) for entry in msgpack.Unpacker(file, max_buffer_size=0)]
+        file.truncate(0)
+    return view
+
+
+def install_tap(path):
+    from runtime.exchange import Exchange
+
+    take = Exchange.take
+    path.touch()
+
+    async def recording_take(self, role, accepts):
+        envelope = await take(self, role, accepts)
+        with path.open("ab") as file:
+            file.write(msgpack.packb([role, envelope.name, envelope.fields]))
+        return envelope
+
+    Exchange.take = recording_take
+
+
+if __name__ == "__main__":
+    sys.path[0] = str(Path(__file__).parents[2])
+    import run_party
+
+    if "TAP_FILE" in os.environ:
+        install_tap(Path(os.environ["TAP_FILE"]))
+    run_party.main()
