@@ -138,7 +138,7 @@ def _unique_rows(
     keep = unique_rows(
         join_ids(id_runs),
         np.concatenate(line_runs),
-        lambda: (parse_chunk(parsers, chunk) for chunk in chunks()),
+        (parse_chunk(parsers, chunk) for chunk in chunks()),
         reader,
         settings,
         summary,

@@ -75,4 +75,5 @@ class Reader:
 
 def rows_per_chunk(columns: int) -> int:
     """Wide tables get more cells at a time, since each column of a chunk has a fixed cost."""
-    return max(CHUNK_CELLS // max(columns, 8), min(4096, 4 * CHUNK_CELLS // max(columns, 1)))
+    rows = CHUNK_CELLS // max(columns, 8)
+    return max(rows, min(4096, 4 * rows))

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from protocols.tables.cells import CellError, is_missing_number, trim
+from protocols.tables.cells import WHOLE_FLOAT, CellError, is_missing_number, trim
 
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june"),
@@ -19,6 +19,7 @@ _FORMS = [
     re.compile(form + _TIME, re.IGNORECASE | re.ASCII)
     for form in (
         r"(?P<year>\d{4})[-/.年](?P<month>\d\d?)[-/.月](?P<day>\d\d?)日?",
+        r"(?P<year>(?:19|20)\d\d)(?P<month>\d\d)(?P<day>\d\d)",
         r"(?P<day>\d\d?)\. ?(?P<month>\d\d?)\. ?(?P<year>\d{4})",
         r"(?P<day>\d\d)\.(?P<month>\d\d)\.(?P<year>\d\d)",
         rf"(?P<one>\d\d?)[-/](?P<other>\d\d?)[-/]{_YEAR}",
@@ -26,6 +27,7 @@ _FORMS = [
         rf"(?:[a-z]+, )?(?P<month>[a-z]{{3,9}})\.? (?P<day>\d\d?)(?:st|nd|rd|th)?,? {_YEAR}",
     )
 ]
+_DAY_AND_MONTH = re.compile(r"%([dm]).%[dm]")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _FORMAT_HINT = 'set data.date_format, for example to "%d/%m/%Y" or "%m/%d/%y".'
 
@@ -45,7 +47,7 @@ def _moment(parts: dict[str, str], month: str, day: str) -> datetime:
 
 def readings(text: str, date_format: str | None) -> dict[str, float]:
     """Order of day and month -> the date under that order, NaN if it lacks a century. Empty if no date."""
-    text = trim(text)
+    text = whole[1] if (whole := WHOLE_FLOAT.fullmatch(text)) else trim(text)
     if date_format:
         with suppress(ValueError, re.error):
             return dict.fromkeys(("day", "month"), days(datetime.strptime(text, date_format)))
@@ -56,7 +58,10 @@ def readings(text: str, date_format: str | None) -> dict[str, float]:
     if not match:
         return {}
     parts, found = match.groupdict(), {}
-    for order, month, day in (("day", "other", "one"), ("month", "one", "other")):
+    orders = [("day", "other", "one"), ("month", "one", "other")]
+    if date_format and (numeric := _DAY_AND_MONTH.match(date_format)) and parts.get("one"):
+        del orders[numeric[1] == "d"]  # A cell with a time added may miss the format, but not its order.
+    for order, month, day in orders:
         with suppress(ValueError, OverflowError):
             moment = _moment(parts, parts.get(month) or parts["month"], parts.get(day) or parts["day"])
             found[order] = days(moment) if len(parts["year"]) == 4 else math.nan

@@ -5,7 +5,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from protocols.tables.encoding import FRACTION_BITS, Column, Encoding, Label, Word
-from runtime.errors import DamagedError
+from runtime.errors import InputError
 
 Floats = NDArray[np.float64]
 _DAY_MILLISECONDS = 86_400_000
@@ -49,7 +49,7 @@ def _categories(column: Column, words: list[tuple[Word, Floats]]) -> pl.Series:
         else:
             codes[values > 0.5] = len(column.categories) - column.pooled if word.code is None else word.code
     if ((codes < 0) | (codes >= len(column.categories))).any():
-        raise DamagedError(f'column "{column.name}" does not decode.', "the shares do not belong together.")
+        raise InputError(f'column "{column.name}" does not decode.', "use both shares of one join.")
     return pl.Series(column.categories, dtype=pl.String).gather(codes.astype(np.uint32))
 
 

@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 from protocols.tables.chunks import Chunk, Reader, rows_per_chunk
 from protocols.tables.headers import SEARCHED_ROWS, Header, find_header
 from protocols.tables.settings import DataSettings
+from protocols.tables.summary import count
 from runtime.errors import InputError
 
 MAX_LINE = 2**24
@@ -34,15 +35,18 @@ def open_delimited(path: Path, settings: DataSettings, *, gzipped: bool) -> Read
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
     file = _File(path, settings.encoding, gzipped)
     with file.open() as stream:
-        head, size = [], 0
+        head: list[str] = []
+        size = 0
         while len(head) < SEARCHED_ROWS and size < MAX_LINE and (line := file.line(stream)):
             head.append(line)
             size += len(line)
     file.encode("".join(head), 1)
     if not any(line.strip() for line in head):
         raise InputError(f"{path.name}: the file is empty.")
-    delimiters = settings.delimiter or "".join(mark for mark in ",;\t|" if any(mark in line for line in head))
-    layout = max((_layout(head, mark, settings) for mark in delimiters or ","), key=lambda found: found.fit)
+    head[0] = head[0].removeprefix("\N{BYTE ORDER MARK}")
+    others = [mark for mark in ";\t|" if any(mark in line for line in head)]
+    layouts = [_layout(head, mark, settings) for mark in settings.delimiter or [",", *others]]
+    layout = max(layouts, key=lambda found: found.fit)
     header = Header(layout.names, f"{path.name}, line {layout.title_lines + 1}")
     body = _Body(file, layout)
     return Reader(path.name, "line", header, body.chunks, layout.title_lines, layout.delimiter != ";")
@@ -102,17 +106,24 @@ class _Layout:
 def _layout(head: list[str], delimiter: str, settings: DataSettings) -> _Layout:
     """Where the header is, if this is the delimiter, and how well that fits."""
     rows, ends = [], [0]
-    reader = csv.reader(head, delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(head, delimiter=delimiter, skipinitialspace=delimiter != " ")
     with suppress(csv.Error):
         for row in reader:
             rows.append(row)
             ends.append(reader.line_num)
+    if len(head) == SEARCHED_ROWS and len(rows) > 2:
+        rows.pop()  # It may end in the middle of a quoted cell.
     if not rows:
         return _Layout(delimiter, [], 0, 0, False, (False, 0, 0))
     position, named = find_header(rows, settings)
-    names, line = rows[position], head[ends[position]]
-    alike = sum(len(row) == len(names) for row in rows[position:]) if len(names) > 1 else 0
-    padded = line.count(delimiter + " ") == len(names) - 1 > 0
+    names, below = rows[position], list(filter(None, rows[position + 1 :]))
+    padded = head[ends[position]].count(delimiter + " ") == len(names) - 1 > 0
+    if len({len(row) for row in below}) == 1:
+        # A delimiter at the end of the header alone, or of every row alone, loses nothing.
+        width = len(below[0])
+        if not any(names[width:]) and not any(cell for row in below for cell in row[len(names) :]):
+            names = (names + [""] * width)[:width]
+    alike = 1 + sum(len(row) == len(names) for row in below) if len(names) > 1 else 0
     return _Layout(delimiter, names, ends[position], ends[position + 1], padded, (named, alike, len(names)))
 
 
@@ -140,7 +151,7 @@ class _Body:
                 yield chunk.without_blank_rows()
 
     def _until_quote_closes(self, stream: TextIO) -> str:
-        lines = []
+        lines: list[str] = []
         while len(lines) < 1000 and (line := self._file.line(stream)):
             lines.append(line)
             if line.count('"') % 2:
@@ -215,13 +226,10 @@ class _Body:
             return row
         if not "".join(row).strip():
             return [""] * self._width
-        # A delimiter at the end of the header alone, or of a row alone, loses nothing.
-        if "".join(row[self._width :] + self._layout.names[len(row) :]).strip():
-            raise InputError(
-                f"{self._origin} {line}: the row has {len(row)} cells, but the header has {self._width}.",
-                "complete or remove the row, quote cells that hold the delimiter, or set data.delimiter.",
-            )
-        return (row + [""] * self._width)[: self._width]
+        raise InputError(
+            f"{self._origin} {line}: the row has {count(len(row), 'cell')}, the header {self._width}.",
+            "complete or remove the row, quote cells that hold the delimiter, or set data.delimiter.",
+        )
 
 
 def _inside_quotes(octets: NDArray[np.uint8], delimiter: int) -> NDArray[np.bool_] | None:

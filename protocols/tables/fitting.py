@@ -180,8 +180,8 @@ class _Fitter:
         if isinstance(parser, NumberParser) and parser.inexact and parser.declared is None:
             return "number"
         raise InputError(
-            f'{self._summary.source}: the integers in column "{parser.name}" are too wide to be kept exactly.',
-            "list the column in data.drop, or make it a number in data.types if rounding does no harm.",
+            f'{self._summary.source}: the integers in column "{parser.name}" are too wide to keep exactly.',
+            "list it in data.drop, or make it a number in data.types if rounding does no harm.",
         )
 
     def _deviation(self, tally: NumberTally) -> float:

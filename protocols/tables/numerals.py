@@ -14,12 +14,11 @@ _DRESSED = re.compile(
     rf"(?P<before>[-+]? ?{_CURRENCY}? ?[-+]?)(?P<digits>[0-9.,](?:[0-9.,' ]*[0-9.,])?)"
     rf"(?P<exponent>[eE][-+]?[0-9]+)?(?P<after>-?) ?(?:(?P<percent>%)|{_CURRENCY})?"
 )
+# Groups of three, or India's groups of two before the last.
+_GROUPED = r"[1-9][0-9]?[0-9]?(?:[G' ][0-9]{3})+|[1-9][0-9]?(?:[G][0-9]{2})+[G][0-9]{3}"
 _DIGITS = {
-    mark: re.compile(
-        rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[{group}' ][0-9]{{3}})+|[1-9][0-9]?(?:{group}[0-9]{{2}})+{group}[0-9]{{3}})"
-        rf"(?:[{mark}][0-9]*)?"
-    )
-    for mark, group in ((".", ","), (",", r"\."))
+    mark: re.compile(rf"(?:[0-9]*|{_GROUPED.replace('G', group)})(?:[{mark}][0-9]*)?")
+    for mark, group in ((".", ","), (",", "."))
 }
 _LOOKALIKES = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\u2019": "'"})
 

@@ -20,8 +20,12 @@ Floats = NDArray[np.float64]
 MAX_LEVELS = 1000
 """A text column with more distinct values is free text, unless it is declared a category."""
 MAX_DECLARED_LEVELS = 1_000_000
-FEW_NUMBERS = 20
-"""So few distinct numbers may be the names of categories."""
+_FEW = 20
+
+
+def outnumber(values: int, others: int) -> bool:
+    """Whether so many distinct numbers or dates are no mere category names, and the others are strays."""
+    return values > max(_FEW, others) and others <= max(_FEW, values / 20)
 
 
 @dataclass
@@ -68,14 +72,16 @@ class NumberParser(Parser):
         if plain.null_count() == text.null_count():
             return plain.to_numpy()
         others = text.set(plain.is_not_null(), None)
-        if self.mark is None:
-            self.mark = next(filter(None, map(numerals.evident_mark, distinct(others))), None)
+        if self.mark is None and not all(map(is_missing_number, distinct(others))):
+            marked = text.filter(text.str.contains("[.,]"))
+            self.mark = next(filter(None, map(numerals.evident_mark, distinct(marked))), None)
             if self.mark is not None:
                 return self._parse_text(text, chunk)
         dressed = self._map(
             others, lambda cell: numerals.parse_number(cell, self.mark, trust_point=self.trust_point), chunk
         )
-        return np.where(plain.is_null().to_numpy(), dressed, plain.to_numpy())
+        values: Floats = np.where(plain.is_null().to_numpy(), dressed, plain.to_numpy())
+        return values
 
     def _cast(self, text: pl.Series) -> pl.Series:
         """The cells that need no more than a cast; null for the others."""
@@ -97,11 +103,10 @@ class DateParser(Parser):
         if column.dtype == pl.Date:
             return column.to_physical().cast(pl.Float64).to_numpy()
         if column.dtype == pl.Datetime:
-            return column.dt.epoch("us").cast(pl.Float64).to_numpy() / 86_400e6
-        return self._map(text_of(column), self._days, chunk)
-
-    def _days(self, cell: str) -> float:
-        return dates.parse_date(cell.removesuffix(".0"), self.order, self.date_format)
+            return np.divide(column.dt.epoch("us").cast(pl.Float64).to_numpy(), 86_400e6, dtype=np.float64)
+        return self._map(
+            text_of(column), lambda cell: dates.parse_date(cell, self.order, self.date_format), chunk
+        )
 
 
 @dataclass
@@ -119,7 +124,8 @@ class CategoryParser(Parser):
         if self.free_text:
             return np.full(len(chunk.lines), np.nan)
         text = text_of(chunk.columns[self.position])
-        if text.n_unique() > 4 * self._limit:  # Spares a look at each value, allowing for spellings.
+        # This spares a look at each value of free text. Numbers must still get to the check below.
+        if text.n_unique() > 4 * self._limit and not self._are_numbers(text):
             self.free_text = True
             return self.parse(chunk)
         codes = self._map(text, self._code, chunk)
@@ -131,6 +137,12 @@ class CategoryParser(Parser):
     @property
     def _limit(self) -> int:
         return MAX_DECLARED_LEVELS if self.declared else MAX_LEVELS
+
+    @staticmethod
+    def _are_numbers(text: pl.Series) -> bool:
+        cells = distinct(text.tail(MAX_LEVELS))
+        numbers = sum(bool(numerals.readings(cell)) for cell in cells)
+        return outnumber(numbers, len(cells) - numbers)
 
     def _code(self, cell: str) -> float:
         name = category(cell)
@@ -150,7 +162,7 @@ class CategoryParser(Parser):
             )
             if (word := next(words, None)) is not None:
                 self._first_word = chunk.place(text.index_of(word) or 0)
-        if self._first_word and self._numbers > max(FEW_NUMBERS, len(self.categories) - self._numbers):
+        if self._first_word and outnumber(self._numbers, len(self.categories) - self._numbers):
             raise numerals.not_a_number().at(self._first_word, self.name)
 
 

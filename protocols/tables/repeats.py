@@ -1,6 +1,6 @@
 """Rows that share an id."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
@@ -16,18 +16,18 @@ from runtime.errors import InputError
 def unique_rows(
     ids: pl.Series,
     lines: NDArray[np.int64],
-    values: Callable[[], Iterable[Floats]],
+    values: Iterator[Floats],
     reader: Reader,
     settings: DataSettings,
     summary: Summary,
 ) -> NDArray[np.bool_]:
-    """Which rows to keep. `values` gives their parsed columns in runs, and is called only if an id repeats."""
+    """Which rows to keep. `values` gives their parsed columns in runs; it is read only if an id repeats."""
     keep = np.ones(len(ids), np.bool_)
     suspect = _suspects(ids)
     if not suspect.any():
         return keep
     digests, start = [], 0
-    for run in values():
+    for run in values:
         digests.append(_digests(run[:, suspect[start : start + run.shape[1]]]))
         start += run.shape[1]
     rows = pl.DataFrame(
@@ -66,4 +66,4 @@ def _suspects(ids: pl.Series) -> NDArray[np.bool_]:
 def _digests(values: Floats) -> NDArray[np.uint64]:
     if not values.size:
         return np.zeros(values.shape[1], np.uint64)
-    return pl.DataFrame(values, orient="col").hash_rows().to_numpy()
+    return pl.DataFrame({str(position): own for position, own in enumerate(values)}).hash_rows().to_numpy()

@@ -1,4 +1,4 @@
-"""Applies the rules for one cell to a column: once for each distinct value, and naming the line of a fault."""
+"""Applies a rule for one cell to a column: once for each distinct value, naming the line of a fault."""
 
 from collections.abc import Callable
 from typing import TypeVar

@@ -65,11 +65,11 @@ class DataSettings(Section):
     encoding: str = "utf-8"
     """The text encoding of a CSV file, such as `gbk`, `utf-16` or `cp1252`."""
     delimiter: str | None = None
-    """The character between a CSV file's fields. By default, comma, semicolon, tab or `|`, as in the header."""
+    """The character between a CSV file's cells. By default the header's: comma, semicolon, tab or `|`."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. Needed only where the numbers leave it open, as `1,234` does."""
     date_format: str | None = None
-    """How dates are written, such as `%d/%m/%Y`. Needed only where they leave it open, as `01/02/2024` does."""
+    """How dates are written, such as `%d/%m/%Y`. Needed only where they leave it open, like `01/02/2024`."""
     sheet: Text | None = None
     """The name of the Excel sheet. Needed only where several hold the id and label columns."""
     duplicates: Literal["error", "first", "last"] = "error"

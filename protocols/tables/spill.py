@@ -14,7 +14,7 @@ IN_MEMORY_BYTES = 2**25
 class Spill:
     def __init__(self, scratch: Path) -> None:
         scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._file = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES, dir=scratch)  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES, dir=str(scratch))  # noqa: SIM115
         self._shapes: list[tuple[int, ...]] = []
         self._lock = threading.Lock()
 

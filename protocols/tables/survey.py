@@ -1,17 +1,19 @@
 """Decides what each column holds and how it is spelled, reading no further than that takes."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
 import polars as pl
 
 from protocols.tables import dates, numerals
-from protocols.tables.cells import category, is_missing_number
+from protocols.tables.cells import is_missing_number
 from protocols.tables.chunks import Chunk, Reader
-from protocols.tables.parsers import FEW_NUMBERS, CategoryParser, DateParser, NumberParser, Parser
+from protocols.tables.parsers import CategoryParser, DateParser, NumberParser, Parser, outnumber
 from protocols.tables.series import distinct, text_of
 from protocols.tables.settings import ColumnKind, DataSettings
 
+_EXPONENT = re.compile("[0-9][eE]")
 _SAMPLE = 2000
 _MARK_SAMPLE = 200
 
@@ -87,15 +89,14 @@ def _kind_of_cells(cells: Iterable[str], settings: DataSettings) -> ColumnKind |
         values[kind] += 1
     if not rows:
         return None
-    if 2 * rows["date"] >= rows.total() or values["date"] > max(
-        FEW_NUMBERS, values["word"] + values["number"]
-    ):
+    if 2 * rows["date"] >= rows.total() or outnumber(values["date"], values.total() - values["date"]):
         return "date"
-    if values["number"] > max(FEW_NUMBERS, values["word"]):
+    if outnumber(values["number"], values.total() - values["number"]):
         return "number"
     # Words among numbers are strays, to be reported, unless they are as regular as the "3+" of 0, 1, 2, 3+.
-    regular = rows["word"] >= max(10, rows.total() / 20)
-    return "number" if rows["number"] >= rows["word"] and not regular else "category"
+    others = rows.total() - rows["number"]
+    regular = others >= max(10, rows.total() / 20)
+    return "number" if rows["number"] >= others and not regular else "category"
 
 
 def _first_cells(column: pl.Series, count: int) -> list[str]:
@@ -108,8 +109,7 @@ def _mark(column: pl.Series) -> str | None:
 
 
 def _holds_floats(column: pl.Series) -> bool:
-    spellings = "".join(filter(None, map(category, _first_cells(column, 8))))
-    return column.dtype.is_float() or "e" in spellings.lower()
+    return column.dtype.is_float() or any(map(_EXPONENT.search, _first_cells(column, 8)))
 
 
 def _settle_order(chunk: Chunk, position: int, orders: dict[int, str | None], settings: DataSettings) -> None:

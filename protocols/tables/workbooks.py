@@ -1,5 +1,6 @@
 """Excel and OpenDocument workbooks. A sheet is read whole: it has at most 2^20 rows."""
 
+import logging
 from pathlib import Path
 
 import fastexcel
@@ -15,31 +16,54 @@ _EXCEL_LIMIT = 1e15  # Excel keeps 15 digits, and turns the others into zeros.
 
 
 def open_workbook(path: Path, settings: DataSettings) -> Reader:
+    logging.getLogger("fastexcel").setLevel(logging.ERROR)  # It warns of each empty column.
     try:
         book = fastexcel.read_excel(path)
         sheet, position, names = _choose_sheet(book, path.name, settings)
-        frame = _load(book, sheet, position + 1, None)
+        columns = _typed_columns(book, sheet, position + 1)
     except fastexcel.FastExcelError:
         raise InputError(
             f"{path.name}: this is not a workbook that can be read.",
             "unpack it or remove its password, or save it again as .xlsx or CSV.",
         ) from None
-    lines = np.arange(frame.height, dtype=np.int64) + position + 2
-    chunk = Chunk(frame.get_columns(), lines, f"{path.name}, row").without_blank_rows()
+    lines = np.arange(len(columns[0]), dtype=np.int64) + position + 2
+    chunk = Chunk(columns, lines, f"{path.name}, row").without_blank_rows()
     header = Header(names, f"{path.name}, row {position + 1}")
     return Reader(path.name, "row", header, lambda: iter([chunk]), position, float_limit=_EXCEL_LIMIT)
 
 
-def _load(book: fastexcel.ExcelReader, sheet: str, skip: int, rows: int | None) -> pl.DataFrame:
-    """The head of a sheet as text, or all of it in the types that its columns have throughout."""
+def _load(
+    book: fastexcel.ExcelReader, sheet: str, skip: int, dtype: fastexcel.DType | None, rows: int | None = None
+) -> pl.DataFrame:
+    """With no `dtype`, each column has the type that fits all its cells."""
     return book.load_sheet(
-        sheet,
-        header_row=None,
-        skip_rows=skip,
-        n_rows=rows,
-        schema_sample_rows=None,
-        dtypes="string" if rows else None,
+        sheet, header_row=None, skip_rows=skip, n_rows=rows, schema_sample_rows=None, dtypes=dtype
     ).to_polars()
+
+
+def _typed_columns(book: fastexcel.ExcelReader, sheet: str, skip: int) -> list[pl.Series]:
+    columns = _load(book, sheet, skip, None).get_columns()
+    mixed = [
+        position
+        for position, column in enumerate(columns)
+        if column.dtype == pl.String and column.cast(pl.Float64, strict=False).is_not_null().any()
+    ]
+    if mixed:
+        # Among text, numbers come rounded, and a long id no longer shows that it was a float.
+        # Only cells that are not text have a truth value, which tells them apart.
+        numbers, truths = _load(book, sheet, skip, "float"), _load(book, sheet, skip, "boolean")
+        for position in mixed:
+            text, number = columns[position], numbers.to_series(position)
+            exact = number.cast(pl.String)
+            exact = exact.str.strip_suffix(".0").zip_with(number.abs() < _EXCEL_LIMIT, exact)
+            is_number = truths.to_series(position).is_not_null() & ~text.is_in(["true", "false"])
+            columns[position] = exact.zip_with(is_number.fill_null(False), text)
+    return [column.cast(pl.Int64) if _is_whole(column) else column for column in columns]
+
+
+def _is_whole(column: pl.Series) -> bool:
+    """A sheet stores integers as floats."""
+    return column.dtype == pl.Float64 and ((column == column.round()) & (column.abs() < _EXCEL_LIMIT)).all()
 
 
 def _choose_sheet(
@@ -55,7 +79,7 @@ def _choose_sheet(
     named: list[tuple[str, int, list[str]]] = []
     others: list[tuple[str, int, list[str]]] = []
     for sheet in sheets:
-        rows = [[cell or "" for cell in row] for row in _load(book, sheet, 0, SEARCHED_ROWS).rows()]
+        rows = [[cell or "" for cell in row] for row in _load(book, sheet, 0, "string", SEARCHED_ROWS).rows()]
         if rows:
             position, has_names = find_header(rows, settings)
             (named if has_names else others).append((sheet, position, rows[position]))

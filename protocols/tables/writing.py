@@ -1,7 +1,9 @@
 """Result files: private, whole or absent, and safe to open in a spreadsheet."""
 
+import io
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import polars as pl
@@ -9,8 +11,8 @@ import polars as pl
 from protocols.tables.series import text_of
 
 _FORMULA = r"^(?:[\t\r]|\s*[-=+@])"
-# Numbers, telephone numbers and a lone sign can call nothing.
-_HARMLESS = r"^ *[-+][0-9., ()-]*(?:[0-9][eE][-+]?[0-9]+)?%?$"
+_PLAIN_NUMBER = r"^ *[-+][0-9., ]*(?:[0-9][eE][-+]?[0-9]+)?%?$"
+_ROWS_AT_ONCE = 2**16
 
 
 def write_table(frame: pl.DataFrame, path: Path) -> None:
@@ -19,19 +21,25 @@ def write_table(frame: pl.DataFrame, path: Path) -> None:
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
         with os.fdopen(descriptor, "wb") as file:
-            if path.suffix.lower() in (".parquet", ".pq"):
-                frame.write_parquet(file)
-            else:
-                separator = "\t" if path.suffix.lower() == ".tsv" else ","
-                names = _defused(pl.Series(frame.columns, dtype=pl.String))
-                header = pl.DataFrame([names.to_list()], orient="row")
-                for part in (header, pl.DataFrame([_for_csv(column) for column in frame])):
-                    file.write(part.write_csv(include_header=False, separator=separator).encode())
+            # Written here and not by polars, so that a full disk is the operating system's own error.
+            file.writelines(_pieces(frame, path.suffix.lower()))
             file.flush()
             os.fsync(file.fileno())
         Path(temporary).replace(path)
     finally:
         Path(temporary).unlink(missing_ok=True)
+
+
+def _pieces(frame: pl.DataFrame, suffix: str) -> Iterator[bytes]:
+    if suffix in (".parquet", ".pq"):
+        buffer = io.BytesIO()
+        frame.write_parquet(buffer)
+        yield buffer.getvalue()
+    elif frame.width:
+        header = pl.DataFrame([frame.columns], orient="row")
+        for part in (header, *frame.iter_slices(_ROWS_AT_ONCE)):
+            safe = pl.DataFrame([_for_csv(column) for column in part])
+            yield safe.write_csv(include_header=False, separator="\t" if suffix == ".tsv" else ",").encode()
 
 
 def _for_csv(column: pl.Series) -> pl.Series:
@@ -42,5 +50,5 @@ def _for_csv(column: pl.Series) -> pl.Series:
 
 def _defused(text: pl.Series) -> pl.Series:
     """A leading apostrophe makes a spreadsheet take a cell as text."""
-    risky = (text.str.contains(_FORMULA) & ~text.str.contains(_HARMLESS)).fill_null(False)
+    risky = (text.str.contains(_FORMULA) & ~text.str.contains(_PLAIN_NUMBER)).fill_null(False)
     return ("'" + text).zip_with(risky, text) if risky.any() else text

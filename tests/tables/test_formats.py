@@ -1,0 +1,189 @@
+"""Files as people save them give the clean file's result, or an error that says where and why."""
+
+import csv
+import gzip
+import io
+import random
+import subprocess
+import sys
+from datetime import date
+
+import polars as pl
+import pytest
+import xlsxwriter
+
+from protocols.tables.fingerprint import fingerprint
+from protocols.tables.records import read_records
+from protocols.tables.settings import DataSettings
+from runtime.errors import InputError
+
+CLEAN = "id,amount,city\n007,1.5,北京\n008,2250.25,Paris\n009,,Paris\n"
+ROWS = [(1.5, "北京"), (2250.25, "Paris"), (None, "Paris")]
+FORMS = {
+    "clean": CLEAN,
+    "byte-order mark": "\ufeff" + CLEAN,
+    "quoted header": CLEAN.replace("id,amount,city", '\ufeff"id","amount","city"'),
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "no last newline": CLEAN.rstrip(),
+    "blank lines": "\n" + CLEAN.replace("\n", "\n\n") + "  \n,,\n",
+    "title": "Loans; January, 2024\n\n" + CLEAN,
+    "padded title": "Loans,,\n,,\n" + CLEAN,
+    "semicolons": "sep=;\n" + CLEAN.replace(",", ";").replace(".", ","),
+    "grouped": CLEAN.replace(",", ";").replace(".", ",").replace("2250", "2.250"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "spaces": CLEAN.replace(",", ", ").replace("Paris", '"Paris"'),
+    "trailing delimiters": CLEAN.replace("\n", ",\n"),
+    "trailing in rows": CLEAN.replace("\n", ",\n").replace("city,", "city"),
+    "trailing in header": CLEAN.replace("city", "city,"),
+    "index column": ",id,amount,city\n0,007,1.5,北京\n1,008,2250.25,Paris\n2,009,,Paris\n",
+    "gzip": gzip.compress(CLEAN.encode()),
+}
+
+
+def assert_clean(table):
+    assert table.ids == [b"007", b"008", b"009"]
+    assert table.frame.columns == ["amount", "city"]
+    assert table.frame.with_columns(pl.col("amount").round(6)).rows() == ROWS
+
+
+def workbook(path, **sheets):
+    with xlsxwriter.Workbook(path, {"default_date_format": "yyyy-mm-dd"}) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for number, row in enumerate(rows):
+                sheet.write_row(number, 1, row)
+    return path
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_clean_result(form, read):
+    assert_clean(read(FORMS[form]))
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "utf-16", "utf-16-le"])
+def test_other_encodings_need_the_setting(encoding, read, refusal):
+    assert_clean(read(CLEAN.encode(encoding), encoding=encoding))
+    assert "data.encoding" in refusal(CLEAN.encode(encoding))
+
+
+def test_a_late_undecodable_byte_names_its_line(refusal, small_chunks):
+    text = "id,x\n" + "".join(f"{number},a\n" for number in range(300)) + "300,é\n"
+    assert "line 302: the text is not utf-8" in refusal(text.encode("cp1252"))
+
+
+def test_typed_sources_give_the_clean_result(read, tmp_path):
+    frame = pl.read_csv(CLEAN.encode(), schema_overrides={"id": pl.String})
+    frame.write_parquet(tmp_path / "a[1].parquet")
+    sheet = workbook(
+        tmp_path / "a.xlsx", notes=[["Read me"]], data=[["Loans"], [], frame.columns, *frame.rows()]
+    )
+    for source in (frame, frame.to_dict(as_series=False), tmp_path / "a[1].parquet", sheet):
+        assert_clean(read(source))
+
+
+def test_a_pandas_frame_needs_no_pyarrow(read):
+    pandas = pytest.importorskip("pandas")
+    assert_clean(read(pandas.read_csv(io.StringIO(CLEAN), dtype={"id": str})))
+
+
+def test_excel_cells_keep_their_values(read, refusal, tmp_path):
+    rows = [
+        ["id", "x", "day"],
+        [123, 1.5e-10, date(2024, 2, 1)],
+        ["007", "?", None],
+        [5, 0, date(2024, 3, 1)],
+    ]
+    table = read(workbook(tmp_path / "a.xlsx", data=rows))
+    assert table.ids == [b"123", b"007", b"5"]
+    assert table["x"] == pytest.approx([1.5e-10, None, 0], abs=1e-16)
+    assert table["day"] == [date(2024, 2, 1), None, date(2024, 3, 1)]
+    for first in (1, "A1"):
+        path = workbook(tmp_path / "b.xlsx", data=[[], ["id"], [first], [110101199001011234]])
+        assert 'row 4, column "id"' in refusal(path)
+
+
+def test_a_choice_of_sheets_is_not_guessed(read, refusal, tmp_path):
+    path = workbook(tmp_path / "a.xlsx", **{"2023": [["id"], [1]], "2024": [["id"], [2]]})
+    assert "data.sheet" in refusal(path)
+    assert read(path, sheet=2024).ids == [b"2"]
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("id,x,z\n1,2,3\n2,3\n3,4,5\n", "line 3: the row has 2 cells"),
+        ("id,x,z\n1,2\n2,3,4,5\n", "line 2: the row has 2 cells"),
+        ("id,x,z\n1,2,3\n2,1,234.5,\n", "line 3: the row has 4 cells"),
+        ('id,x\n1,a\n2,"b\n3,c\n', "line 3: a quoted cell does not end"),
+        ("id,x,x\n1,2,3\n", 'columns 2 and 3 are both named "x"'),
+        ("key,x\n1,2\n", 'no column "id", which data.id names'),
+        ("id,x\n", "no usable row"),
+        ("", "empty"),
+        (gzip.compress(CLEAN.encode())[:-9], "gzip file is damaged"),
+        (b"PAR1 and no more", "Parquet file is damaged"),
+        (b"PK\x03\x04 and no more", "not a workbook"),
+        ({"id": [1, 2], "x": [1]}, "equally long"),
+        ("id" + ",x" * 20_000 + "\n", "limit of 20,000"),
+    ],
+    ids=range(13),
+)
+def test_broken_tables_are_refused(content, expected, refusal):
+    assert expected in refusal(content)
+
+
+def test_a_file_without_a_header_is_not_quoted(refusal):
+    assert "Smith" not in refusal("4711,Smith\n4712,Jones\n")
+
+
+def test_columns_can_be_picked_and_dropped(read, refusal):
+    text = "id,a,b,c,c\n1,2,3,4,5\n"
+    assert read(text, columns=["B"]).frame.columns == ["b"]
+    assert read(text, drop=["c", "a"]).summary.left_out == {"a": "data.drop", "c": "data.drop"}
+    assert read(text, columns=[]).cells.shape == (1, 0)
+    assert 'did you mean "amount"' in refusal(CLEAN, drop="amuont")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_cells_and_lines_survive_any_chunking(seed, file, small_chunks):
+    generator, ending = random.Random(seed), ["\n", "\r\n"][seed % 2]
+    pieces = ["a", "é", " ", "1", *([",", '"', "\n", "\r\n"] if seed % 3 else [])]
+    text, rows, lines = "id,a,b" + ending, [], []
+    for number in range(120):
+        if generator.random() < 0.1:
+            text += ending
+        rows.append(
+            [str(number), *("".join(generator.choices(pieces, k=generator.randrange(5))) for _ in "ab")]
+        )
+        lines.append(text.count("\n") + 1)
+        if seed > 5 and generator.random() < 0.05:
+            rows[-1][1:] = ['5" disk', "b"]
+            text += ",".join(rows[-1]) + ending
+        else:
+            buffer = io.StringIO()
+            quoting = csv.QUOTE_ALL if seed % 4 == 0 else csv.QUOTE_MINIMAL
+            csv.writer(buffer, lineterminator=ending, quoting=quoting).writerow(rows[-1])
+            text += buffer.getvalue()
+    blocks = list(read_records(file(text), DataSettings(id="id")))
+    assert len(blocks) > 2
+    assert [line for block in blocks for line in block.lines] == lines
+    expected = [tuple(cell or None for cell in row) for row in rows]
+    assert [row for block in blocks for row in block.frame.rows()] == expected
+
+
+def test_the_fingerprint_follows_bytes_and_reading(file, tmp_path):
+    path, copy, settings = file(CLEAN), tmp_path / "copy.csv", DataSettings(id="id")
+    copy.write_text(CLEAN, "utf-8")
+    before = fingerprint(path, settings)
+    assert fingerprint(copy, DataSettings(id=["id"], path=copy)) == before
+    assert fingerprint(path, DataSettings(id="id", drop="city")) != before
+    assert fingerprint(file(CLEAN + "010,1,Rome\n"), settings) != before
+    with pytest.raises(InputError, match=r"absent\.csv: no such file"):
+        fingerprint(tmp_path / "absent.csv", settings)
+
+
+def test_the_light_modules_load_neither_polars_nor_numpy():
+    modules = ", ".join(f"protocols.tables.{name}" for name in ("settings", "fingerprint", "encoding", "ids"))
+    code = f"import sys, {modules}; sys.exit('polars' in sys.modules or 'numpy' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
