@@ -1,5 +1,7 @@
 """From opened cells back to a table in its own names and units. Each cell may be off by one."""
 
+import math
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -9,6 +11,8 @@ from runtime.errors import InputError
 
 Floats = NDArray[np.float64]
 _DAY_MILLISECONDS = 86_400_000
+_SURE_DIGITS = 12
+_EXACT_POWERS_OF_TEN = 22
 
 
 def decode(cells: NDArray[np.uint64], encoding: Encoding) -> pl.DataFrame:
@@ -30,6 +34,10 @@ def _raw(word: Word, cells: NDArray[np.int64]) -> Floats:
     values = cells * (word.scale / 2.0**FRACTION_BITS) + word.shift
     if word.levels:
         return np.where(values > sum(word.levels) / 2, word.levels[1], word.levels[0])
+    # The last digits are noise. Without them, 2.5 opens as 2.5.
+    digits = _SURE_DIGITS - math.ceil(math.log10(word.scale))
+    if word.kind != "date" and 0 < digits <= _EXACT_POWERS_OF_TEN:
+        values = values.round(digits)
     # A constant is exactly its shift.
     return np.where(np.abs(cells) <= 1, word.shift, values)
 

@@ -1,4 +1,4 @@
-"""The normalised ids of a chunk of rows. `ids.py` has the rules; this spares it the ids that are normal."""
+"""The normalised ids of a chunk of rows. `ids.py` has the rules; this spares it the plain ASCII ids."""
 
 import polars as pl
 
@@ -7,9 +7,7 @@ from protocols.tables.ids import EMPTY_IDS, lost_digits, normalise_part
 from protocols.tables.series import map_cells, text_of
 from protocols.tables.settings import DataSettings
 
-_LOWER_CASE_EMAIL = r"[a-z0-9._+-]+@[a-z0-9.-]+"
-_NORMAL = rf"^(?:[0-9A-Za-z_-]+|{_LOWER_CASE_EMAIL})$"
-_NORMAL_FOLDED = rf"^(?:[0-9a-z_-]+|{_LOWER_CASE_EMAIL})$"
+_PLAIN = r"^(?:[0-9A-Za-z_-]+|[0-9A-Za-z._+-]+@[0-9A-Za-z.-]+)$"
 _FLOAT32_LIMIT = 2.0**24
 
 
@@ -45,14 +43,18 @@ class Keys:
         text = text_of(column)
         if column.dtype.is_integer():
             return text
-        pattern = _NORMAL_FOLDED if self._settings.id_case == "fold" else _NORMAL
-        normal = (text.str.contains(pattern) & ~text.is_in(list(EMPTY_IDS))).fill_null(True)
-        if normal.all():
-            return text
+        plain = (text.str.contains(_PLAIN) & ~text.is_in(list(EMPTY_IDS))).fill_null(True)
+        if plain.all():
+            return self._folded(text)
         others = map_cells(
-            text.set(normal, None), lambda cell: normalise_part(cell, self._settings), pl.String, chunk, name
+            text.set(plain, None), lambda cell: normalise_part(cell, self._settings), pl.String, chunk, name
         )
-        return text.zip_with(normal, others)
+        return self._folded(text).zip_with(plain, others)
+
+    def _folded(self, text: pl.Series) -> pl.Series:
+        if self._settings.id_case == "email" and (emails := text.str.contains("@", literal=True)).any():
+            return text.str.to_lowercase().zip_with(emails.fill_null(False), text)
+        return text.str.to_lowercase() if self._settings.id_case == "fold" else text
 
 
 def join_ids(parts: list[pl.Series]) -> pl.Series:

@@ -21,6 +21,7 @@ MAX_LEVELS = 1000
 """A text column with more distinct values is free text, unless it is declared a category."""
 MAX_DECLARED_LEVELS = 1_000_000
 _FEW = 20
+_TIMESTAMP = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}[ T][0-9]{2}:[0-9]{2}:[0-5][0-9](?:\.[0-9]{1,6})?$"
 
 
 def outnumber(values: int, others: int) -> bool:
@@ -68,7 +69,7 @@ class NumberParser(Parser):
     def _parse_text(self, text: pl.Series, chunk: Chunk) -> Floats:
         plain = self._cast(text)
         if plain.null_count() > text.null_count():
-            plain = self._cast(text.str.strip_chars())
+            plain = self._cast(self._ungrouped(text.str.strip_chars()))
         if plain.null_count() == text.null_count():
             return plain.to_numpy()
         others = text.set(plain.is_not_null(), None)
@@ -82,6 +83,14 @@ class NumberParser(Parser):
         )
         values: Floats = np.where(plain.is_null().to_numpy(), dressed, plain.to_numpy())
         return values
+
+    def _ungrouped(self, text: pl.Series) -> pl.Series:
+        """Without well-placed thousands separators, which are too common to leave to the slow path."""
+        if self.mark is None:
+            return text
+        group = "," if self.mark == "." else "."
+        grouped = text.str.contains(rf"^-?[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{3}})+(?:[{self.mark}][0-9]+)?$")
+        return text.str.replace_all(group, "", literal=True).zip_with(grouped.fill_null(False), text)
 
     def _cast(self, text: pl.Series) -> pl.Series:
         """The cells that need no more than a cast; null for the others."""
@@ -102,8 +111,13 @@ class DateParser(Parser):
         column = chunk.columns[self.position]
         if column.dtype == pl.Date:
             return column.to_physical().cast(pl.Float64).to_numpy()
+        if column.dtype == pl.String and not self.date_format and column.str.contains(_TIMESTAMP).all():
+            # Timestamps seldom repeat, so reading each distinct one in Python would be slow.
+            moments = column.str.replace("T", " ").str.to_datetime("%F %T%.f", time_unit="us", strict=False)
+            column = moments if moments.null_count() == column.null_count() else column
         if column.dtype == pl.Datetime:
-            return np.divide(column.dt.epoch("us").cast(pl.Float64).to_numpy(), 86_400e6, dtype=np.float64)
+            days: Floats = column.dt.epoch("us").cast(pl.Float64).to_numpy() / 86_400e6
+            return days
         return self._map(
             text_of(column), lambda cell: dates.parse_date(cell, self.order, self.date_format), chunk
         )

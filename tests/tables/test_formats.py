@@ -45,7 +45,7 @@ FORMS = {
 def assert_clean(table):
     assert table.ids == [b"007", b"008", b"009"]
     assert table.frame.columns == ["amount", "city"]
-    assert table.frame.with_columns(pl.col("amount").round(6)).rows() == ROWS
+    assert table.frame.rows() == ROWS
 
 
 def workbook(path, **sheets):

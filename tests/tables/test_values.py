@@ -61,6 +61,7 @@ def test_other_cells_settle_the_decimal_mark(read, refusal, column):
     assert read(column(["1,234"] * 300 + ["0.5"]))["x"][0] == 1234
     assert read(column(["1.234", "7"]))["x"] == [1.234, 7]
     assert "line 3" in refusal(column(["1.5", "2,5"]))
+    assert "line 3" in refusal(column(["1,234.5", "12,34.5"]))
 
 
 @pytest.mark.parametrize("cell", ["inf", "1e200"])
@@ -86,9 +87,15 @@ def test_dates_are_days(cells, read, column):
     assert table.encoding.words[0].shift == (19754 + 19716) / 2
 
 
-def test_times_survive(read):
+def test_times_survive(read, refusal, column):
     moments = [datetime(1950, 1, 1, 8, 30), datetime(2024, 5, 6, 23, 59, 59, 5000), datetime(2000, 1, 1)]
     assert read({"id": [1, 2, 3], "x": moments})["x"] == moments
+    for separator in " T":
+        assert read(column([*(moment.isoformat(separator) for moment in moments), ""]))["x"] == [
+            *moments,
+            None,
+        ]
+    assert "line 3" in refusal(column(["2024-01-01 10:00:00", "2024-02-30 10:00:00"]))
 
 
 def test_an_open_date_is_not_guessed(read, refusal, column, small_chunks):
