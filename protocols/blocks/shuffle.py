@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from protocols.blocks import switching
+from protocols.blocks import homomorphic, switching
 from protocols.blocks.spool import Spool, Words
 from runtime.session import Channel
 from runtime.steps import Group, OneOf
@@ -25,7 +25,7 @@ class Engine(Protocol):
     ) -> None: ...
 
 
-ENGINES: dict[str, Engine] = {"switching": switching}
+ENGINES: dict[str, Engine] = {"switching": switching, "paillier": homomorphic}
 
 
 def steps(holder: str, permuter: str) -> Group:

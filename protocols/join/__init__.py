@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from protocols.blocks import plans
+from protocols.blocks.key_size import PaillierSettings
 from protocols.join.settings import JoinSettings
 from protocols.tables.settings import DataSettings
 from runtime.job import Command, Job, PartyPlan
@@ -30,7 +31,11 @@ JOB = Job(
     name="join",
     summary="Secret shares of the rows that two tables have in common",
     package=__name__,
-    roles={"provider": [DataSettings, JoinSettings], "client": [DataSettings], "cloud": []},
+    roles={
+        "provider": [DataSettings, JoinSettings, PaillierSettings],
+        "client": [DataSettings, PaillierSettings],
+        "cloud": [PaillierSettings],
+    },
     inputs=_inputs,
     plan=_plan,
     commands=[
