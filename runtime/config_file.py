@@ -135,3 +135,20 @@ def load(path: Path, catalog: Catalog, overrides: Sequence[str] = ()) -> Config:
                 f'{path}, key "peers.{peer_name}.role": it must be one of {", ".join(catalog.roles)}'
             )
     return config
+
+
+def load_folder(folder: Path, catalog: Catalog, overrides: Sequence[str] = ()) -> list[Config]:
+    """Every `*.yaml` in `folder`. `overrides` are PARTY.KEY=VALUE, where PARTY is a file's name."""
+    paths = {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+    if not paths:
+        raise InputError(f"{folder} holds no role configs", "make them with: run-party init")
+    own: dict[str, list[str]] = {name: [] for name in paths}
+    for override in overrides:
+        name, _, assignment = override.partition(".")
+        if name not in own:
+            raise InputError(f'--set: there is no party "{name}", only {", ".join(paths)}')
+        own[name].append(assignment)
+    configs = [load(path, catalog, own[name]) for name, path in paths.items()]
+    if len({config.name for config in configs}) < len(configs):
+        raise InputError(f"two configs in {folder} have the same name")
+    return configs

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import fcntl
+import gc
 import os
 import signal
 import sys
@@ -38,6 +39,7 @@ def load_jobs(party: Party) -> None:
             raise InputError(
                 f'{party.config.path}: a {party.config.role} is a service: set "listen", not "jobs"'
             )
+    gc.freeze()  # A full collection over all that imported code would stall a session.
 
 
 async def run_jobs(party: Party) -> dict[str, Any]:
@@ -114,6 +116,7 @@ async def _serve(party: Party) -> None:
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, asked.set)
     with sole_service(party.store.root), contextlib.suppress(asyncio.CancelledError):
         async with Service(party) as service:
+            gc.freeze()
             await together(_publish_at_start(party), _reload_when_asked(service, asked))
     party.log.info("stopped")
 

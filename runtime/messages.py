@@ -21,7 +21,7 @@ MAX_DIMENSIONS = 4
 class Message(BaseModel):
     """Subclass this for each step. The class's name is the message's name on the wire."""
 
-    model_config = ConfigDict(strict=True, frozen=True, extra="forbid", defer_build=True)
+    model_config = ConfigDict(strict=True, frozen=True, extra="forbid")
 
 
 M = TypeVar("M", bound=Message)

@@ -1,17 +1,20 @@
-"""One party of a simulation. Its orders come on standard input, and its log goes to standard output.
+"""The parties of a simulation, each a process that takes orders on one pipe and logs to another.
 
-The first line is its `Orders`. Each further line lets it go on from where it last reported ready.
-The end of the input means that the simulation is gone, so the party stops too.
+The code is imported once, and the processes are forked from there. That happens before any config, key
+or table is read and before any randomness is drawn, so they share nothing but code.
 """
 
 import asyncio
+import contextlib
 import dataclasses
+import gc
 import json
 import os
 import socket
 import sys
 import threading
 from pathlib import Path
+from typing import NoReturn
 
 from runtime import config_file, host, logs
 from runtime.errors import AbortedError, LinkError, explain
@@ -21,53 +24,76 @@ from runtime.service import Service
 from runtime.simulation import FAILED, FINISHED, READY, RECORD, Orders
 
 
-async def _main(orders: Orders, log: logs.Log) -> None:
-    loop, proceed = asyncio.get_running_loop(), asyncio.Event()
+async def _play(orders: Orders, catalog: Catalog, log: logs.Log) -> None:
+    loop, released = asyncio.get_running_loop(), asyncio.Semaphore(0)
 
     def follow() -> None:
-        for _ in sys.stdin:
-            loop.call_soon_threadsafe(proceed.set)
-        os._exit(1)
+        while os.read(orders.control, 1):
+            loop.call_soon_threadsafe(released.release)
+        os._exit(1)  # The simulation is gone.
+
+    async def report_ready() -> None:
+        log.info(READY)
+        await released.acquire()
 
     threading.Thread(target=follow, daemon=True).start()
-    catalog = Catalog(orders.packages)
     async with Party(config_file.load(Path(orders.config), catalog, orders.overrides), catalog, log) as party:
         party.observers.append(lambda record: party.log.info(RECORD, record=dataclasses.asdict(record)))
         if orders.listener is None:
             host.load_jobs(party)
-            party.log.info(READY)
-            await proceed.wait()
+            await report_ready()
             await host.run_jobs(party)
         else:
             with host.sole_service(party.store.root):
                 async with Service(party, socket.socket(fileno=orders.listener)) as service:
-                    party.log.info(READY)
-                    await proceed.wait()
-                    proceed.clear()
+                    await report_ready()
                     for job in party.publisher.jobs:
                         if job in orders.jobs and (error := await party.publisher.publish(job, hold=True)):
                             raise error
-                    party.log.info(READY)
-                    await proceed.wait()
-                    proceed.clear()
+                    await report_ready()
                     for job, part in service.parts.items():
                         if job in orders.jobs and part.settle:
                             await part.settle(party)
-                    party.log.info(READY)
-                    await proceed.wait()
-        party.log.info(FINISHED, peak_rss_mb=party.workers.peak_rss_mb)
+                    await report_ready()
+        peak_rss_mb = party.workers.peak_rss_mb
+    party.log.info(FINISHED, peak_rss_mb=peak_rss_mb)
+
+
+def _be_party(orders: Orders, catalog: Catalog) -> NoReturn:
+    try:
+        log = logs.make_log(pipe=os.fdopen(orders.log, "w"))
+        try:
+            host.run_interruptibly(_play(orders, catalog, log))
+        except Exception as raised:
+            error = explain(raised)
+            relayed = isinstance(error, AbortedError | LinkError)
+            log.error(FAILED, status=error.exit_status, relayed=relayed, **logs.describe(error))
+    finally:
+        os._exit(0)  # Without waiting for threads that compute for a session that has ended.
 
 
 def main() -> None:
-    log = logs.make_log(pipe=sys.stdout)
-    status = 0
-    try:
-        host.run_interruptibly(_main(Orders(**json.loads(sys.stdin.readline())), log))
-    except Exception as raised:
-        error = explain(raised)
-        status = error.exit_status
-        log.error(FAILED, relayed=isinstance(error, AbortedError | LinkError), **logs.describe(error))
-    os._exit(status)  # Without waiting for threads that compute for a session that has ended.
+    gc.disable()  # Imports make many objects and no garbage.
+    request = json.load(sys.stdin)
+    catalog, everyone = Catalog(request["packages"]), [Orders(**orders) for orders in request["orders"]]
+    for orders in everyone:
+        config_file.model_for(catalog, orders.role)
+        for job in catalog.jobs_of(orders.role):
+            if orders.listener is not None or job.name in orders.jobs:
+                job.part(orders.role)
+    gc.freeze()
+    gc.enable()
+    while everyone:
+        orders = everyone.pop()
+        if os.fork() == 0:
+            for other in everyone:
+                other.close()
+            _be_party(orders, catalog)
+        orders.close()
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            os.wait()
+    os._exit(0)
 
 
 if __name__ == "__main__":

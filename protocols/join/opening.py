@@ -12,9 +12,9 @@ from protocols.tables.decoding import decode
 from protocols.tables.writing import write_table
 from runtime import logs
 from runtime.config import Config
+from runtime.config_file import load_folder
 from runtime.errors import InputError
 from runtime.job import Catalog
-from runtime.simulation import load_folder
 from runtime.store import Store
 
 
