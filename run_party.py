@@ -61,8 +61,7 @@ def demo(arguments: Namespace, catalog: Catalog) -> None:
         write_samples(data)
         inputs = ["--provider", f"{data}/bureau.csv", "--client", f"{data}/bank_a.csv"]
         inputs += ["--id", "customer_id", "--label", "defaulted"]
-        request = _parser().parse_args(["init", "join", str(folder.absolute()), *inputs])
-        scaffold.write(folder, catalog.jobs[request.job].plan(request), catalog)
+        scaffold.init("join", folder, inputs, catalog)
         (folder / SAMPLES_MARK).touch()
     print("A credit bureau, a bank and a helper: three processes, over mutual TLS.\n", flush=True)
     simulate(Namespace(folder=folder, set=[]), catalog, logging.WARNING)
@@ -77,9 +76,7 @@ def _demo_arguments(parser: ArgumentParser) -> None:
 def _init_arguments(parser: ArgumentParser) -> None:
     jobs = parser.add_subparsers(dest="job", required=True, metavar="JOB")
     for job in CATALOG.jobs.values():
-        inputs = jobs.add_parser(job.name, help=job.summary, description=job.summary)
-        inputs.add_argument("folder", type=Path, metavar="DIR", help="where the configs go")
-        job.inputs(inputs)
+        job.init_arguments(jobs.add_parser(job.name, help=job.summary, description=job.summary))
 
 
 def _simulate_arguments(parser: ArgumentParser) -> None:
@@ -105,6 +102,11 @@ def _status_arguments(parser: ArgumentParser) -> None:
 def _remove_arguments(parser: ArgumentParser) -> None:
     config_arguments(parser)
     parser.add_argument("id", metavar="ID", help="as status shows it")
+
+
+def _experiment_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, metavar="FILE", help="a YAML sweep")
+    parser.add_argument("-o", "--output", type=Path, metavar="DIR", help="default: results/<the file's name>")
 
 
 COMMANDS = (
@@ -136,6 +138,9 @@ COMMANDS = (
         "runtime.commands:publish",
     ),
     Command("remove", "Remove an old version, join or model", _remove_arguments, "runtime.commands:remove"),
+    Command(
+        "experiment", "Run a sweep of simulations", _experiment_arguments, "runtime.experiments.sweep:command"
+    ),
     *(command for job in CATALOG.jobs.values() for command in job.commands),
 )
 

@@ -57,6 +57,11 @@ class Grant(Settings):
     per: Literal["day", "month", "ever"] = "month"
     """The period, by the calendar, in UTC."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_means_defaults(cls, value: object) -> object:
+        return {} if value is None else value
+
 
 class Limits(Settings):
     connect_s: float = Field(default=60, gt=0)

@@ -2,6 +2,7 @@
 
 `__init__.py` holds `JOB` and stays light, since every command imports it. `steps.py` holds
 `PROTOCOLS`, and each `<role>.py` holds that role's `PART`; a party imports only its own.
+For experiments, `trial.py` holds a `TRIAL`.
 """
 
 from argparse import ArgumentParser, Namespace
@@ -84,6 +85,10 @@ class Job:
     """Declares what `init` asks for."""
     plan: Callable[[Namespace], list[PartyPlan]]
     commands: Sequence[Command] = ()
+
+    def init_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("folder", type=Path, metavar="DIR", help="where the configs go")
+        self.inputs(parser)
 
     def part(self, role: str) -> Part:
         part: Part = import_module(f"{self.package}.{role}").PART

@@ -94,6 +94,10 @@ def unpack(data: bytes | memoryview) -> Any:
         raise ValueError("extension type")
 
     try:
+        # Decoding reserves room for each list as announced. This dry run shows that the items are there.
+        dry_run = msgpack.Unpacker(read_size=max(1, len(data)), max_buffer_size=MAX_MESSAGE_BYTES)
+        dry_run.feed(data)
+        dry_run.skip()
         return msgpack.unpackb(
             data,
             list_hook=count,

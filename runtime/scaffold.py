@@ -3,7 +3,8 @@
 import json
 import re
 import textwrap
-from collections.abc import Iterator, Mapping
+from argparse import ArgumentParser
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -76,3 +77,14 @@ def write(folder: Path, plans: list[PartyPlan], catalog: Catalog) -> None:
         lines = _lines(config_file.model_for(catalog, plan.role), {**values, **plan.values}, "")
         head = f"# The role config of {plan.name}. Relative paths start at this folder."
         (folder / f"{plan.name}.yaml").write_text("\n".join([head, *lines, ""]), "utf-8")
+
+
+def plans_for(job: str, folder: Path, inputs: Sequence[object], catalog: Catalog) -> list[PartyPlan]:
+    """From `inputs` as they would be typed after `init JOB DIR`."""
+    parser = ArgumentParser(f"init {job}")
+    catalog.jobs[job].init_arguments(parser)
+    return catalog.jobs[job].plan(parser.parse_args([str(folder.absolute()), *map(str, inputs)]))
+
+
+def init(job: str, folder: Path, inputs: Sequence[object], catalog: Catalog) -> None:
+    write(folder, plans_for(job, folder, inputs, catalog), catalog)

@@ -15,7 +15,7 @@ def read_tap(path):
     return view
 
 
-def install_tap(path):
+def install_tap(path, patch=setattr):
     from runtime.exchange import Exchange
 
     take = Exchange.take
@@ -27,7 +27,7 @@ def install_tap(path):
             file.write(msgpack.packb([role, envelope.name, envelope.fields]))
         return envelope
 
-    Exchange.take = recording_take
+    patch(Exchange, "take", recording_take)
 
 
 if __name__ == "__main__":

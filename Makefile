@@ -1,0 +1,47 @@
+PYTHON ?= python3
+PEERS ?= ../shared/peers
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint faults docs bench scale experiments
+
+demo: .venv/.product
+	@$(BIN)/run-party demo
+
+test: lint
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+
+lint: .venv/.everything
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Every fault at every step, and the long load tests. `make test` runs a sample of them.
+faults: .venv/.everything
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 tests/faults --whole
+
+docs: .venv/.everything
+	$(BIN)/python -m docs.generate
+
+bench: .venv/.everything
+	$(INSTALL) uv
+	$(BIN)/python -m benchmarks.peers --drivers $(PEERS)
+
+scale: .venv/.everything
+	$(BIN)/python -m benchmarks.targets
+
+experiments: .venv/.everything
+	for file in configs/experiments/*.yaml; do $(BIN)/run-party experiment $$file || exit; done
+
+$(BIN)/python:
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=...")'
+	$(PYTHON) -m venv .venv
+
+.venv/.product: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[fast]'
+	@touch $@
+
+.venv/.everything: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[fast,plot,ray,test]'
+	@touch $@ .venv/.product

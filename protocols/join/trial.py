@@ -1,0 +1,28 @@
+"""`join` in experiments."""
+
+from pathlib import Path
+
+import numpy as np
+import polars
+
+from protocols.blocks import generated
+from protocols.join.opening import open_join
+from runtime.experiments.design import Point
+from runtime.experiments.trials import Trial, WrongAnswerError
+from runtime.job import Catalog
+
+
+def _make(folder: Path, point: Point) -> list[object]:
+    return [*generated.two_tables(folder, point), "--label", generated.LABEL]
+
+
+def _verify(folder: Path, _point: Point, catalog: Catalog, client: str) -> dict[str, float]:
+    expected = generated.plain_join(folder).drop(generated.ID).cast(polars.Float64)
+    opened = open_join(folder, catalog, client).select(expected.columns).cast(polars.Float64)
+    first, second = (table.sort(polars.all().round(4)).to_numpy() for table in (opened, expected))
+    if first.shape != second.shape or not np.allclose(first, second, rtol=0, atol=1e-6):
+        raise WrongAnswerError("the opened shares are not the inner join")
+    return {}
+
+
+TRIAL = Trial(_make, _verify)

@@ -1,0 +1,1 @@
+"""Sweeps of simulations, each checked against a plaintext answer."""
