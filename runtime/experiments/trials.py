@@ -79,7 +79,7 @@ def set_up(job: str, point: Point, folder: Path, catalog: Catalog) -> tuple[list
 
 
 async def run_trial(job: str, point: Point, folder: Path, catalog: Catalog, log: Log) -> dict[str, Any]:
-    """Every number of the report as `STEP.KEY`, with totals, each party's memory, and the job's own measures."""
+    """Every number of the report as `STEP.KEY`, with totals, peak memory and the job's own measures."""
     plans, overrides = set_up(job, point, folder, catalog)
     report = await simulation.simulate(folder, catalog, log, overrides, point.link)
     measures = {}

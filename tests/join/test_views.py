@@ -1,7 +1,5 @@
 """Sessions against real, long-running services: what comes out, and what each party gets to see."""
 
-import asyncio
-import logging
 from types import SimpleNamespace
 
 import msgpack
@@ -11,19 +9,16 @@ import pytest
 
 from protocols.blocks import shares
 from protocols.crypto import curve
-from protocols.join import client as join_client
 from protocols.join.opening import open_join
 from protocols.tables.ids import normalise_id
 from protocols.tables.settings import DataSettings
 from protocols.tables.table import read_table
 from run_party import CATALOG
-from runtime import config_file, logs
 from runtime.errors import AbortedError
-from runtime.party import Party
 from runtime.rowfile import read_rows
 from runtime.store import Item
 from tests.support.hosts import Hosts, editing
-from tests.support.joins import assert_joined, join_folder, random_tables
+from tests.support.joins import assert_joined, join_folder, random_tables, run_join
 from tests.support.tapped import install_tap
 
 PARTIES = ("provider", "cloud", "client")
@@ -55,15 +50,6 @@ def assert_unrelated(first, second):
     assert len(first) >= 100
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.6
     assert np.mean(np.argsort(first) == np.argsort(second)) < 0.2
-
-
-def run_join(hosts, source=None, *overrides):
-    async def main():
-        config = config_file.load(hosts.config("client"), CATALOG, overrides)
-        async with Party(config, CATALOG, logs.make_log(logging.ERROR)) as party:
-            return await join_client.join(party, source)
-
-    return asyncio.run(main())
 
 
 @pytest.fixture(scope="module", params=["cloud", "client"])

@@ -8,14 +8,16 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 
 from ruamel.yaml import YAML
 
-from tests.support.commands import ROOT, as_options, cli
+from tests.support.commands import as_options
+from tests.support.forking import Forked
+from tests.support.tapped import read_tap
 
 _hosts = itertools.count(1)
-TAPPED = [sys.executable, str(ROOT / "tests" / "support" / "tapped.py")]
 
 
 def free_address():
@@ -71,18 +73,19 @@ class Hosts(contextlib.AbstractContextManager):
         return {**os.environ, "no_proxy": "*", **tap, **(extra or {})}
 
     def start(self, name, *settings, environment=None):
-        with (self.folder / f"{name}.log").open("w") as log:
-            self.processes[name] = subprocess.Popen(
-                [*TAPPED, "run", self.config(name), *as_options(settings)],
-                stdout=log,
-                stderr=log,
-                env=self._environment(name, environment),
-            )
+        log = self.folder / f"{name}.log"
+        log.write_text("")
+        arguments = "run", self.config(name), *as_options(settings)
+        self.processes[name] = Forked(arguments, self._environment(name, environment), log, log)
         return self.processes[name]
 
-    def run(self, name, *settings, command="run", status=0, environment=None):
-        arguments = command, self.config(name), *as_options(settings)
-        return cli(*arguments, status=status, command=TAPPED, env=self._environment(name, environment))
+    def run(self, name, *settings, command="run", arguments=(), status=0, environment=None):
+        with tempfile.NamedTemporaryFile("r") as stdout, tempfile.NamedTemporaryFile("r") as stderr:
+            words = command, self.config(name), *arguments, *as_options(settings)
+            returncode = Forked(words, self._environment(name, environment), stdout.name, stderr.name).wait()
+            done = subprocess.CompletedProcess(words, returncode, stdout.read(), stderr.read())
+        assert status in (None, returncode), f"exit {returncode}\n{done.stdout}\n{done.stderr}"
+        return done
 
     def log(self, name):
         return (self.folder / f"{name}.log").read_text()
@@ -102,8 +105,6 @@ class Hosts(contextlib.AbstractContextManager):
 
     def view(self, name):
         """(sender, message, fields) of all that the party has received since the last call."""
-        from tests.support.tapped import read_tap
-
         return read_tap(self.folder / f"{name}.tap")
 
     def stop(self, name, how=signal.SIGTERM):

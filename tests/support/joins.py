@@ -1,11 +1,16 @@
 """Tables to join, and the plaintext answer."""
 
+import asyncio
+import logging
+
 import numpy as np
 import polars
 
+from protocols.join import client as join_client
 from protocols.join.opening import open_join
 from run_party import CATALOG
-from runtime import scaffold
+from runtime import config_file, logs, scaffold
+from runtime.party import Party
 
 
 def init(job, folder, *inputs):
@@ -61,3 +66,19 @@ def assert_same_rows(opened, expected):
 
 def assert_joined(folder, provider, client, name=None):
     assert_same_rows(open_join(folder, CATALOG, name), provider.join(client, on="id").drop("id"))
+
+
+def party_of(hosts, name, *overrides):
+    return Party(
+        config_file.load(hosts.config(name), CATALOG, overrides), CATALOG, logs.make_log(logging.ERROR)
+    )
+
+
+def run_join(hosts, source=None, *overrides):
+    """A client in this process, against the running services."""
+
+    async def main():
+        async with party_of(hosts, "client", *overrides) as party:
+            return await join_client.join(party, source)
+
+    return asyncio.run(main())

@@ -1,8 +1,4 @@
-"""The real command line, with a tap on what the party receives if TAP_FILE is set."""
-
-import os
-import sys
-from pathlib import Path
+"""A tap on the messages that a party receives."""
 
 import msgpack
 
@@ -28,12 +24,3 @@ def install_tap(path, patch=setattr):
         return envelope
 
     patch(Exchange, "take", recording_take)
-
-
-if __name__ == "__main__":
-    sys.path[0] = str(Path(__file__).parents[2])
-    import run_party
-
-    if "TAP_FILE" in os.environ:
-        install_tap(Path(os.environ["TAP_FILE"]))
-    run_party.main()

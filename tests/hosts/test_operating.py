@@ -1,0 +1,288 @@
+"""Services as an operator meets them."""
+
+import asyncio
+import json
+import os
+import shutil
+import signal
+import subprocess
+import urllib.request
+from pathlib import Path
+
+import polars
+import pytest
+
+from protocols.join import client as join_client
+from protocols.join import steps
+from runtime import identity
+from runtime.errors import AbortedError
+from tests.support.commands import RUN_PARTY
+from tests.support.hosts import Hosts, editing, free_address, wait_for
+from tests.support.joins import assert_joined, join_folder, party_of, random_tables, run_join
+
+PROVIDER, CLIENT = random_tables(11)
+CHANGED = PROVIDER.with_columns(polars.col("account") + 1)
+
+
+@pytest.fixture
+def hosts(tmp_path):
+    with Hosts(join_folder(tmp_path, PROVIDER, CLIENT)) as hosts:
+        yield hosts
+
+
+@pytest.fixture
+def serving(hosts):
+    hosts.start("cloud"), hosts.start("provider")
+    hosts.wait_until("provider", "published")
+    return hosts
+
+
+def audit(hosts, name):
+    return [
+        json.loads(line) for line in (hosts.folder / "state" / name / "audit.jsonl").read_text().splitlines()
+    ]
+
+
+def add_bank(hosts, name):
+    """Its config and identity, known to the cloud but not yet to the provider."""
+    files = {"certificate": f"identities/{name}.crt", "key": f"identities/{name}.key"}
+    identity.generate(name, *(hosts.folder / path for path in files.values()))
+    with editing(shutil.copy(hosts.config("client"), hosts.config(name))) as config:
+        config["identity"] = files
+    pin = {"role": "client", "certificate": files["certificate"]}
+    with editing(hosts.config("cloud")) as config:
+        config["peers"][name] = pin
+    hosts.run("cloud", command="publish")
+    return pin
+
+
+def test_parties_start_in_any_order_and_services_stop_cleanly(hosts):
+    client = hosts.start("client")
+    [waiting] = hosts.wait_until("client", "waiting for a peer")
+    assert (waiting["peer"], waiting["reason"]) == ("provider", "connection refused")
+    hosts.start("provider")
+    hosts.wait_until("provider", "waiting for a peer")
+    hosts.start("cloud")
+    assert client.wait() == 0, hosts.log("client")
+    assert_joined(hosts.folder, PROVIDER, CLIENT)
+    assert [hosts.stop(name) for name in ("provider", "cloud")] == [0, 0]
+
+
+def test_a_peer_that_never_starts_is_named_with_its_address(hosts):
+    stderr = hosts.run("client", "limits.connect_s=0.3", status=1).stderr
+    assert f"error: provider at {hosts.addresses['provider']} cannot be reached: connection refused" in stderr
+
+
+def test_versions_and_quotas_survive_a_restart(serving):
+    with editing(serving.config("provider")) as config:
+        config["policy"]["client"]["join"] = {"ids": 170}
+    serving.run("provider", command="publish")
+    first = run_join(serving)
+    for name in ("provider", "cloud"):
+        serving.stop(name, signal.SIGKILL)
+        serving.start(name)
+    assert run_join(serving).version == first.version
+    assert_joined(serving.folder, PROVIDER, CLIENT)
+    assert "170 ids a month has 10 left, not 80" in serving.run("client", status=1).stderr
+    assert "997 of 1,000 sessions, 10 of 170 ids" in serving.run("provider", command="status").stdout
+
+
+def test_a_cloud_that_lost_its_store_is_supplied_again(serving):
+    first = run_join(serving)
+    serving.stop("cloud")
+    shutil.rmtree(serving.folder / "state" / "cloud")
+    serving.start("cloud")
+    assert "lacks version" in serving.run("client", status=1).stderr
+    assert run_join(serving).version != first.version
+    assert_joined(serving.folder, PROVIDER, CLIENT)
+
+
+def test_a_running_session_finishes_on_its_version_and_old_ones_can_be_removed(serving, monkeypatch):
+    as_holder = join_client.shuffle.as_holder
+
+    async def publish_midway(*arguments):
+        CHANGED.write_csv(serving.folder / "provider.csv")
+        await asyncio.to_thread(serving.run, "provider", command="publish")
+        await as_holder(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(join_client.shuffle, "as_holder", publish_midway)
+        old = run_join(serving).version
+    assert_joined(serving.folder, PROVIDER, CLIENT)
+    new = run_join(serving).version
+    assert_joined(serving.folder, CHANGED, CLIENT)
+
+    listed = {line.split()[0]: line for line in serving.run("provider", command="status").stdout.splitlines()}
+    assert (listed[old].endswith("current"), listed[new].endswith("current")) == (False, True)
+    assert (
+        "is the current version"
+        in serving.run("provider", command="remove", arguments=[new], status=2).stderr
+    )
+    serving.run("provider", command="remove", arguments=[old])
+    serving.run("provider", command="publish")
+    assert [path.name for path in serving.folder.glob("state/*/items/*/*/*") if path.name in (old, new)] == [
+        new
+    ] * 2
+
+
+def test_the_last_good_version_serves_after_a_bad_publication(serving):
+    polars.concat([PROVIDER, CHANGED]).write_csv(serving.folder / "provider.csv")
+    assert "repeats line" in serving.run("provider", command="publish", status=1).stderr
+    run_join(serving)
+    assert_joined(serving.folder, PROVIDER, CLIENT)
+    serving.stop("provider")
+    assert "repeats line" in serving.run("provider", status=2).stderr
+
+
+def test_a_client_is_added_and_revoked_while_serving(serving):
+    pin = add_bank(serving, "bank")
+    assert "does not accept this party's certificate" in serving.run("bank", status=1).stderr
+    with editing(serving.config("provider")) as config:
+        config["peers"]["bank"] = pin
+    serving.run("provider", command="publish")
+    assert "does not grant join" in serving.run("bank", status=1).stderr
+    with editing(serving.config("provider")) as config:
+        config["policy"]["bank"] = {"join": {}}
+    serving.run("provider", command="publish")
+    serving.run("bank")
+    assert_joined(serving.folder, PROVIDER, CLIENT, "bank")
+
+    async def revoked_midway():
+        async with party_of(serving, "bank") as party, party.open(steps.SESSION):
+            with editing(serving.config("provider")) as config:
+                del config["peers"]["bank"], config["policy"]["bank"]
+            serving.processes["provider"].send_signal(signal.SIGHUP)
+            await asyncio.sleep(30)
+
+    with pytest.raises(AbortedError, match="no longer pinned"):
+        asyncio.run(revoked_midway())
+    serving.run("bank", status=1)
+    serving.run("client")
+
+
+def test_a_client_cannot_play_the_provider(serving):
+    async def pretend():
+        async with party_of(serving, "client", "role=provider") as party, party.open(steps.PREPARE):
+            pass
+
+    with pytest.raises(AbortedError, match="pinned for the role client, not provider"):
+        asyncio.run(pretend())
+    assert audit(serving, "cloud")[-1]["peers"] == {"dialler": "client"}
+
+
+def test_a_client_cannot_enter_another_clients_session(serving):
+    add_bank(serving, "bank")
+
+    async def intrude():
+        victim, intruder = party_of(serving, "client"), party_of(serving, "bank")
+        async with victim, intruder, victim.open(steps.SESSION) as session:
+            hello = intruder.hello(steps.SESSION, session.id, victim.members(steps.SESSION))
+            await intruder.dialler.dial(intruder.config, intruder.trust, "cloud", hello)
+
+    with pytest.raises(AbortedError, match="members of the session"):
+        asyncio.run(intrude())
+
+
+def test_a_batch_past_the_limit_is_refused_before_any_work(serving):
+    async def announce():
+        async with party_of(serving, "client") as party, party.open(steps.SESSION) as session:
+            await session.send("provider", steps.Batch(rows=steps.MAX_ROWS, columns=0))
+            await session.receive("provider", steps.Terms)
+
+    with pytest.raises(AbortedError, match=r"limits\.batch_ids"):
+        asyncio.run(announce())
+
+
+def test_audit_log_health_and_metrics(hosts):
+    address = free_address()
+    hosts.start("cloud"), hosts.start("provider", f"monitor={address}")
+    stored = run_join(hosts)
+    for name in ("provider", "cloud"):
+        [entry] = wait_for(
+            lambda name=name: [e for e in audit(hosts, name) if e["step"] == "join"], "the audit"
+        )
+        assert entry["peers"]["client"] == "client"
+        assert [entry[key] for key in ("outcome", "version", "ids", "matches")] == [
+            "done",
+            stored.version,
+            80,
+            40,
+        ]
+    with urllib.request.urlopen(f"http://{address}/health") as health:
+        assert health.read() == b"ok\n"
+    with urllib.request.urlopen(f"http://{address}/metrics") as metrics:
+        assert 'blindjoin_steps_total{step="join",outcome="done"} 1\n' in metrics.read().decode()
+
+
+def test_a_frozen_peer_is_noticed_and_the_other_service_goes_on(serving, monkeypatch):
+    async def freeze(*_arguments):
+        serving.processes["cloud"].send_signal(signal.SIGSTOP)
+        await asyncio.sleep(30)
+
+    with monkeypatch.context() as patch, pytest.raises(Exception, match="cloud was silent for 2 s"):
+        patch.setattr(join_client.shuffle, "as_holder", freeze)
+        run_join(serving, None, "limits.silence_s=2")
+    serving.processes["cloud"].send_signal(signal.SIGCONT)
+    assert run_join(serving).matches == 40
+
+
+def test_two_services_cannot_share_a_store(serving):
+    assert "another service is running" in serving.run("cloud", f"listen={free_address()}", status=2).stderr
+
+
+def test_check_passes_and_uses_no_quota(serving):
+    assert "80 rows" in serving.run("client", command="check").stdout
+    assert "link to the cloud" in serving.run("provider", command="check").stdout
+    assert "1,000 of 1,000 sessions" in serving.run("provider", command="status").stdout
+
+
+def test_check_says_which_thing_is_wrong(serving):
+    folder = serving.folder
+    identity.generate("old", folder / "old.crt", folder / "old.key", days=-3)
+    swapped = (
+        "peers.provider.certificate=identities/cloud.crt",
+        "peers.cloud.certificate=identities/provider.crt",
+    )
+    for settings, status, words in [
+        (["peers.cloud.certificate=old.crt"], 2, "old.crt expired on"),
+        (["identity.key=old.key"], 2, "is not the unencrypted key of"),
+        (swapped, 1, "showed a certificate other than the pinned cloud.crt"),
+        ([f"peers.cloud.address={free_address()}"], 1, "cannot be reached: connection refused"),
+        (["data.id_case=fold"], 1, '"data.id_case" differs'),
+        (["data.id=absent"], 2, "absent"),
+    ]:
+        stdout = serving.run("client", *settings, command="check", status=status).stdout
+        assert any(line.startswith("FAIL") and words in line for line in stdout.splitlines()), stdout
+
+
+def descendants(pid):
+    children = [
+        int(child)
+        for path in Path(f"/proc/{pid}/task").glob("*/children")
+        for child in path.read_text().split()
+    ]
+    return children + [further for child in children for further in descendants(child)]
+
+
+def alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+@pytest.mark.skipif(
+    not Path(f"/proc/self/task/{os.getpid()}/children").exists(), reason="needs Linux's /proc"
+)
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_simulation_leaves_no_process(tmp_path, how):
+    folder = join_folder(tmp_path, *random_tables(12, 400_000))
+    with subprocess.Popen([*RUN_PARTY, "simulate", folder], stderr=subprocess.PIPE, text=True) as simulation:
+        # The fork server, three parties and a worker process.
+        wait_for(lambda: len(descendants(simulation.pid)) >= 5, "the workers")
+        started = descendants(simulation.pid)
+        simulation.send_signal(how)
+        stderr = simulation.communicate(timeout=30)[1]
+    wait_for(lambda: not any(map(alive, started)), "every process to end", 10)
+    assert "Traceback" not in stderr
+    assert how == signal.SIGKILL or "error: stopped before the job finished" in stderr

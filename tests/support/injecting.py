@@ -1,0 +1,54 @@
+"""Making a party fail at one step of a protocol, once."""
+
+import contextlib
+import os
+import signal
+from pathlib import Path
+
+DONE = "done"
+"""In place of a message's name: the closing exchange."""
+
+
+def _fill(folder):
+    with contextlib.suppress(OSError), (folder / "filler").open("wb", buffering=0) as file:
+        for _ in range(1 << 14):
+            file.write(bytes(1 << 14))
+
+
+def install(fault, protocol, sender, receiver, message, mark, disk=None):
+    """With no fault, every step that this party sends is noted in `mark`."""
+    from runtime.exchange import Exchange
+    from runtime.machine import END
+
+    put, take, finish, mark = Exchange.put, Exchange.take, Exchange.finish, Path(mark)
+
+    def at(exchange, *step):
+        step = (exchange.protocol.name, *step[:2], step[2].removesuffix(END))
+        if fault is None:
+            with mark.open("a") as file:
+                print(*step, file=file)
+        elif step == (protocol, sender, receiver, message) and not mark.exists():
+            mark.touch()
+            if fault == "kill":
+                os.kill(os.getpid(), signal.SIGKILL)
+            elif fault == "fill":
+                _fill(Path(disk))
+            else:
+                socket = exchange.links[receiver]._socket
+                socket._writer.transport.abort()
+
+    async def faulty_put(self, role, name, *rest):
+        at(self, self.role, role, name)
+        await put(self, role, name, *rest)
+
+    async def faulty_take(self, role, accepts):
+        envelope = await take(self, role, accepts)
+        at(self, role, self.role, envelope.name)
+        return envelope
+
+    async def faulty_finish(self):
+        for role in self.links:
+            at(self, self.role, role, DONE)
+        await finish(self)
+
+    Exchange.put, Exchange.take, Exchange.finish = faulty_put, faulty_take, faulty_finish
