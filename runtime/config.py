@@ -87,8 +87,8 @@ class Limits(Settings):
 class WorkerSettings(Settings):
     count: int | None = Field(default=None, ge=1)
     """Workers for CPU work. By default, one for each core."""
-    ray: str | None = None
-    """The address of this party's own Ray cluster. Its workers see this party's secrets."""
+    ray: Address | None = None
+    """HOST:PORT of this party's own Ray cluster. Its workers see this party's secrets."""
 
 
 class Config(Settings):

@@ -36,6 +36,11 @@ class Word(_Stored):
     code: int | None = None
     """For a `level`: its category's position in `Column.categories`."""
 
+    @property
+    def filler(self) -> float:
+        """What stands in for a missing number."""
+        return self.levels[0] if self.levels else self.shift
+
 
 class Column(_Stored):
     """One column of the table."""

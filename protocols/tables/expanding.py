@@ -25,7 +25,7 @@ def _raw_words(
             yield np.isnan(own)
         else:
             missing = np.isnan(own)
-            yield np.where(missing, word.shift, own) if np.count_nonzero(missing) else own
+            yield np.where(missing, word.filler, own) if np.count_nonzero(missing) else own
 
 
 def raw_features(values: Floats, encoding: Encoding) -> Floats:

@@ -191,16 +191,19 @@ class _Fitter:
     def _number_word(self, name: str, kind: WordKind, tally: NumberTally) -> Word:
         if tally.low == tally.high:
             return Word(name=name, source=name, kind=kind, shift=tally.low, scale=1)
-        levels = (tally.low, tally.high) if tally.few and not tally.missing else None
-        scale = self._deviation(tally)
+        if not tally.few:
+            return Word(name=name, source=name, kind=kind, shift=tally.mean, scale=self._deviation(tally))
+        # Missing values count as the lower of the two, so that training still guards it as an indicator.
+        width = tally.high - tally.low
+        share = (tally.mean - tally.low) / width * tally.present / self._summary.rows
         return Word(
             name=name,
             source=name,
             kind=kind,
-            shift=tally.mean,
-            scale=scale,
-            indicator=bool(levels),
-            levels=levels,
+            shift=tally.low + share * width,
+            scale=width * math.sqrt(share * (1 - share)) or width,
+            indicator=True,
+            levels=(tally.low, tally.high),
         )
 
     def _add_indicator(

@@ -1,6 +1,7 @@
 """Running the command line as a user does."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -34,3 +35,9 @@ def simulate(folder, *settings):
     """The report of a simulation that must succeed."""
     cli("simulate", folder, *as_options(settings))
     return json.loads((folder / "out" / "report.json").read_text())
+
+
+def user_environment(**extra):
+    """As in a shell in which `run-party` and `python` are those under test."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    return {**os.environ, "PATH": path, "PYTHONPATH": str(ROOT), **extra}

@@ -89,7 +89,7 @@ def test_empty_ids_are_left_out_and_counted(read):
 def test_identical_rows_count_once(read):
     table = read("id,x,c\n1,5,a\n2,,b\n 1,5.0,a\n2,NA,b\n3,8,a\n")
     assert (table.ids, table["x"]) == ([b"1", b"2", b"3"], [5, None, 8])
-    assert table.encoding.words[0].shift == 6.5
+    assert table.encoding.words[0].shift == 6  # The mean of 5, 8 and the lower of them for the missing one.
     assert table.summary.skipped == {"identical to an earlier row": 2}
 
 

@@ -47,9 +47,9 @@ def test_missing_values_unseen_categories_and_no_label(file, encoding):
     (block,) = blocks
     # age, income and its flag, admin, cook and other, free, own and rent, since
     assert block.features.tolist() == [
-        [35, 3, 1, 0, 0, 1, 0, 0, 0, 2],
+        [35, 3, 1, 0, 0, 1, 0, 0, 0, 1],
         [33.5, 5, 0, 0, 1, 0, 0, 0, 1, 10],
-        [1, 1, 0, 0, 0, 1, 0, 0, 0, 2],
+        [1, 1, 0, 0, 0, 1, 0, 0, 0, 1],
     ]
     assert block.ids.to_list() == [b"007", None, b"007"]
     assert block.typed_ids.to_dict(as_series=False) == {"id": ["007", None, "007"]}

@@ -84,7 +84,7 @@ def test_infinite_numbers_are_refused(cell, refusal, column):
 def test_dates_are_days(cells, read, column):
     table = read(column([*cells, ""]))
     assert table["x"] == [date(2024, 2, 1), date(2023, 12, 25), None]
-    assert table.encoding.words[0].shift == (19754 + 19716) / 2
+    assert table.encoding.words[0].levels == (19716, 19754)
 
 
 def test_times_survive(read, refusal, column):
