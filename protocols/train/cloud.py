@@ -1,0 +1,21 @@
+"""The cloud's side of training: it deals randomness, and receives a shape and stop flags."""
+
+from protocols.blocks.arithmetic import wire
+from protocols.train import computing
+from protocols.train.inputs import Inputs
+from protocols.train.steps import PROVIDER, SESSION, Shape
+from runtime.errors import RefusedError
+from runtime.job import Answer, Part
+from runtime.session import Session
+
+
+async def deal(session: Session) -> None:
+    shape = await session.receive(PROVIDER, Shape)
+    shape.require_allowed()
+    if shape.rows * (shape.features + 1) > (limit := session.party.config.limits.batch_cells):
+        raise RefusedError(f"a join to train on may hold {limit} cells (limits.batch_cells)")
+    outcome = await wire.compute(session, lambda engine: computing.train(engine, Inputs.of_dealer(shape)))
+    session.record.note(iterations=outcome.iterations)
+
+
+PART = Part(answers=[Answer(SESSION, deal)])
