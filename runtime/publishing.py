@@ -5,7 +5,7 @@ from contextvars import Context
 from typing import TYPE_CHECKING
 
 from runtime import logs
-from runtime.errors import AbortedError, BlindjoinError, LinkError, StaleError, explain
+from runtime.errors import BlindjoinError, InputError, StaleError, explain
 from runtime.store import Item
 from runtime.tasks import cancel
 
@@ -66,7 +66,7 @@ class Publisher:
         except Exception as raised:
             error = explain(raised)
             party.log.error("publishing failed", job=job, **logs.describe(error))
-            if isinstance(error, LinkError | AbortedError) and self._attempts[job] is asyncio.current_task():
+            if not isinstance(error, InputError) and self._attempts[job] is asyncio.current_task():
                 later = min(2 * pause, _RETRY_S[1])
                 self._retries[job] = asyncio.get_running_loop().call_later(
                     pause, self.publish, job, False, later
@@ -82,7 +82,10 @@ class Publisher:
             await asyncio.wait([self._awaited[job]])
         item = await self._party.workers.run(shelf.current)
         if item is None and job in self._attempts:
-            await asyncio.wait([self._attempts[job]])
+            # With nothing to serve, a client need not sit out the pause before the next try.
+            await asyncio.wait(
+                [self.publish(job, hold=True) if job in self._retries else self._attempts[job]]
+            )
             item = await self._party.workers.run(shelf.current)
         if item is None:
             raise StaleError(f"it has no prepared version for {job}; its log says why")

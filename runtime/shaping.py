@@ -17,6 +17,7 @@ class LinkShape(Settings):
     mbit: float | None = Field(default=None, gt=0)
     """Megabits a second, each way, into and out of each service. By default, no cap."""
     round_trip_ms: float = Field(default=0, ge=0)
+    """The delay there and back."""
 
 
 class _Direction:

@@ -1,0 +1,79 @@
+"""At each step of each protocol's table: kill either end, cut the link, or fill either end's disk."""
+
+import contextlib
+import functools
+import itertools
+import random
+import tempfile
+from pathlib import Path
+
+from run_party import CATALOG
+from tests.faults.scenarios import SCENARIOS, Run, small_disk
+from tests.support.injecting import DONE
+
+FAULTS = ("kill sender", "kill receiver", "cut sender", "fill sender", "fill receiver")
+SAMPLE_PER_JOB = 3
+
+
+def cases_of(job):
+    for protocol in job.protocols:
+        steps = dict.fromkeys((step.sender, step.receiver, step.message.__name__) for step in protocol.steps)
+        for step, fault in itertools.product(steps, FAULTS):
+            yield job.name, (protocol.name, *step), fault
+        for role in protocol.roles:
+            for fault in ("kill sender", "cut sender"):
+                yield job.name, (protocol.name, role, protocol.partners(role)[0], DONE), fault
+
+
+def pytest_generate_tests(metafunc):
+    cases = []
+    for job in CATALOG.jobs.values():
+        own = list(cases_of(job))
+        cases += own if metafunc.config.getoption("--whole") else random.Random(1).sample(own, SAMPLE_PER_JOB)
+    metafunc.parametrize(
+        ("job", "step", "fault"), cases, ids=["-".join([*step, fault]) for _, step, fault in cases]
+    )
+
+
+@functools.cache
+def steps_passed(name):
+    with tempfile.TemporaryDirectory() as folder, Run(SCENARIOS[name], Path(folder)) as run:
+        trace = Path(folder) / "trace"
+        tracing = dict.fromkeys(("fault", "protocol", "sender", "receiver", "message")) | {"mark": str(trace)}
+        run.succeed(dict.fromkeys(run.jobs + run.services, tracing))
+        return {tuple(line.split()) for line in trace.read_text().splitlines()}
+
+
+def test_a_fault_is_named_gives_no_wrong_result_and_running_again_works(tmp_path, job, step, fault):
+    names = (
+        name for name, scenario in SCENARIOS.items() if scenario.job == job and step in steps_passed(name)
+    )
+    name = next(names, None)
+    assert name, "no scenario passes this step: add one"
+    kind, end = fault.split()
+    with contextlib.ExitStack() as exits:
+        run = Run(SCENARIOS[name], tmp_path)
+        role = step[1] if end == "sender" else step[2]
+        victim, mark = run.roles[role], tmp_path / "fault-happened"
+        disk = tmp_path / "state" / victim
+        if kind == "fill":
+            exits.enter_context(small_disk(disk))
+        exits.enter_context(run)
+        orders = dict(zip(("protocol", "sender", "receiver", "message"), step, strict=True))
+        failures = run.attempt({victim: {**orders, "fault": kind, "mark": str(mark), "disk": str(disk)}})
+        assert mark.exists(), [run.log(name) for name in run.processes]
+
+        if not failures:
+            run.verify()
+        for name, (status, log) in failures.items():
+            if not (name == victim and kind == "kill"):
+                [error] = [line for line in log.splitlines() if line.startswith("error: ")]
+                assert status == 1, log
+                assert any(word in error for word in [*run.roles, *run.roles.values(), "disk is full"]), error
+        for name in run.processes:
+            assert "Traceback" not in run.log(name) and "internal error" not in run.log(name), run.log(name)
+            if name in run.services and not (name == victim and kind == "kill"):
+                assert run.processes[name].poll() is None, run.log(name)
+
+        (disk / "filler").unlink(missing_ok=True)
+        run.succeed()
