@@ -1,35 +1,42 @@
 """Products of matrices of words, mod 2^64. numpy has no fast ones for integers."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from protocols.crypto.kernels import INTEGER, kernel, reads, writes
 
 Words = NDArray[np.uint64]
+Integers = NDArray[Any]
 _RUN = 1024  # Words of each row that are worked on together, so that they stay in cache.
 
 
-@kernel(reads("uint64", 2), reads("uint64", 2), writes("uint64", 2))
-def _add_dots(left: Words, right: Words, result: Words) -> None:
+def _add_dots(left: Integers, right: Integers, result: Integers) -> None:
     for start in range(0, left.shape[1], _RUN):
         for row in range(len(left)):
             first = left[row, start : start + _RUN]
             for column in range(len(right)):
                 second = right[column, start : start + _RUN]
-                total = np.uint64(0)
+                total = result[row, column]
                 for place in range(len(first)):
-                    total += first[place] * second[place]
-                result[row, column] += total
+                    total = result.dtype.type(total + first[place] * second[place])
+                result[row, column] = total
 
 
-def dots(left: Words, right: Words) -> Words:
-    """`left @ right.T`, for two matrices or two stacks of them."""
+_ADD_DOTS = {
+    name: kernel(reads(name, 2), reads(name, 2), writes(name, 2))(_add_dots) for name in ("uint16", "uint64")
+}
+
+
+def dots(left: Integers, right: Integers) -> Integers:
+    """`left @ right.T`, for two matrices or two stacks of them, of words or of 16-bit integers."""
     if left.ndim == 3:
         return np.stack([dots(*pair) for pair in zip(left, right, strict=True)])
     if left.shape[1] != right.shape[1]:
         raise ValueError("the rows differ in length")
-    result = np.zeros((len(left), len(right)), np.uint64)
-    _add_dots(np.ascontiguousarray(left), np.ascontiguousarray(right), result)
+    result = np.zeros((len(left), len(right)), left.dtype)
+    _ADD_DOTS[left.dtype.name](np.ascontiguousarray(left), np.ascontiguousarray(right), result)
     return result
 
 

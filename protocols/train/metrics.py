@@ -32,7 +32,7 @@ def _centred(engine: Engine, values: Shares) -> Shares:
 def _histograms(engine: Engine, logits: Shares, positive: Shares) -> Shares:
     """For each model and class, counts in bins that span the logits' own mean and deviation."""
     rows = logits.shape[1]
-    bins = min(max(1 << 21 - rows.bit_length(), 256), 1 << 14)  # The fewer the pairs, the more each counts.
+    bins = 1 << 15 if rows < 512 else 1 << 13  # The fewer the pairs, the more a tie costs.
     centred = _centred(engine, logits)
     deviations = np.exp2(np.arange(-7, 4.25, 0.25))
     squares = _sums_of_squares(engine, centred, curves.BITS)

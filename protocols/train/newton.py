@@ -21,7 +21,7 @@ from runtime.errors import BlindjoinError
 BITS = 22
 """Fraction bits of a coefficient."""
 SCORE_BITS = scaling.BITS + BITS
-MAX_ITERATIONS = 60
+MAX_ITERATIONS = 200
 TOLERANCE = 1e-7
 """On g' H^-1 g of the mean loss, which is twice what is left to gain."""
 _PENALTY_BITS = SCORE_BITS - BITS
@@ -114,7 +114,7 @@ def minimise(engine: Engine, shape: Shape, scaled: Scaled) -> tuple[Shares, int]
     sums = engine.product(dots, features, residuals).T
     masked_penalties = engine.mask(penalties)
     coefficients, last_slopes = np.zeros_like(used), np.zeros(len(used), np.uint64)
-    last_steps = Masked(coefficients, coefficients)
+    last_steps, searching = Masked(coefficients, coefficients), np.zeros(len(used), np.uint8)
 
     for iteration in range(1, MAX_ITERATIONS + 1):
         gradients = engine.mask(sums * used, SCORE_BITS + halvings - _GRADIENT_BITS)
@@ -123,21 +123,24 @@ def minimise(engine: Engine, shape: Shape, scaled: Scaled) -> tuple[Shares, int]
             lambda own: own * used
         )
         slopes = engine.product(_row_dots, gradients, steps)
-        # The last step went too far if the loss now rises along it a quarter as fast as it fell before.
-        rebound = 4 * engine.product(_row_dots, gradients, last_steps) + last_slopes
-        under = comparing.below(engine, np.stack([slopes, rebound]), (-tolerance, tolerance), unit_bits, 41)
-        # Both bounds count, so that an overflow cannot pass for convergence.
-        settled = under[0, 0] + under[1, 0]
-        done = comparing.select(engine, settled[:1], settled[-1:])
-        if engine.announce(done):
+        along = engine.product(_row_dots, gradients, last_steps)
+        tests = np.stack([slopes, last_slopes + 4 * along, last_slopes - 2 * along])
+        negative, small = comparing.below(engine, tests, (-tolerance, tolerance), unit_bits, 41)
+        settled = negative[0] + small[0]  # Both bounds count, so that an overflow cannot pass for convergence.
+        both_hold = comparing.select(engine, np.append(searching, settled[0]), np.append(negative[2], settled[-1]))
+        if engine.announce(both_hold[-1:]):
             return coefficients - engine.shares(steps), iteration
 
-        # A model that went too far takes half of that step back, and no new one.
+        # An outlier puts a kink in the loss, which Newton steps jump over. If the loss now rises along the
+        # last step a quarter as fast as it fell, bisect that step, until it neither does so nor still falls
+        # half as fast. Nobody learns which iterations bisect.
+        searching = negative[1] + both_hold[:-1]
         fresh = np.column_stack([engine.shares(steps), slopes])
         halved = engine.truncate(np.column_stack([engine.shares(last_steps), last_slopes]), 1)
-        changes = comparing.select(engine, under[0, 1, :, None], np.stack([halved - fresh, halved + fresh]))
-        taken = fresh + changes[0]
-        coefficients = (coefficients - fresh[:, :-1] + changes[1, :, :-1]) * used
+        choices = np.stack([searching, negative[1]])[..., None]
+        instead, back = comparing.select(engine, choices, np.stack([halved - fresh, 2 * halved]))
+        taken = fresh + instead
+        coefficients = (coefficients + (back - taken)[:, :-1]) * used
         both = engine.mask(np.stack([coefficients, taken[:, :-1] * used]))
         last_steps, last_slopes = both[1], taken[:, -1]
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from protocols.blocks.arithmetic import comparing
 from protocols.blocks.arithmetic.engine import CLIENT, Engine, Shares, narrowed, words
+from protocols.crypto.matrices import dots
 from protocols.crypto.selections import ENTRIES, Selector
 
 BITS = 22
@@ -17,7 +18,7 @@ ROOT_BITS = 16
 SATURATED = 15.5
 """What a logit beyond about 14 becomes."""
 _INPUT_BITS = 11  # With five more for the range of ±16: an octet for the table's entry, and one within it.
-_HISTOGRAM_ROWS = 1 << 13
+_HISTOGRAM_ROWS = 10_000  # Their counts stay in the lowest quarter of 16 bits.
 Floats = NDArray[np.float64]
 
 
@@ -90,18 +91,33 @@ def softplus(engine: Engine, logits: Shares, under: Shares) -> Shares:
     return inside + comparing.select(engine, comparing.negated(engine, under[1]), excess)
 
 
-def histogram(engine: Engine, values: Shares, shift: int, bins: int) -> Shares:
-    """Counts along the last axis. A value over 2^shift falls into its bin or the one before, mod `bins`."""
+def _one_hot(engine: Engine, values: Shares, size: int) -> tuple[Shares, Shares]:
+    """For 16-bit values mod `size`: their one-hot vectors, and the values over `size`, rounded down."""
     [piece] = engine.split(values)
-    places = (piece >> shift).astype(np.int64) % bins
+    above, places = np.divmod(piece, size)
+    dealt = engine.deal(np.eye(size, dtype=np.uint16)[places])
+    if engine.is_dealer:
+        return np.zeros_like(dealt), above
+    turned = sliding_window_view(np.concatenate([dealt, dealt], axis=-1), size, axis=-1)
+    hot = turned[(*np.indices(places.shape), size - places)]
+    carries = (hot * np.tri(size, k=-1, dtype=np.uint16)[places]).sum(axis=-1, dtype=np.uint16)
+    return hot, engine.public(above) + carries
+
+
+def histogram(engine: Engine, values: Shares, shift: int, bins: int) -> Shares:
+    """Counts for each row of values. A value over 2^shift falls into its bin or the one before, mod `bins`.
+
+    `bins` is a power of two, 2^16 at most. The counts are products of the one-hot vectors of two digits.
+    """
+    [piece] = engine.split(values)
+    places = (piece >> shift).astype(np.uint16)
+    places = places if engine.is_dealer else engine.public(places)
+    size = 1 << bins.bit_length() // 2
     counts = []
-    for start in range(0, places.shape[-1], _HISTOGRAM_ROWS):
-        own = places[..., start : start + _HISTOGRAM_ROWS]
-        hot = engine.deal((own[..., None] == np.arange(bins)).astype(np.uint16))
-        if engine.is_dealer:
-            counts.append(np.zeros((*own.shape[:-1], bins), np.uint16))
-        else:
-            turned = sliding_window_view(np.concatenate([hot, hot], axis=-1), bins, axis=-1)
-            counts.append(turned[(*np.indices(own.shape), bins - own)].sum(axis=-2, dtype=np.uint16))
+    for start in range(0, places.shape[1], _HISTOGRAM_ROWS):
+        low, above = _one_hot(engine, places[:, start : start + _HISTOGRAM_ROWS], size)
+        high, _ = _one_hot(engine, above, bins // size)
+        digits = engine.mask(np.concatenate([high, low], axis=-1)).map(lambda own: own.swapaxes(1, 2).copy())
+        counts.append(engine.product(dots, digits[:, :-size], digits[:, -size:]).reshape(-1, bins))
     total: Shares = engine.truncate(np.stack(counts).astype(np.uint64) << 48, 48).sum(axis=0)
     return total

@@ -51,11 +51,11 @@ class Masked:
 
 def words(values: ArrayLike, fraction_bits: int = 0) -> NDArray[np.uint64]:
     """Numbers in fixed point."""
-    return np.rint(np.ldexp(np.asarray(values, float), fraction_bits)).astype(np.int64).view(np.uint64)
+    return np.array(np.rint(np.ldexp(np.asarray(values, float), fraction_bits)), np.int64).view(np.uint64)
 
 
 def numbers(values: Shares, fraction_bits: int = 0) -> NDArray[np.float64]:
-    return np.ldexp(values.view(np.int64).astype(float), -fraction_bits)
+    return values.view(np.int64).astype(np.float64) / (1 << fraction_bits)
 
 
 def narrowed(values: Shares, shift: int, bits: int) -> Shares:
