@@ -1,6 +1,7 @@
 """Running several coroutines as one."""
 
 import asyncio
+import contextlib
 import signal
 from collections.abc import AsyncIterable, AsyncIterator, Coroutine, Iterable
 from typing import Any, TypeVar, overload
@@ -35,6 +36,30 @@ async def drain(queue: asyncio.Queue[A | None]) -> AsyncIterator[A]:
     """The items of a queue, up to its first None."""
     while (item := await queue.get()) is not None:
         yield item
+
+
+@contextlib.asynccontextmanager
+async def ahead(items: AsyncIterable[A]) -> AsyncIterator[AsyncIterator[A]]:
+    """Start on `items` now, and keep them in memory until they are wanted."""
+    queue = asyncio.Queue[A | None]()
+
+    async def fill() -> None:
+        try:
+            async for item in items:
+                queue.put_nowait(item)
+        finally:
+            queue.put_nowait(None)
+
+    async def kept() -> AsyncIterator[A]:
+        async for item in drain(queue):
+            yield item
+        await filling
+
+    filling = asyncio.create_task(fill())
+    try:
+        yield kept()
+    finally:
+        await cancel(filling)
 
 
 async def as_async(items: Iterable[A] | AsyncIterable[A]) -> AsyncIterator[A]:

@@ -1,8 +1,10 @@
 """The client's side of a join session."""
 
 import contextlib
+from collections.abc import AsyncIterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from protocols.blocks import blinding, shares, shuffle, sources
 from protocols.blocks.blinding import BlindedIds
@@ -10,6 +12,7 @@ from protocols.blocks.shares import StoredJoin
 from protocols.blocks.spool import Spool, block_ranges
 from protocols.crypto import bloom, curve, x25519
 from protocols.crypto.randomness import random_permutation
+from protocols.crypto.x25519 import Points
 from protocols.join import steps
 from protocols.join.candidates import FILTER_FILE, receive_candidates, require_below, require_version
 from protocols.join.checking import check_table
@@ -24,6 +27,7 @@ from runtime.party import Party
 from runtime.rowfile import RowWriter, read_rows, write_rows
 from runtime.session import Channel, Session
 from runtime.store import Draft
+from runtime.tasks import ahead
 
 
 async def join(party: Party, source: "Source | None" = None) -> StoredJoin:
@@ -35,8 +39,13 @@ async def join(party: Party, source: "Source | None" = None) -> StoredJoin:
         table = await run(read_table, source, sources.keyed_settings(config), party.store.scratch)
         with contextlib.closing(table), shelf.draft() as draft:
             party.log.info("table read", lines=table.summary.lines())
-            async with party.open(SESSION) as session:
-                version, matches = await _exchange(session, table, draft)
+            # The provider sees positions, so they must mean nothing.
+            order = await run(random_permutation, table.rows)
+            blinder, unblinder = curve.fresh_blinding()
+            blinding_ids = ahead(blinding.map_ids(party, curve.blind, table.ids, blinder, order))
+            async with blinding_ids as blinded, party.open(SESSION) as session:
+                terms = await _send_ids(session, table, blinded, unblinder)
+                version, matches = terms.version, await _receive_shares(session, terms, table, order, draft)
                 encoding = table.encoding.model_dump(mode="json")
                 stored = await run(StoredJoin.commit, draft, session.id, version.id, matches, encoding)
         # Only now is it known that the provider has stored its half as well.
@@ -46,18 +55,14 @@ async def join(party: Party, source: "Source | None" = None) -> StoredJoin:
     return stored
 
 
-async def _exchange(session: Session, table: Table, draft: Draft) -> tuple[steps.Version, int]:
-    party, provider, cloud = session.party, session.with_(PROVIDER), session.with_(CLOUD)
-    run, columns = party.workers.run, len(table.encoding.words)
-    await provider.send(steps.Batch(rows=table.rows, columns=columns))
-    order = await run(
-        random_permutation, table.rows
-    )  # The provider sees positions, so they must mean nothing.
-    blinder, unblinder = curve.fresh_blinding()
+async def _send_ids(
+    session: Session, table: Table, blinded: AsyncIterator[Points], unblinder: bytes
+) -> steps.Terms:
+    provider, cloud = session.with_(PROVIDER), session.with_(CLOUD)
+    await provider.send(steps.Batch(rows=table.rows, columns=len(table.encoding.words)))
     terms = await provider.receive(steps.Terms)
     version = terms.version
-    await provider.send_blocks(BlindedIds, blinding.map_ids(party, curve.blind, table.ids, blinder, order))
-
+    await provider.send_blocks(BlindedIds, blinded)
     if terms.candidate_filter == CLOUD:
         await cloud.send(steps.Unblinder(version=version.id, scalar=unblinder))
     else:
@@ -66,7 +71,14 @@ async def _exchange(session: Session, table: Table, draft: Draft) -> tuple[steps
         )
         await cloud.send(steps.CandidateCount(version=version.id, count=len(candidates)))
         await cloud.send_array(steps.Candidates, candidates)
+    return terms
 
+
+async def _receive_shares(
+    session: Session, terms: steps.Terms, table: Table, order: NDArray[np.int64], draft: Draft
+) -> int:
+    party, provider, cloud = session.party, session.with_(PROVIDER), session.with_(CLOUD)
+    run, version, columns = party.workers.run, terms.version, len(table.encoding.words)
     with Spool(table.rows, columns, party.store.scratch) as own_columns:
         await run(own_columns.fill, table.blocks(), order)
         await shuffle.as_holder(provider, terms.shuffle, own_columns)
@@ -88,7 +100,7 @@ async def _exchange(session: Session, table: Table, draft: Draft) -> tuple[steps
                     own.append(own_columns.take(positions[start:stop]))
 
         await run(store)
-    return version, matches.count
+    return matches.count
 
 
 async def _filter(provider: Channel, version: steps.Version) -> Words:

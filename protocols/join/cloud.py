@@ -21,7 +21,7 @@ from runtime.job import Answer, Part
 from runtime.messages import Positions, Words
 from runtime.rowfile import RowWriter, read_rows, write_rows
 from runtime.session import Session
-from runtime.store import Draft, Item, Shelf
+from runtime.store import Item, Shelf
 from runtime.tasks import together
 
 _VERSIONS_IN_MEMORY = 8
@@ -80,28 +80,28 @@ async def prepare(session: Session) -> None:
 
     version = request.version
     session.record.note(version=version.id, rows=version.rows)
-    tags = await provider.receive_array(steps.RowTags, (version.rows, 2), np.uint64)
-    filter_words = await provider.receive_array(steps.Filter, (bloom.words_for(version.rows), 1), np.uint64)
     permutation, base_key = await run(random_permutation, version.rows), fresh_seed()
     masks = partial(row_masks(version.mask, version.columns, version.id).expand, base_key)
+    await shuffle.as_permuter(provider, request.shuffle, permutation, version.columns, masks)
+    tags = await provider.receive_array(steps.RowTags, (version.rows, 2), np.uint64)
+    filter_words = await provider.receive_array(steps.Filter, (bloom.words_for(version.rows), 1), np.uint64)
 
-    def write_index(draft: Draft) -> None:
+    def store() -> None:
         """Tag -> position. A row's base seed follows from its position and the version's key."""
-        permuted = tags[permutation]
+        permuted = tags.take(permutation, axis=0)
         order = tag_index.sort_order(permuted)
-        with RowWriter(draft.path / tag_index.ROWS_FILE, np.uint64, 3) as writer:
-            for start, stop in block_ranges(version.rows, 3):
-                positions = order[start:stop]
-                writer.append(np.column_stack([permuted[positions], positions.astype(np.uint64)]))
-        tag_index.write_directory(draft.path, tags)
-        write_rows(draft.path / FILTER_FILE, filter_words)
+        with shelf.draft() as draft:
+            with RowWriter(draft.path / tag_index.ROWS_FILE, np.uint64, 3) as writer:
+                for start, stop in block_ranges(version.rows, 3):
+                    positions = order[start:stop]
+                    writer.append(
+                        np.column_stack([permuted.take(positions, axis=0), positions.astype(np.uint64)])
+                    )
+            tag_index.write_directory(draft.path, tags)
+            write_rows(draft.path / FILTER_FILE, filter_words)
+            draft.commit(version.id, {"version": version.model_dump(), "key": base_key})
 
-    with shelf.draft() as draft:
-        await together(
-            shuffle.as_permuter(provider, request.shuffle, permutation, version.columns, masks),
-            run(write_index, draft),
-        )
-        await run(draft.commit, version.id, {"version": version.model_dump(), "key": base_key})
+    await run(store)
     await _load(session, version.id)
     await provider.send(steps.Stored())
 

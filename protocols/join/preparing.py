@@ -17,6 +17,7 @@ from protocols.tables.table import Table, read_table
 from runtime.party import Party
 from runtime.rowfile import RowWriter, write_rows
 from runtime.store import Item, Shelf, new_token
+from runtime.tasks import ahead, together
 
 MASKED_FILE = "masked.rows"
 
@@ -36,6 +37,7 @@ async def publish(party: Party) -> None:
         if version is None:
             table = await run(read_table, data.path, data.settings, party.store.scratch)
             with contextlib.closing(table):
+                data.require_unchanged()
                 party.log.info("table read", file=data.path.name, lines=table.summary.lines())
                 version = await _prepare(party, shelf, settings, data, table, recipe)
         await run(shelf.make_current, version)
@@ -61,24 +63,27 @@ async def _prepare(
     # The cloud sees tags in this order, so it must say nothing of the file's.
     order = await run(random_permutation, table.rows)
     with shelf.draft() as draft, Spool(table.rows, version.columns, party.store.scratch) as spool:
-        await run(spool.fill, table.blocks(), order)
-        data.require_unchanged()
-        async with party.open(PREPARE) as session:
-            cloud = session.with_(CLOUD)
-            await cloud.send(steps.NewVersion(version=version, shuffle=settings.shuffle, kept=shelf.names()))
-            chunks = [tags async for tags in blinding.map_ids(party, curve.tag_ids, table.ids, key, order)]
+
+        def store_masked_rows() -> None:
+            with RowWriter(draft.path / MASKED_FILE, np.uint64, version.columns) as writer:
+                for block in spool.blocks():
+                    writer.append(block)
+
+        async def send_tags() -> None:
+            chunks = [chunk async for chunk in tags]
             await cloud.send_blocks(steps.RowTags, chunks)
             filter_words = await run(lambda: bloom.build(np.concatenate(chunks)))
             await cloud.send_array(steps.Filter, filter_words)
+            await run(write_rows, draft.path / FILTER_FILE, filter_words)
+
+        # Tags need only the processor, so they are made while the shuffle uses the link.
+        tagging = ahead(blinding.map_ids(party, curve.tag_ids, table.ids, key, order))
+        async with party.open(PREPARE) as session, tagging as tags:
+            cloud = session.with_(CLOUD)
+            await cloud.send(steps.NewVersion(version=version, shuffle=settings.shuffle, kept=shelf.names()))
+            await run(spool.fill, table.blocks(), order)
             await shuffle.as_holder(cloud, settings.shuffle, spool)
-
-            def store() -> None:
-                write_rows(draft.path / FILTER_FILE, filter_words)
-                with RowWriter(draft.path / MASKED_FILE, np.uint64, version.columns) as writer:
-                    for block in spool.blocks():
-                        writer.append(block)
-
-            await run(store)
+            await together(send_tags(), run(store_masked_rows))
             await cloud.receive(steps.Stored)
         facts = {
             "recipe": recipe,

@@ -66,9 +66,9 @@ PREPARE = Protocol(
             Group(
                 "new",
                 Step(PROVIDER, CLOUD, NewVersion),
+                shuffle.steps(holder=PROVIDER, permuter=CLOUD),
                 Step(PROVIDER, CLOUD, RowTags, streamed=True),
                 Step(PROVIDER, CLOUD, Filter, streamed=True),
-                shuffle.steps(holder=PROVIDER, permuter=CLOUD),
                 Step(CLOUD, PROVIDER, Stored),
             ),
         ),
