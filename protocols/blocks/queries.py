@@ -1,0 +1,105 @@
+"""Any number of double-blinded queries in one session, without a permutation, each charged to the quota."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from protocols.blocks import blinding
+from protocols.blocks.blinding import BlindedIds, TwiceBlindedIds
+from protocols.crypto import curve, sealing
+from protocols.crypto.curve import Tags
+from protocols.crypto.x25519 import POINT_BYTES, Points
+from runtime.messages import Message
+from runtime.session import Channel
+from runtime.steps import Entry, Group, OneOf, Repeat, Step
+
+if TYPE_CHECKING:
+    from polars import Series
+
+PROVIDER, CLIENT = "provider", "client"
+Rows = Annotated[int, Field(ge=1, le=1 << 30)]
+
+
+class Query(Message):
+    ids: Rows
+
+
+class Accepted(Message):
+    pass
+
+
+class Outdated(Message):
+    """The session's version is no longer the published one. The query is neither answered nor charged."""
+
+
+class Done(Message):
+    pass
+
+
+def steps(*after_each_answer: Entry) -> Group:
+    answer = Step(PROVIDER, CLIENT, Accepted), Step(PROVIDER, CLIENT, TwiceBlindedIds, streamed=True)
+    return Group(
+        "",
+        Repeat(
+            "each query",
+            Step(CLIENT, PROVIDER, Query),
+            Step(CLIENT, PROVIDER, BlindedIds, streamed=True),
+            OneOf(
+                "the version",
+                Group("still published", *answer, *after_each_answer),
+                Group("replaced", Step(PROVIDER, CLIENT, Outdated)),
+            ),
+        ),
+        Step(CLIENT, PROVIDER, Done),
+    )
+
+
+@dataclass(frozen=True)
+class Keyed:
+    """Ids, each with its H(id)^k and its tag."""
+
+    ids: "Series"
+    points: Points
+    tags: Tags
+
+    def take(self, which: NDArray[np.int64]) -> "Keyed":
+        return Keyed(self.ids.gather(which), self.points[which], self.tags[which])
+
+
+async def ask(provider: Channel, ids: "Series") -> Keyed | None:
+    """None if the session is outdated. The ids must be distinct: equal ids would blind to equal points."""
+    blinder, unblinder = curve.fresh_blinding()
+    await provider.send(Query(ids=len(ids)))
+    await provider.send_blocks(BlindedIds, blinding.map_ids(provider.party, curve.blind, ids, blinder))
+    if isinstance(await provider.session.receive(PROVIDER, Accepted, Outdated), Outdated):
+        return None
+    chunks = blinding.map_points(provider, TwiceBlindedIds, len(ids), sealing.unblind, unblinder)
+    points, tags = zip(*[chunk async for chunk in chunks], strict=True)
+    return Keyed(ids, np.concatenate(points), np.concatenate(tags))
+
+
+async def answer(
+    client: Channel, job: str, key: bytes, is_published: Callable[[], Awaitable[bool]]
+) -> AsyncIterator[int]:
+    """Answer until the client is done, and yield each query's number of ids once it is answered."""
+    session, total = client.session, 0
+    session.record.note(ids=total)
+    while isinstance(query := await session.receive(CLIENT, Query, Done), Query):
+        if not await is_published():
+            async for _ in client.receive_blocks(BlindedIds, (query.ids, POINT_BYTES)):
+                pass
+            await client.send(Outdated())
+            await client.receive(Done)
+            return
+        await session.party.charge(session.peers[CLIENT], job, ids=query.ids)
+        total += query.ids
+        session.record.note(ids=total)
+        blinded = blinding.map_points(client, BlindedIds, query.ids, curve.blind_again, key)
+        chunks = [points async for points in blinded]
+        await client.send(Accepted())
+        await client.send_blocks(TwiceBlindedIds, chunks)
+        yield query.ids

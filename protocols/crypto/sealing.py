@@ -1,0 +1,68 @@
+"""Sealed rows: a payload under a key that only H(id)^k and the id together yield.
+
+    key = PBKDF2-HMAC-SHA256(H(id)^k, salt = id, 1 iteration)      the point has full entropy
+    row = tag || AES-256-GCM(key, nonce = 0, payload, associated data = version || tag)
+
+A `k` serves one table, in which an id has one row, so no key encrypts twice.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.pbkdf2 import PBKDF2HMAC
+from numpy.typing import NDArray
+
+from protocols.crypto import curve
+from protocols.crypto.curve import Tags
+from protocols.crypto.x25519 import Points
+
+TAG_WORDS = 2
+CHECK_WORDS = 2
+"""What sealing adds to a payload."""
+_KEY_BYTES = 32
+_ITERATIONS = 1
+_NONCE = bytes(12)
+
+Words = NDArray[np.uint64]
+
+
+class BrokenSealError(ValueError):
+    """A record is not the one that was sealed for this id in this version."""
+
+
+def _each(rows: NDArray[np.generic]) -> list[bytes]:
+    each: list[bytes] = np.ascontiguousarray(rows).view(f"V{rows.shape[1] * rows.itemsize}").ravel().tolist()
+    return each
+
+
+def _ciphers(ids: Sequence[bytes], points: Points) -> Iterator[AESGCM]:
+    digest = SHA256()
+    for salt, point in zip(ids, _each(points), strict=True):
+        yield AESGCM(PBKDF2HMAC(digest, _KEY_BYTES, salt, _ITERATIONS).derive(point))
+
+
+def seal(ids: Sequence[bytes], payloads: Words, key: bytes, version: bytes) -> Words:
+    """For each id, its tag and then its record."""
+    points = curve.blind(ids, key)
+    rows = zip(_ciphers(ids, points), _each(curve.tags_of(points)), _each(payloads), strict=True)
+    sealed = [tag + cipher.encrypt(_NONCE, payload, version + tag) for cipher, tag, payload in rows]
+    return np.frombuffer(b"".join(sealed), np.uint64).reshape(len(ids), -1)
+
+
+def unblind(points: Points, unblinder: bytes) -> tuple[Points, Tags]:
+    """H(id)^k and its tag, from a provider's answer."""
+    unblinded = curve.blind_again(points, unblinder)
+    return unblinded, curve.tags_of(unblinded)
+
+
+def unseal(ids: Sequence[bytes], points: Points, tags: Tags, records: Words, version: bytes) -> Words:
+    """The payloads."""
+    rows = zip(_ciphers(ids, points), _each(tags), _each(records), strict=True)
+    try:
+        payloads = [cipher.decrypt(_NONCE, record, version + tag) for cipher, tag, record in rows]
+    except InvalidTag:
+        raise BrokenSealError from None
+    return np.frombuffer(b"".join(payloads), np.uint64).reshape(len(ids), records.shape[1] - CHECK_WORDS)

@@ -1,0 +1,44 @@
+"""Lookups from Python, on a link that stays open."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from protocols.blocks.clients import AsyncClient, BlockingClient
+from protocols.blocks.distinct import distinct
+from protocols.lookup.client import Link, open_rows
+from protocols.tables.ids import normalise_id
+from runtime.party import Party
+
+
+class Result(NamedTuple):
+    rows: pl.DataFrame
+    """The provider's rows, in the order of the ids."""
+    misses: list[Any]
+    """The ids that it lacks, as they were given."""
+
+
+class AsyncLookup(AsyncClient[Link]):
+    async def _link_for(self, party: Party) -> Link:
+        return Link(party)
+
+    async def fetch(self, ids: Iterable[object]) -> Result:
+        """Each id is a value or, for a key of several columns, a tuple of them."""
+        link, given = self._open, [ids] if isinstance(ids, str | bytes) else list(ids)
+
+        def normalised() -> pl.Series:
+            keys: list[Sequence[object]] = [own if isinstance(own, tuple | list) else [own] for own in given]
+            return pl.Series([normalise_id(key, self._settings) for key in keys], dtype=pl.Binary)
+
+        unique, numbers = await link.party.workers.run(lambda: distinct(normalised()))
+        rows, missed = await open_rows(link, await link.ask(unique) if len(unique) else None, numbers)
+        return Result(rows, [given[row] for row in missed])
+
+
+class Lookup(BlockingClient[AsyncLookup]):
+    _kind = AsyncLookup
+
+    def fetch(self, ids: Iterable[object]) -> Result:
+        """Each id is a value or, for a key of several columns, a tuple of them."""
+        return self._call(self._client.fetch, ids)

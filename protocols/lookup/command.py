@@ -1,0 +1,44 @@
+"""The command `lookup`: ids from the command line."""
+
+import csv
+import sys
+from argparse import Namespace
+
+from protocols.blocks import sources
+from protocols.lookup.client import lookup
+from protocols.lookup.steps import CLIENT
+from protocols.tables.settings import Source
+from runtime import commands, host
+from runtime.errors import InputError
+from runtime.job import Catalog
+
+
+def _table(ids: list[str], names: list[str]) -> Source:
+    keys = [next(csv.reader([own])) if len(names) > 1 else [own] for own in ids]
+    for number, key in enumerate(keys, 1):
+        if len(key) != len(names):
+            raise InputError(
+                f"id number {number} has {len(key)} parts, but data.id names {len(names)}",
+                "put commas between the parts.",
+            )
+    return {name: [key[part] for key in keys] for part, name in enumerate(names)}
+
+
+def command(arguments: Namespace, catalog: Catalog) -> None:
+    async def main() -> list[int]:
+        async with commands.party_of(arguments, catalog) as party:
+            if party.config.role != CLIENT:
+                raise InputError(
+                    f"{arguments.config} is the config of a {party.config.role}, not of a client"
+                )
+            table = _table(arguments.ids, sources.keyed_settings(party.config).id)
+            with party.store.shelf().draft() as scratch:
+                path = arguments.output or scratch.path / "rows.csv"
+                missed = await lookup(party, table, path)
+                if not arguments.output:
+                    sys.stdout.buffer.write(path.read_bytes())
+            return [int(row) + 1 for row in missed]
+
+    missed = host.run_interruptibly(main())
+    which = f"; not found: number {', '.join(map(str, missed))}" if missed else ""
+    print(f"{len(arguments.ids) - len(missed)} of {len(arguments.ids)} ids found{which}", file=sys.stderr)

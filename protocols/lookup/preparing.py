@@ -1,0 +1,140 @@
+"""The provider's side of publishing: a sealed version for each set of columns that some client may see."""
+
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from protocols.blocks import sources
+from protocols.blocks.downloads import Offer
+from protocols.blocks.locks import Locks
+from protocols.blocks.sealed_rows import Sorted, sealed
+from protocols.blocks.sources import DataFile
+from protocols.blocks.spool import Words
+from protocols.crypto import curve, x25519
+from protocols.crypto.sealing import TAG_WORDS
+from protocols.lookup import covers, records, steps
+from protocols.lookup.settings import ProviderLookupSettings, View
+from protocols.lookup.steps import CLOUD, PREPARE
+from runtime.config import Config
+from runtime.errors import InputError
+from runtime.messages import Positions
+from runtime.party import Party
+from runtime.rowfile import RowFile, RowWriter
+from runtime.session import Channel
+from runtime.store import Item, new_token
+
+FORMAT = 1
+TAGS_FILE, RECORDS_FILE = "tags.rows", "records.rows"
+
+
+def view_of(config: Config, client: str) -> View | None:
+    view = config.section(ProviderLookupSettings).columns.get(client)
+    return sorted(set(view)) if isinstance(view, list) else view
+
+
+def views(config: Config) -> list[View]:
+    """The distinct ones. Nothing is shown by default, so a misspelt name cannot show too much."""
+    found: list[View] = []
+    for client in (name for name, grants in config.policy.items() if "lookup" in grants):
+        if (view := view_of(config, client)) is None:
+            raise InputError(
+                f'{config.path}: {client} is granted lookup, but "lookup.columns.{client}" is missing',
+                "list the columns that it may see, or write all.",
+            )
+        found += [] if view in found else [view]
+    return found
+
+
+def offer_of(version: Item) -> Offer:
+    return Offer(**version.facts["offer"])
+
+
+def note_cover(party: Party, client: str, whole: bool) -> None:
+    """The cloud gets the table ahead of any session only while a client's last cover was `all`."""
+    if party.store.ledger.get(key := f"lookup/whole/{client}") != whole:
+        party.store.ledger.put(key, whole)
+
+
+async def publish(party: Party) -> None:
+    """Make the versions of today's data current, preparing only those that are missing."""
+    run, shelf = party.workers.run, party.store.versions("lookup")
+    with party.step("prepare") as record:
+        data = await DataFile.of(party)
+        versions, reused = [], True
+        for view in views(party.config):
+            version = await run(sources.find_version, shelf, [FORMAT, data.fingerprint, view])
+            reused &= version is not None
+            versions.append(version or await _prepare(party, data, view))
+        await place(party, versions)
+        await run(shelf.make_current, versions[0])
+        rows = offer_of(versions[0]).rows
+        record.note(reused=reused, x25519=x25519.backend(), version=versions[0].name, rows=rows)
+        record.note(views=len(versions), result=f"{rows:,} records{', prepared before' if reused else ''}")
+
+
+async def _prepare(party: Party, data: DataFile, view: View) -> Item:
+    run, limit = party.workers.run, party.config.section(ProviderLookupSettings).max_table_mb
+    with (
+        tempfile.TemporaryFile(dir=party.store.scratch) as file,
+        party.store.versions("lookup").draft() as draft,
+    ):
+        table = await run(records.read, data.path, data.settings, view, limit, file)
+        data.require_unchanged()
+        party.log.info("table read", file=data.path.name, lines=table.summary.lines())
+        offer, key = Offer(version=new_token(), rows=len(table.ids), words=table.words), curve.fresh_scalar()
+        hashes = np.empty(offer.rows, np.uint32)
+
+        def read(chunk: slice) -> tuple[list[bytes], Words]:
+            ids = table.ids[chunk].to_list()
+            hashes[chunk] = covers.hashes_of(ids)
+            return ids, table.payloads(chunk)
+
+        async with sealed(party, read, offer.rows, offer.words, key, offer.version) as rows:
+            await run(_store, draft.path, rows, hashes)
+        facts = {
+            "recipe": [FORMAT, data.fingerprint, view],
+            "offer": offer.model_dump(),
+            "key": key,
+            "id_terms": data.settings.terms(),
+            "columns": [column.model_dump() for column in table.columns],
+        }
+        return await run(draft.commit, offer.version, facts)
+
+
+def _store(folder: Path, table: Sorted, hashes: Positions) -> None:
+    with (
+        RowWriter(folder / TAGS_FILE, np.uint64, TAG_WORDS) as tags,
+        RowWriter(folder / RECORDS_FILE, np.uint64, table.rows.columns - TAG_WORDS) as own,
+    ):
+        for block in table.rows.blocks():
+            tags.append(block[:, :TAG_WORDS])
+            own.append(block[:, TAG_WORDS:])
+    covers.write_buckets(folder, hashes[table.order])
+
+
+async def place(party: Party, versions: Iterable[Item]) -> None:
+    """Have the cloud hold those of `versions` that `cover: all` needs, and drop what nobody needs."""
+
+    def needed() -> list[str]:
+        clients = [name for name in party.config.policy if party.store.ledger.get(f"lookup/whole/{name}")]
+        whole = [view_of(party.config, client) for client in clients]
+        return [
+            item.name for item in party.store.versions("lookup").all() if item.facts["recipe"][2] in whole
+        ]
+
+    kept = await party.workers.run(needed)
+    versions = [version for version in versions if version.name in kept]
+    async with party.memory(Locks).named("lookup"), party.open(PREPARE) as session:
+        await session.send(CLOUD, steps.Keep(versions=kept, offers=list(map(offer_of, versions))))
+        for version in versions:
+            with RowFile(version.path / RECORDS_FILE) as file:
+                await upload(session.with_(CLOUD), file)
+
+
+async def upload(cloud: Channel, file: RowFile) -> None:
+    """The records alone: the cloud never sees a tag."""
+    if not (await cloud.receive(steps.Held)).held:
+        await cloud.send_blocks(steps.Records, cloud.party.workers.iterate(file.blocks()))
+        await cloud.receive(steps.Stored)
