@@ -1,0 +1,86 @@
+"""blindjoin and its peers in turn on one machine, as ratios. Run it with `make bench`, on an idle machine."""
+
+from argparse import ArgumentParser
+from functools import partial
+from pathlib import Path
+
+from benchmarks.measuring import in_turn, ours, peer, print_table
+
+HOMOMORPHIC = {
+    "provider.join.shuffle": "paillier",
+    "provider.join.mask": "lwr",
+    "provider.join.candidate_filter": "client",
+}
+
+
+def ratio(work, own_s, peer_s, target):
+    return (
+        work,
+        f"{own_s:.3g} s",
+        f"{peer_s:.3g} s",
+        f"{peer_s / own_s:.3g}x",
+        f"{target}x",
+        peer_s / own_s >= target,
+    )
+
+
+def join(drivers, repeats):
+    own, tags, theirs = in_turn(
+        repeats,
+        partial(ours, "join", rows=1_000_000, columns=20, batch=10_000),
+        partial(ours, "join", rows=1_000_000, columns=0, batch=100),
+        partial(peer, drivers, "secretflow_psi.py", "--rows", 1_000_000, "--queries", 10_000),
+    )
+    yield ratio(
+        "Join session, 10,000 ids against 1M x 20", own["join.wall_s"], theirs["query_10000.wall_s"], 2
+    )
+    yield ratio("Prepare 1M x 20", own["prepare.wall_s"], theirs["gen_cache.wall_s"], 1)
+    yield ratio("Prepare 1M ids alone, CPU time", tags["prepare.cpu_s"], theirs["gen_cache.cpu_s"], 2)
+
+
+def tno(drivers, _repeats):
+    """Once each, since the peer takes minutes. Its time leaves out making its keys, and ours does not."""
+    for rows, batch, name, settings, target in (
+        (2000, 200, "Prepare and join", {}, 200),
+        (1000, 100, "Homomorphic preset at 2048 bits", HOMOMORPHIC, 5),
+    ):
+        own, theirs = in_turn(
+            1,
+            partial(ours, "join", rows=rows, columns=10, batch=batch, settings=settings),
+            partial(peer, drivers, "tno_join.py", "--rows", rows, "--queries", batch, "--features", 10),
+        )
+        yield ratio(
+            f"{name}, {rows:,} x {batch}, 10 features", own["total.wall_s"], theirs["join.wall_s"], target
+        )
+
+
+def train(drivers, repeats):
+    """100,000 rows to train on, as the peer has. Ours also holds out 25,000, and computes metrics on them."""
+    own, theirs = in_turn(
+        repeats,
+        partial(ours, "train", rows=125_000, columns=50, batch=125_000, overlap=1),
+        partial(peer, drivers, "secretflow_lr.py"),
+    )
+    yield ratio("Train 100,000 x 50", own["train.wall_s"], theirs["train.wall_s"], 2)
+
+
+def lookup(drivers, repeats):
+    own, theirs = in_turn(
+        repeats,
+        partial(ours, "lookup", rows=100_000, columns=1, batch=1000),
+        partial(peer, drivers, "secretflow_apsi.py", "--rows", 100_000, "--queries", 1000),
+    )
+    yield ratio("Lookup: prepare 100,000 rows", own["prepare.wall_s"], theirs["build_db.wall_s"], 10)
+    yield ratio("Lookup: fetch 1,000", own["lookup.wall_s"], theirs["query_1000.wall_s"], 10)
+
+
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (join, tno, train, lookup)}
+
+if __name__ == "__main__":
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--drivers", type=Path, required=True, help="the folder of the peers' drivers")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
+    arguments = parser.parse_args()
+    rows = (row for name in arguments.only for row in BENCHMARKS[name](arguments.drivers, arguments.repeats))
+    print_table(["Work", "blindjoin", "Peer", "Faster by", "Target"], rows)
