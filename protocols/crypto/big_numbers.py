@@ -26,7 +26,7 @@ def from_rows(rows: NDArray[Any]) -> list[int]:
 
 
 def powers(bases: Sequence[int], exponent: int, modulus: int) -> list[int]:
-    """Each base to one power that is not negative, modulo an odd number."""
+    """Each base to one power, modulo an odd number."""
     bits = modulus.bit_length()
     if bits in _LANE_BITS and 0 < exponent < modulus and len(bases) > 1 and (library := intel.library()):
         return powers_in_lanes(library, bases, exponent, modulus)

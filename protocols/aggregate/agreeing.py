@@ -1,0 +1,130 @@
+"""The authority's making of one schema, from the owners' profiles or from its config."""
+
+import secrets
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+
+from pydantic import ValidationError
+
+from protocols.aggregate.schema import MAX_FEATURES, Column, Schema, Support, count_features, misfits
+from protocols.aggregate.settings import MIN_OWNERS, StatedColumn
+from protocols.aggregate.steps import Profile
+from protocols.tables.cells import category
+from protocols.tables.labels import positive_class
+from runtime.errors import InputError, RefusedError
+
+_WIDEST_NOISE = 0.5
+_EPOCH = date(1970, 1, 1)
+
+
+@dataclass(frozen=True)
+class Agreement:
+    schema: Schema
+    assured: list[Support]
+    """For each column, what so many owners hold that any three of all include one of them."""
+    shapers: list[int]
+    """The seats of the owners whose profiles went into it."""
+
+
+def _widened(columns: Sequence[Column]) -> list[float]:
+    bounds = [bound for column in columns for bound in column.bounds]
+    if not bounds:
+        return []
+    low, high, noise = min(bounds), max(bounds), secrets.SystemRandom()
+    widest = _WIDEST_NOISE * (high - low)
+    return [low - noise.uniform(0, widest), high + noise.uniform(0, widest)]
+
+
+def _spellings(columns: Sequence[Column]) -> list[set[str | None]]:
+    """Each owner's levels. Those that differ only in letter case are one, unless some owner has both."""
+    named = [[level for level in column.levels if level] for column in columns]
+    apart = {key for own in named for key, times in Counter(map(str.casefold, own)).items() if times > 1}
+    usual = {level.casefold(): level for level in sorted(level for own in named for level in own)}
+    return [
+        {
+            usual[level.casefold()] if level and level.casefold() not in apart else level
+            for level in column.levels
+        }
+        for column in columns
+    ]
+
+
+def _outline(profiles: Sequence[Profile]) -> list[Column]:
+    """The names and types that most owners have."""
+    keys = [frozenset(column.key for column in profile.columns) for profile in profiles]
+    typical = profiles[keys.index(Counter(keys).most_common(1)[0][0])]
+    kinds = Counter((column.key, column.kind) for profile in profiles for column in profile.columns)
+    usual = {key: kind for (key, kind), _ in reversed(kinds.most_common()) if kind != "empty"}
+    return [
+        Column(name=column.name, kind=usual.get(column.key, "empty"), bounds=[], levels=[])
+        for column in typical.columns
+    ]
+
+
+def _label(profiles: Sequence[Profile]) -> Column:
+    labels = [profile.label for profile in profiles]
+    classes = sorted({level for label in labels for level in label.levels if level})
+    if all(label.levels for label in labels) and len(classes) <= 2:
+        if len(classes) < 2:
+            raise RefusedError(
+                "the label has one class at the owners that are here: run one with the other class too"
+            )
+        wanted = next((profile.positive for profile in profiles if profile.positive), None)
+        try:
+            positive = positive_class(classes[0], classes[1], wanted)
+        except InputError:
+            raise RefusedError("an owner's data.positive is neither of the label's two classes") from None
+        negative = classes[classes[0] == positive]
+        return Column(name=labels[0].name, kind="category", bounds=[], levels=[negative, positive])
+    if not all(label.bounds for label in labels):
+        raise RefusedError("the owners' labels have more than two classes between them: spell them alike")
+    return Column(name=labels[0].name, kind="number", bounds=_widened(labels), levels=[])
+
+
+def _within_limit(columns: list[Column], label: Column, stated: bool) -> Schema:
+    if count_features(columns) > MAX_FEATURES:
+        raise RefusedError(f"the columns and their levels are more than the limit of {MAX_FEATURES}")
+    return Schema(columns=columns, label=label, stated=stated)
+
+
+def agree(offered: dict[int, Profile], owners: int) -> Agreement:
+    """An owner whose columns differ from the rest has no say, and finds that out from the schema."""
+    outline = _outline([offered[seat] for seat in sorted(offered)])
+    shapers = [seat for seat in sorted(offered) if not misfits(offered[seat].columns, outline)]
+    if not shapers:
+        raise RefusedError("the owners' columns differ in type: compare what `check` says of each table")
+    profiles = [offered[seat] for seat in shapers]
+    by_key = [{column.key: column for column in profile.columns} for profile in profiles]
+    varied = Counter(profile.columns[place].key for profile in profiles for place in set(profile.varied))
+    enough = owners - MIN_OWNERS + 1
+    columns, assured = [], []
+    for column in outline:
+        own = [columns_of_one[column.key] for columns_of_one in by_key]
+        holders = Counter(level for levels in _spellings(own) for level in levels)
+        levels = sorted(holders, key=lambda level: (level is None, level))
+        columns.append(column.model_copy(update={"bounds": _widened(own), "levels": levels}))
+        common = [level for level in levels if holders[level] >= enough]
+        assured.append(Support.model_construct(levels=common, varied=varied[column.key] >= enough))
+    return Agreement(_within_limit(columns, _label(profiles), stated=False), assured, shapers)
+
+
+def _stated_column(name: str, column: StatedColumn) -> Column:
+    levels: list[str | None] = [level for level in map(category, column.levels or []) if level]
+    ends = [end for end in (column.low, column.high) if end is not None]
+    return Column.model_construct(
+        name=name,
+        kind="date" if isinstance(column.low, date) else "number" if ends else "category",
+        bounds=[float((end - _EPOCH).days) if isinstance(end, date) else end for end in ends],
+        levels=levels + [None] * column.missing,
+    )
+
+
+def as_stated(columns: dict[str, StatedColumn], label: StatedColumn) -> Agreement:
+    own_label = _stated_column("label", label.model_copy(update={"missing": False}))
+    try:
+        schema = _within_limit([_stated_column(*pair) for pair in columns.items()], own_label, stated=True)
+    except ValidationError:
+        raise InputError('"aggregate.columns" or "aggregate.label" has one name in two spellings') from None
+    return Agreement(schema, [Support(levels=[], varied=False)] * len(columns), [])

@@ -1,0 +1,59 @@
+"""The authority: it agrees the schema, deals each owner a key, and gives the cloud the one for their sum."""
+
+from protocols.aggregate import agreeing, dealing, steps
+from protocols.aggregate.dealing import Deal
+from protocols.aggregate.roll_call import Entry, RollCall
+from protocols.aggregate.settings import CLOUD, OWNER, AuthoritySettings
+from protocols.aggregate.steps import ENROL, KEY
+from runtime.job import Answer, Part
+from runtime.party import Party
+from runtime.session import Session
+
+
+async def enrol(session: Session) -> None:
+    party, owner = session.party, session.with_(OWNER)
+    run = party.workers.run
+    seat = dealing.owners_of(party).index(party.trust.peers[session.peers[OWNER]].fingerprint)
+    tag = (await owner.receive(steps.Arrival)).tag
+    wanted = not party.config.section(AuthoritySettings).columns
+    await owner.send(steps.ProfileWanted(wanted=wanted))
+    profile = await owner.receive(steps.Profile) if wanted else None
+
+    deal = await party.memory(RollCall).attend(owner, Entry(seat, tag, profile))
+    session.record.note(job=deal.id)
+    await owner.send(await run(dealing.admit, party.store, deal.id, seat, tag))
+    classes = await owner.receive(steps.ClassRows)
+    await run(dealing.confirm, party.store, deal.id, seat, tag, classes.rows)
+
+
+async def give_key(session: Session) -> None:
+    run, store = session.party.workers.run, session.party.store
+    request = await session.receive(CLOUD, steps.JobId, steps.FrozenSet)
+    session.record.note(job=request.job)
+    if isinstance(request, steps.JobId):
+        deal = await run(Deal.of_job, store, request.job)
+        await session.send(CLOUD, steps.Seating(job=deal.job, owners=[seat.owner for seat in deal.seats]))
+    else:
+        await session.send(CLOUD, steps.CloudKey(secret_sum=await run(dealing.freeze, store, request)))
+        session.record.note(owners=len(request.seats))
+
+
+def _check(party: Party) -> list[str]:
+    settings, owners = party.config.section(AuthoritySettings), dealing.owners_of(party)
+    if settings.label:
+        agreeing.as_stated(settings.columns, settings.label)
+    return [
+        f"{len(owners)} owners, and a schema that is {'stated' if settings.label else 'agreed among them'}"
+    ]
+
+
+def _status(party: Party) -> list[str]:
+    deal = Deal.load(party.store)
+    if deal is None:
+        return []
+    enrolled = sum(seat.class_rows is not None for seat in deal.seats)
+    key = f"the key is given, for {len(deal.frozen)}" if deal.frozen else "the key is not given yet"
+    return [f"aggregate job {deal.id}: {enrolled} of {len(deal.seats)} owners have enrolled; {key}"]
+
+
+PART = Part(answers=[Answer(ENROL, enrol), Answer(KEY, give_key)], check=_check, status=_status)

@@ -1,0 +1,65 @@
+"""The commands `fetch` and `score`."""
+
+import json
+from argparse import Namespace
+from pathlib import Path
+
+import polars as pl
+
+from protocols.aggregate import owner
+from protocols.aggregate.model import FORMAT, Model
+from protocols.aggregate.settings import OWNER
+from protocols.tables.applying import read_features
+from protocols.tables.settings import DataSettings, Source
+from protocols.tables.summary import Summary
+from protocols.tables.writing import write_table
+from runtime import config_file, host
+from runtime.commands import party_of
+from runtime.errors import InputError
+from runtime.job import Catalog
+from runtime.ledger import require_format
+
+
+def fetch(arguments: Namespace, catalog: Catalog) -> None:
+    async def main() -> None:
+        async with party_of(arguments, catalog) as party:
+            if party.config.role != OWNER:
+                raise InputError(f"{party.config.path}: fetch takes an owner's config")
+            model = await owner.fetch(party)
+            path = await party.workers.run(model.write, party.config.output)
+            print(f"{path}: a {model.kind} model from {model.owners} owners, of job {model.job}")
+
+    host.run_interruptibly(main())
+
+
+def read_model(path: Path) -> Model:
+    try:
+        document = json.loads(path.read_bytes())
+        require_format(document["format"], FORMAT, path)
+        return Model.model_validate(document)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise InputError(f"{path} is not a whole model of aggregate", "fetch it again.") from None
+
+
+def score_table(model: Model, source: Source, settings: DataSettings) -> tuple[pl.DataFrame, Summary]:
+    """The id columns, if the settings name any, and `score`, in the order of the rows."""
+    stream = read_features(source, settings, model.encoding)
+    parts = [
+        pl.DataFrame([*block.typed_ids, pl.Series("score", model.score(block.features))]) for block in stream
+    ]
+    if not parts:
+        raise InputError(f"{stream.summary.source}: the table has no rows.")
+    return pl.concat(parts, how="vertical_relaxed"), stream.summary
+
+
+def score(arguments: Namespace, _catalog: Catalog) -> None:
+    reading = {"id": arguments.id.split(",")} if arguments.id else {}
+    for assignment in arguments.set:
+        key, _, text = assignment.partition("=")
+        reading[key.removeprefix("data.")] = config_file.parse_yaml(text, f"--set {key}")
+    settings = config_file.validate(DataSettings, reading, Path("--set"))
+    scores, summary = score_table(read_model(arguments.model), arguments.file, settings)
+    write_table(scores, arguments.output)
+    print(*summary.lines(), f"{arguments.output}: {scores.height:,} scores", sep="\n")

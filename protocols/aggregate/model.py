@@ -1,0 +1,56 @@
+"""The model file of `aggregate`."""
+
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, FiniteFloat, model_validator
+
+from protocols.aggregate.design import Floats
+from protocols.aggregate.settings import ModelKind
+from protocols.tables.encoding import Encoding
+from runtime.files import write_json
+from runtime.messages import Token
+
+FORMAT = 1
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    format: int = FORMAT
+    job: Token
+    kind: ModelKind
+    owners: int
+    rounds: int
+    converged: bool
+    """It is the exact optimum, and not the one-shot logistic model or a Newton step on the way."""
+    intercept: FiniteFloat
+    coefficients: dict[str, FiniteFloat]
+    """For each feature word of the encoding, in its order and in the column's own units."""
+    clip: dict[str, tuple[float, float]]
+    """The bounds of a stated schema."""
+    encoding: Encoding
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        words = self.encoding.words[: self.encoding.features]
+        if self.coefficients.keys() != {word.name for word in words} or self.encoding.label is None:
+            raise ValueError("the coefficients are not those of the encoding")
+        if not {word.source for word in words} <= {column.name for column in self.encoding.feature_columns}:
+            raise ValueError("a word has no column")
+        return self
+
+    def score(self, features: Floats) -> Floats:
+        """The probability of the positive class or, if not logistic, the predicted label."""
+        names = [word.name for word in self.encoding.words[: self.encoding.features]]
+        if self.clip:
+            features = np.clip(
+                features, *np.array([self.clip.get(name, (-np.inf, np.inf)) for name in names]).T
+            )
+        total: Floats = features @ np.array([self.coefficients[name] for name in names]) + self.intercept
+        return np.exp(-np.logaddexp(0, -total)) if self.kind == "logistic" else total
+
+    def write(self, folder: Path) -> Path:
+        write_json(folder / "model.json", self.model_dump(mode="json"))
+        return folder / "model.json"

@@ -1,0 +1,95 @@
+"""Gathering the owners that run at about the same time, to decide which job they are in."""
+
+import asyncio
+import time
+from dataclasses import dataclass, field
+
+from protocols.aggregate import agreeing
+from protocols.aggregate.dealing import Deal, owners_of, recipe_of
+from protocols.aggregate.settings import MIN_OWNERS, AuthoritySettings
+from protocols.aggregate.steps import Profile, Waiting
+from protocols.aggregate.waiting import TICK_S, pause
+from protocols.blocks.encrypting import fresh_key
+from protocols.crypto.paillier import KEY_BITS
+from runtime.party import Party
+from runtime.session import Channel
+
+_UNCHANGED_WAIT_S = 10.0
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    seat: int
+    tag: str
+    profile: Profile | None
+
+
+@dataclass
+class _Call:
+    entries: list[Entry] = field(default_factory=list)
+    latest: float = 0.0
+    closed: asyncio.Event = field(default_factory=asyncio.Event)
+    outcome: asyncio.Task[Deal] | None = None
+
+    @property
+    def tags(self) -> dict[int, str]:
+        return {entry.seat: entry.tag for entry in self.entries}
+
+    def patience(self, deal: Deal | None, settings: AuthoritySettings) -> float:
+        if deal is None:
+            return 0 if settings.columns else settings.wait_s
+        # Owners with unchanged rows stay a moment, in case another comes with new ones and needs them.
+        return settings.wait_s if deal.differs(self.tags) else min(settings.wait_s, _UNCHANGED_WAIT_S)
+
+
+class RollCall:
+    def __init__(self) -> None:
+        self._open = _Call()
+        self._deciding = asyncio.Lock()
+
+    async def attend(self, owner: Channel, entry: Entry) -> Deal:
+        """Wait until all owners are here, or none has come for a while. A late owner does not wait."""
+        party = owner.party
+        deal = await party.workers.run(Deal.current, party)
+        if deal and deal.seats[entry.seat].tag is None:
+            return deal
+        call, due = self._open, len(owners_of(party))
+        call.entries.append(entry)
+        call.latest = time.monotonic()
+        try:
+            while call.outcome is None:
+                left = (
+                    call.latest
+                    + call.patience(deal, party.config.section(AuthoritySettings))
+                    - time.monotonic()
+                )
+                if left <= 0 or len(call.tags) == due:
+                    self._open = _Call()
+                    call.outcome = asyncio.create_task(self._decide(party, list(call.entries)))
+                    call.closed.set()
+                    break
+                await pause(call.closed, min(left, TICK_S))
+                await owner.send(Waiting(here=len(call.tags), due=due))
+        finally:
+            if call.outcome is None:
+                call.entries.remove(entry)
+        return await asyncio.shield(call.outcome)
+
+    async def _decide(self, party: Party, entries: list[Entry]) -> Deal:
+        """Changed rows start a new job, but under three owners cannot void the uploads of an open one."""
+        run, settings, recipe = party.workers.run, party.config.section(AuthoritySettings), recipe_of(party)
+        tags = {entry.seat: entry.tag for entry in entries}
+        async with self._deciding:
+            deal = await run(Deal.current, party)
+            if deal and not (deal.differs(tags) and (deal.frozen or len(tags) >= MIN_OWNERS)):
+                return deal
+            if settings.label:
+                agreement = agreeing.as_stated(settings.columns, settings.label)
+            else:
+                profiles = {entry.seat: entry.profile for entry in entries if entry.profile}
+                agreement = await run(agreeing.agree, profiles, len(owners_of(party)))
+            modulus = (await fresh_key(party, KEY_BITS)).public.to_bytes()  # The factors are not kept.
+            deal = Deal.fresh(recipe, modulus, agreement, tags)
+            await run(deal.save, party.store)
+            party.log.info("new job", job=deal.id, owners_here=len(tags), owners=len(deal.seats))
+            return deal

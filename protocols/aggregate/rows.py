@@ -1,0 +1,251 @@
+"""An owner's table: what it tells the authority of it, and how it fits it to the job's schema.
+
+Whoever is alone in a level, in a missing-value flag or beside an otherwise constant number has a row of the
+sums to themselves, which is their whole record. So each such group has no rows here, or ten, unless the
+authority assures that some other owner of the sum brings ten.
+"""
+
+import hashlib
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from protocols.aggregate.design import Design, Floats
+from protocols.aggregate.schema import MAX_FEATURES, Column, Schema, Support, count_features, misfits
+from protocols.aggregate.steps import Profile
+from protocols.tables import encoding
+from protocols.tables.cells import as_text, category
+from protocols.tables.encoding import MIN_LEVEL_ROWS
+from protocols.tables.expanding import raw_features
+from protocols.tables.loading import FREE_TEXT, too_many_classes
+from protocols.tables.profile import positive_class, read_columns
+from protocols.tables.settings import DataSettings, Source
+from runtime.errors import InputError
+
+MIN_ROWS = 2 * MIN_LEVEL_ROWS
+_BLOCK_CELLS = 1 << 17
+_NARROWEST_SPREAD = 1e-4
+_NAMES_SHOWN = 20
+
+
+def _numbers(cells: pl.Series) -> Floats:
+    return cells.cast(pl.Float64).to_numpy()
+
+
+def _present(values: Floats) -> Floats:
+    missing = np.isnan(values)
+    return values[~missing] if missing.any() else values
+
+
+def _usual(present: Floats) -> tuple[float, int]:
+    """If a few rows differ from all the rest: the rest's value, and how many differ. If not, at least ten."""
+    candidates, counts = np.unique(present[:MIN_ROWS], return_counts=True)
+    usual = float(candidates[counts.argmax()])
+    return usual, int(np.count_nonzero(present != usual))
+
+
+def _coarse_bounds(present: Floats) -> list[float]:
+    """Rounded outwards by as much as half the range or more, so that neither is some person's value."""
+    usual, others = _usual(present)
+    if others < MIN_LEVEL_ROWS:
+        return [usual, usual]
+    low, high = float(present.min()), float(present.max())
+    step = math.ldexp(0.5, math.frexp(high - low)[1])
+    return [math.floor(low / step) * step, math.ceil(high / step) * step]
+
+
+def _describe(cells: pl.Series, outcome: str) -> Column:
+    levels: list[str | None] = [None] * (cells.null_count() >= MIN_LEVEL_ROWS)
+    if cells.dtype == pl.String:
+        counts = cells.rename("level").drop_nulls().value_counts()
+        common = sorted(level for level, rows in counts.rows() if rows >= MIN_LEVEL_ROWS)
+        return Column.model_construct(name=cells.name, kind="category", bounds=[], levels=common + levels)
+    present = _present(_numbers(cells))
+    return Column(
+        name=cells.name,
+        kind="empty" if cells.dtype == pl.Null else "date" if outcome.startswith("date") else "number",
+        bounds=_coarse_bounds(present) if len(present) >= MIN_LEVEL_ROWS else [],
+        levels=levels,
+    )
+
+
+def _codes(cells: pl.Series, column: encoding.Column) -> Floats:
+    distinct = cells.unique()
+    codes = [column.code(category(as_text(cell))) for cell in distinct]
+    if len(codes) == 1:
+        return np.full(len(cells), float(codes[0]))
+    return cells.replace_strict(distinct, codes, return_dtype=pl.Float64).to_numpy()
+
+
+def _pool(codes: Floats, column: encoding.Column, support: Support) -> Floats:
+    """Rare levels go to `other`, and if that stays rare, to the most common level."""
+    other, slots = len(column.categories), codes.astype(np.intp)
+    counts, targets = np.bincount(slots, minlength=other + 1), np.arange(other + 1)
+    rare = counts < MIN_LEVEL_ROWS
+    rare[[column.code(level) for level in support.levels]] = False
+    rare[other] = True
+    targets[rare] = other if counts[rare].sum() >= MIN_LEVEL_ROWS else np.where(rare, -1, counts).argmax()
+    return targets[slots].astype(np.float64)
+
+
+def _level_out(values: Floats, column: Column, support: Support) -> Floats:
+    """A few numbers that stand out, by their value or by being there or missing, become like the rest."""
+    present, missing = _present(values), np.isnan(values)
+    if not len(present) or (len(present) < MIN_LEVEL_ROWS and not support.varied):
+        return np.full(len(values), np.nan)
+    usual, others = _usual(present)
+    if others < MIN_LEVEL_ROWS and not support.varied:
+        values, present = np.where(missing, np.nan, usual), np.array([usual])
+    if missing.any() and not (column.levels and (support.levels or missing.sum() >= MIN_LEVEL_ROWS)):
+        values = np.where(missing, np.median(present), values)
+    return values
+
+
+def _listed(names: list[str]) -> str:
+    """Some names are a peer's, so they are quoted, and cut short."""
+    return ", ".join(repr(name[:60]) for name in names[:_NAMES_SHOWN]) + " ..." * (len(names) > _NAMES_SHOWN)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A table under a job's schema."""
+
+    design: Design
+    values: Floats
+    """Of shape (columns, rows)."""
+    labels: Floats
+    altered: dict[str, int]
+    """For each column, how many of its cells were clipped, pooled or filled in."""
+
+    @property
+    def class_rows(self) -> list[int]:
+        """For a label that is a number: the rows at its usual value, and the others."""
+        label = self.design.encoding.label
+        if label and label.kind == "binary":
+            positives = np.count_nonzero(self.labels)
+            return [min(int(rows), MIN_LEVEL_ROWS) for rows in (len(self.labels) - positives, positives)]
+        # A label that is constant here must vary elsewhere, or nothing can be fitted.
+        return [MIN_LEVEL_ROWS, min(_usual(self.labels)[1], MIN_LEVEL_ROWS)]
+
+    def blocks(self) -> Iterator[tuple[Floats, Floats]]:
+        step = _BLOCK_CELLS // self.design.size
+        for start in range(0, len(self.labels), step):
+            raw = raw_features(self.values[:, start : start + step], self.design.encoding)
+            yield self.design.scaled(raw), self.labels[start : start + step]
+
+
+class OwnTable:
+    """Calls block."""
+
+    def __init__(self, source: Source, settings: DataSettings) -> None:
+        if settings.label is None:
+            raise InputError('the key "data.label" is missing', "name the column that is to be predicted.")
+        frame, self.summary = read_columns(source, settings)
+        *features, self._label = frame.get_columns()
+        # Text that is free here may be a category elsewhere, so the column counts as one of this table's.
+        free = [name for name, reason in self.summary.left_out.items() if reason == FREE_TEXT]
+        features += [pl.repeat(None, frame.height, eager=True).alias(name) for name in free]
+        if frame.height < (least := max(MIN_ROWS, len(features))):
+            raise InputError(
+                f"{self.summary.source}: {frame.height} rows are too few, as they would show in the sums.",
+                f"an owner needs at least {least} rows with these columns.",
+            )
+        columns = [_describe(cells, self.summary.columns.get(cells.name, "")) for cells in features]
+        if max(count_features(columns), len(columns)) > MAX_FEATURES:
+            raise InputError(
+                f"{self.summary.source}: its columns and levels are more than {MAX_FEATURES}, the limit.",
+                "use data.columns or data.drop.",
+            )
+        self._cells = {column.key: cells for column, cells in zip(columns, features, strict=True)}
+        varied = [place for place, column in enumerate(columns) if len(set(column.bounds)) == 2]
+        self.profile = Profile(
+            columns=columns, varied=varied, label=self._own_label(), positive=settings.positive
+        )
+
+    def _own_label(self) -> Column:
+        cells = self._label
+        classes = [category(as_text(value)) for value in cells.unique().sort().head(3)]
+        if cells.dtype == pl.String and len(classes) > 2:
+            raise too_many_classes(self.summary.source, cells.name)
+        return Column(
+            name=cells.name,
+            kind="category" if cells.dtype == pl.String else "number",
+            bounds=[] if cells.dtype == pl.String else _coarse_bounds(_numbers(cells)),
+            levels=classes if len(classes) <= 2 else [],
+        )
+
+    def digest(self) -> bytes:
+        """Of the values as read, so that saving the file in another way changes nothing."""
+        digest = hashlib.sha256(repr((self.summary.rows, self.profile.positive)).encode())
+        for key, cells in [*sorted(self._cells.items()), ("", self._label)]:
+            digest.update(repr((key, cells.dtype == pl.String)).encode())
+            if cells.dtype == pl.String:
+                digest.update(cells.rename("").to_frame().write_csv().encode())
+            else:
+                digest.update(np.ascontiguousarray(_numbers(cells)).data)
+        return digest.digest()
+
+    def conform(self, schema: Schema, assured: list[Support]) -> Rows:
+        if faults := misfits(self.profile.columns, schema.columns):
+            differences = "; ".join(f"{fault} {_listed(names)}" for fault, names in faults.items())
+            raise InputError(
+                f"{self.summary.source}: its columns are not those of the job: {differences}.",
+                "rename columns, leave them out with data.drop, or set data.types.",
+            )
+        design, altered = Design(schema), {}
+        used = [(column, own) for column, own in zip(schema.columns, assured, strict=True) if column.is_used]
+        values = np.empty((len(used), self.summary.rows))
+        for row, (column, support), encoded in zip(
+            values, used, design.encoding.feature_columns, strict=True
+        ):
+            cells = self._cells[column.key]
+            if column.kind == "category":
+                given = _codes(cells, encoded)
+                row[:] = _pool(given, encoded, support)
+            else:
+                given = _numbers(cells)
+                row[:] = _level_out(self._clipped(given, cells.name, column, schema), column, support)
+            if changed := np.count_nonzero((row != given) & ~(np.isnan(row) & np.isnan(given))):
+                altered[cells.name] = int(changed)
+        for column in schema.columns:
+            cells = self._cells[column.key]
+            if not column.is_used and cells.count():
+                altered[cells.name] = cells.count()
+        return Rows(design, values, self._labels(schema, design), altered)
+
+    def _clipped(self, values: Floats, name: str, column: Column, schema: Schema) -> Floats:
+        """Agreed bounds only set the scale: the slots have room for a late owner's values beyond them."""
+        if not schema.stated:
+            return values
+        (low, high), present = column.bounds, _present(values)
+        if len(present) and 0 < np.ptp(present) < _NARROWEST_SPREAD * (high - low):
+            raise InputError(
+                f'{self.summary.source}: the stated bounds of "{name}" are far too wide for its values.',
+                "check the column's unit, or narrow aggregate.columns at the authority.",
+            )
+        return np.clip(values, low, high)
+
+    def _labels(self, schema: Schema, design: Design) -> Floats:
+        cells, classes, wanted = self._label, schema.label.levels, self.profile.positive
+        where = f'{self.summary.source}: the label "{cells.name}"'
+        if classes:
+            if (
+                not self.profile.label.levels
+                or (labels := _codes(cells, design.encoding.columns[-1])).max() > 1
+            ):
+                raise InputError(
+                    f"{where} has a value that is neither of the job's two classes.", "spell them alike."
+                )
+            if wanted is not None and positive_class(classes[0], classes[1], wanted) != classes[1]:
+                raise InputError(
+                    f"{where} has another positive class in this job.", "agree on data.positive."
+                )
+            return labels
+        if cells.dtype == pl.String or wanted is not None:
+            raise InputError(f"{where} is a number in this job, and has no classes.", "check data.label.")
+        return (
+            self._clipped(_numbers(cells), cells.name, schema.label, schema) - design.label.shift
+        ) / design.label.scale
