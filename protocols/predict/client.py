@@ -1,0 +1,162 @@
+"""The client's side of `predict`."""
+
+import contextlib
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from protocols.blocks import downloads, model, queries, sealed_rows, sources
+from protocols.blocks.distinct import distinct
+from protocols.blocks.model import Floats, ModelHalf
+from protocols.blocks.open_link import Ask, OpenLink
+from protocols.blocks.queries import Keyed
+from protocols.blocks.tag_index import Found
+from protocols.crypto import x25519
+from protocols.crypto.sealing import TAG_WORDS
+from protocols.predict import steps
+from protocols.predict.settings import PredictSettings
+from protocols.predict.steps import CLIENT, PROVIDER, RECORD_WORDS, SESSION
+from protocols.tables.applying import read_features
+from protocols.tables.keys import join_ids
+from protocols.tables.records import read_query
+from protocols.tables.settings import Source
+from protocols.tables.summary import Summary
+from protocols.tables.writing import write_table
+from runtime.config import Config
+from runtime.errors import InputError, ProtocolError
+from runtime.job import Part
+from runtime.party import Party
+
+_RESULTS = ("score", "found")
+
+
+def load_half(party: Party) -> ModelHalf:
+    provider, chosen = party.config.only_peer(PROVIDER), party.config.section(PredictSettings).model
+    half = ModelHalf.load(party.store, provider, chosen) if chosen else ModelHalf.last(party.store, provider)
+    if half is None or half.side != CLIENT:
+        raise InputError(
+            f"{party.store.root} holds no client's half of that model", "status --all lists the models."
+        )
+    return half
+
+
+@dataclass(frozen=True)
+class Answered:
+    version: str
+    keyed: Keyed
+    found: Found
+
+
+class Link(OpenLink[Answered]):
+    def __init__(self, party: Party, half: ModelHalf) -> None:
+        super().__init__(party, self._session_with_provider)
+        self.half = half
+
+    @contextlib.asynccontextmanager
+    async def _session_with_provider(self) -> AsyncIterator[Ask[Answered]]:
+        async with self.party.open(SESSION) as session:
+            provider, shelf = (
+                session.with_(PROVIDER),
+                self.party.store.shelf("scores", session.peers[PROVIDER]),
+            )
+            await provider.send(steps.Model.of(self.half))
+            offer, index = await downloads.fetch(provider, shelf, self.half.id, TAG_WORDS + RECORD_WORDS)
+
+            async def ask(ids: pl.Series) -> Answered | None:
+                keyed = await queries.ask(provider, ids)
+                if keyed is None:
+                    return None
+                return Answered(offer.version, keyed, await self.party.workers.run(index.find, keyed.tags))
+
+            yield ask
+            await provider.send(queries.Done())
+
+
+async def partial_scores(party: Party, answered: Answered) -> Floats:
+    """The provider's score for each id, and NaN where it lacks the id."""
+    found, scores = answered.found, np.full(len(answered.keyed.ids), np.nan)
+    hits = answered.keyed.take(found.queries)
+    blocks = sealed_rows.opened(party, hits, found.rows.__getitem__, RECORD_WORDS, answered.version)
+    if payloads := [block async for block in blocks]:
+        scores[found.queries] = opened = np.concatenate(payloads).view(np.float64)[:, 0]
+        if not np.isfinite(opened).all():
+            raise ProtocolError("provider sealed a score that is not a number")
+    return scores
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A table to score, with the client's half applied."""
+
+    typed_ids: pl.DataFrame
+    own_scores: Floats
+    ids: pl.Series
+    """The distinct ones."""
+    numbers: NDArray[np.int64]
+    """Each row's id among those."""
+    summary: Summary
+
+    @classmethod
+    def read(cls, source: Source, config: Config, half: ModelHalf) -> "Batch":
+        blocks = read_features(source, sources.keyed_settings(config), half.encoding)
+        names = [name for name, use in blocks.summary.columns.items() if use == "id"]
+        if clash := set(names) & set(_RESULTS):
+            raise InputError(f'the id column "{min(clash)}" has the name of a result', "rename it.")
+        runs = [(block.typed_ids, half.score(block.features), block.ids) for block in blocks]
+        typed, scores, ids = zip(*runs, strict=True) if runs else ([], [np.empty(0)], [])
+        typed_ids = pl.concat(typed) if typed else pl.DataFrame(schema=dict.fromkeys(names, pl.String))
+        return cls(typed_ids, np.concatenate(scores), *distinct(join_ids(list(ids))), blocks.summary)
+
+    async def scored(self, party: Party, half: ModelHalf, answered: Answered | None) -> pl.DataFrame:
+        theirs = await partial_scores(party, answered) if answered else np.empty(0)
+
+        def combine() -> pl.DataFrame:
+            by_row = np.append(theirs, np.nan)[self.numbers]  # An empty id has the number -1.
+            found = ~np.isnan(by_row)
+            scores = np.full(len(found), np.nan)
+            scores[found] = half.combine(self.own_scores[found], by_row[found])
+            return self.typed_ids.with_columns(score=pl.Series(scores, nan_to_null=True), found=found)
+
+        return await party.workers.run(combine)
+
+
+def _path(config: Config) -> Path:
+    if (path := config.section(PredictSettings).path) is None:
+        raise InputError(f'{config.path}: the key "predict.path" is missing', "name the table to score.")
+    return path
+
+
+async def predict(party: Party) -> None:
+    run, config = party.workers.run, party.config
+    with party.step("predict") as record:
+        half = await run(load_half, party)
+        batch = await run(Batch.read, _path(config), config, half)
+        party.log.info("table read", lines=batch.summary.lines())
+        started = time.time()
+        async with Link(party, half) as link:
+            table_s = time.time() - started
+            answered = await link.ask(batch.ids) if len(batch.ids) else None
+        scores = await batch.scored(party, half, answered)
+        await run(write_table, scores, config.output / "scores.csv")
+        found = int(scores["found"].sum())
+        record.note(
+            model=half.id, ids=len(batch.ids), rows=scores.height, found=found, x25519=x25519.backend()
+        )
+        record.note(table_s=round(table_s, 4), scoring_s=round(time.time() - record.started - table_s, 4))
+        record.note(result=f"{found:,} of {scores.height:,} rows scored")
+
+
+def _check(party: Party) -> list[str]:
+    config = party.config
+    if "train" in config.jobs and not model.shelf(party.store, config.only_peer(PROVIDER)).names():
+        lines = read_query(_path(config), sources.keyed_settings(config)).summary.lines()
+        return [*lines, "its other columns can be checked once a model is trained"]
+    return Batch.read(_path(config), config, load_half(party)).summary.lines()
+
+
+PART = Part(run=predict, check=_check)

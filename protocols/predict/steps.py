@@ -1,0 +1,36 @@
+"""The messages of `predict`, and their order."""
+
+from protocols.blocks import downloads, queries
+from protocols.blocks.model import ModelHalf, ModelKind
+from protocols.blocks.sources import id_terms
+from protocols.crypto.sealing import CHECK_WORDS
+from runtime.messages import Message, Token
+from runtime.steps import Protocol, Step
+
+PROVIDER, CLIENT = "provider", "client"
+RECORD_WORDS = 1 + CHECK_WORDS
+"""A partial score is one float64."""
+
+
+class Model(Message):
+    """What two halves have in common if they belong together."""
+
+    id: Token
+    kind: ModelKind
+    join: Token
+    version: Token
+
+    @classmethod
+    def of(cls, half: ModelHalf) -> "Model":
+        return cls(id=half.id, kind=half.kind, join=half.join, version=half.version)
+
+
+SESSION = Protocol(
+    name="predict.session",
+    roles=(CLIENT, PROVIDER),
+    step="predict",
+    terms=id_terms,
+    table=(Step(CLIENT, PROVIDER, Model), downloads.STEPS, queries.steps()),
+)
+
+PROTOCOLS = (SESSION,)
