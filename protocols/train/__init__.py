@@ -20,7 +20,7 @@ def _plan(arguments: Namespace) -> list[PartyPlan]:
 def _export_arguments(parser: ArgumentParser) -> None:
     config_arguments(parser)
     parser.add_argument(
-        "-o", "--output", required=True, type=Path, metavar="PATH", help="writes PATH.npy and PATH.json"
+        "-o", "--output", required=True, type=Path, metavar="PATH", help="a folder, or a .npy file"
     )
     parser.add_argument("--join", metavar="ID", help="as status shows it (default: the last one)")
     parser.add_argument("--party", metavar="NAME", help="whose shares, if CONFIG is a simulation's folder")

@@ -1,0 +1,102 @@
+"""Writing one side's shares of a join for another MPC system."""
+
+import contextlib
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from protocols.blocks import shares
+from protocols.blocks.shares import SIDES, StoredJoin
+from protocols.blocks.spool import block_ranges
+from protocols.tables.encoding import FRACTION_BITS
+from protocols.train.steps import CLIENT, PROVIDER
+from runtime import config_file, logs
+from runtime.config import Config
+from runtime.errors import InputError
+from runtime.files import open_private, private_folder, sync, write_json
+from runtime.job import Catalog
+from runtime.store import Store, new_token
+
+FORMAT = 1
+
+
+def _config(arguments: Namespace, catalog: Catalog) -> Config:
+    path: Path = arguments.config
+    if path.is_dir() != (arguments.party is not None):
+        raise InputError("name either a role config, or a simulation's folder and --party")
+    config = config_file.load(path / f"{arguments.party}.yaml" if path.is_dir() else path, catalog, arguments.set)
+    if config.role not in SIDES:
+        raise InputError(f"a {config.role} holds no shares", "export the provider's or a client's.")
+    return config
+
+
+def _find(store: Store, config: Config, name: str | None) -> StoredJoin:
+    if config.role == CLIENT and name is None:
+        return StoredJoin.last(store, config.only_peer(PROVIDER))
+    partners = config.peers_in(PROVIDER if config.role == CLIENT else CLIENT)
+    found = {
+        partner: items[-1]
+        for partner in partners
+        if (items := [item for item in shares.shelf(store, partner).all() if name in (None, item.name)])
+    }
+    if not found:
+        raise InputError(f"{store.root} holds no {'such ' * bool(name)}join", "status --all lists what it holds.")
+    if len(found) > 1:
+        last = ", ".join(f"{item.name} with {partner}" for partner, item in found.items())
+        raise InputError(f"there are joins with several clients; the last are {last}", "name one with --join.")
+    return StoredJoin(*found.values())
+
+
+def _write_shares(join: StoredJoin, path: Path) -> dict[str, int]:
+    """Returns how many columns each side has."""
+    draft = private_folder(path.parent) / f".{path.name}.{new_token()}"
+    try:
+        with (
+            join.columns_of(PROVIDER) as left,
+            join.columns_of(CLIENT) as right,
+            open(draft, "xb", opener=open_private) as file,
+        ):
+            width = left.columns + right.columns
+            npy.write_array_header_1_0(file, {"descr": "<u8", "fortran_order": False, "shape": (join.matches, width)})
+            for start, stop in block_ranges(join.matches, width):
+                file.write(np.hstack([left.read(start, stop), right.read(start, stop)]).tobytes())
+        sync(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    return {PROVIDER: left.columns, CLIENT: right.columns}
+
+
+def _description(join: StoredJoin, side: str, widths: dict[str, int]) -> dict[str, Any]:
+    encoding = join.encoding
+    own = [word.model_dump(include={"name", "kind", "shift", "scale"}) for word in encoding.words]
+    return {
+        "format": FORMAT,
+        "join": join.id,
+        "side": side,
+        "sharing": "additive",
+        "ring_bits": 64,
+        "fraction_bits": FRACTION_BITS,
+        "rows": join.matches,
+        "columns": [
+            {"owner": owner, **(own[place] if owner == side else {})}
+            for owner, width in widths.items()
+            for place in range(width)
+        ],
+        "encoding": encoding.model_dump(mode="json"),
+    }
+
+
+def command(arguments: Namespace, catalog: Catalog) -> None:
+    config, output = _config(arguments, catalog), arguments.output
+    array = output if output.suffix == ".npy" else output / "shares.npy"
+    with contextlib.closing(Store(config.store, logs.make_log())) as store:
+        join = _find(store, config, arguments.join)
+        description = array.with_suffix(".json")
+        description.unlink(missing_ok=True)  # It must never stand beside the shares of another join.
+        widths = _write_shares(join, array)
+    write_json(description, _description(join, config.role, widths))
+    print(f"{array}, {description.name}: {join.matches:,} rows, {sum(widths.values())} columns of join {join.id}")
