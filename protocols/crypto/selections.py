@@ -31,7 +31,7 @@ class Selector:
         self._sums = np.ascontiguousarray(np.einsum("scb,pb->spc", runs, bits), np.int32)
 
     def sums(self, picks: Octets, turns: Octets) -> NDArray[np.uint64]:
-        """For each row, the sum of `table[(j + turn) % ENTRIES]` over the bits j that are set in its picks."""
+        """For each row, the sum of `table[(j + turn) % ENTRIES]` over the set bits j of its picks."""
         if picks.shape != (len(turns), ENTRIES // 8):
             raise ValueError("the picks do not fit the turns")
         result = np.empty((COLUMNS, len(turns)), np.int64)

@@ -1,4 +1,4 @@
-"""Logistic or linear regression on a join's shares. Each side ends with the coefficients of its own columns."""
+"""Logistic or linear regression on a join's shares. Each side ends with its own columns' coefficients."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path

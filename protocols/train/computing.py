@@ -58,7 +58,7 @@ def train(engine: Engine, inputs: Inputs) -> Outcome:
         scores = engine.product(combinations, scaled.held_out, engine.mask(coefficients))
         labels = scaled.labels[shape.training :]
         if shape.kind == "logistic":
-            measured = metrics.logistic(engine, scores, labels)
+            measured = metrics.logistic(engine, scores, labels, scaled)
         else:
             measured = metrics.linear(
                 engine, scores, labels, scaled, inputs.label.scale if inputs.label else 0

@@ -27,7 +27,9 @@ def _config(arguments: Namespace, catalog: Catalog) -> Config:
     path: Path = arguments.config
     if path.is_dir() != (arguments.party is not None):
         raise InputError("name either a role config, or a simulation's folder and --party")
-    config = config_file.load(path / f"{arguments.party}.yaml" if path.is_dir() else path, catalog, arguments.set)
+    config = config_file.load(
+        path / f"{arguments.party}.yaml" if path.is_dir() else path, catalog, arguments.set
+    )
     if config.role not in SIDES:
         raise InputError(f"a {config.role} holds no shares", "export the provider's or a client's.")
     return config
@@ -43,10 +45,14 @@ def _find(store: Store, config: Config, name: str | None) -> StoredJoin:
         if (items := [item for item in shares.shelf(store, partner).all() if name in (None, item.name)])
     }
     if not found:
-        raise InputError(f"{store.root} holds no {'such ' * bool(name)}join", "status --all lists what it holds.")
+        raise InputError(
+            f"{store.root} holds no {'such ' * bool(name)}join", "status --all lists what it holds."
+        )
     if len(found) > 1:
         last = ", ".join(f"{item.name} with {partner}" for partner, item in found.items())
-        raise InputError(f"there are joins with several clients; the last are {last}", "name one with --join.")
+        raise InputError(
+            f"there are joins with several clients; the last are {last}", "name one with --join."
+        )
     return StoredJoin(*found.values())
 
 
@@ -60,7 +66,9 @@ def _write_shares(join: StoredJoin, path: Path) -> dict[str, int]:
             open(draft, "xb", opener=open_private) as file,
         ):
             width = left.columns + right.columns
-            npy.write_array_header_1_0(file, {"descr": "<u8", "fortran_order": False, "shape": (join.matches, width)})
+            npy.write_array_header_1_0(
+                file, {"descr": "<u8", "fortran_order": False, "shape": (join.matches, width)}
+            )
             for start, stop in block_ranges(join.matches, width):
                 file.write(np.hstack([left.read(start, stop), right.read(start, stop)]).tobytes())
         sync(draft)
@@ -99,4 +107,6 @@ def command(arguments: Namespace, catalog: Catalog) -> None:
         description.unlink(missing_ok=True)  # It must never stand beside the shares of another join.
         widths = _write_shares(join, array)
     write_json(description, _description(join, config.role, widths))
-    print(f"{array}, {description.name}: {join.matches:,} rows, {sum(widths.values())} columns of join {join.id}")
+    print(
+        f"{array}, {description.name}: {join.matches:,} rows, {sum(widths.values())} columns, join {join.id}"
+    )

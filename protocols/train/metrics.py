@@ -73,7 +73,7 @@ def _ranking(engine: Engine, counts: Shares, rows: int) -> Shares:
     return comparing.select(engine, comparing.negated(engine, empty), results)
 
 
-def logistic(engine: Engine, scores: Shares, labels: Shares) -> list[Metrics]:
+def logistic(engine: Engine, scores: Shares, labels: Shares, scaled: Scaled) -> list[Metrics]:
     rows = len(labels)
     logits = engine.truncate(scores, newton.SCORE_BITS - curves.BITS)
     under = curves.saturation(engine, logits, curves.BITS)
@@ -83,14 +83,17 @@ def logistic(engine: Engine, scores: Shares, labels: Shares) -> list[Metrics]:
     losses = (curves.softplus(engine, logits, under) - if_positive[:-1]).sum(axis=-1)
     clamped = comparing.clamp(engine, logits, under, int(curves.SATURATED * 2**curves.BITS))
     ranking = _ranking(engine, _histograms(engine, clamped, if_positive[-1]), rows)
-    opened = numbers(engine.reveal(np.column_stack([ranking, losses]), provider=False), _RATIO_BITS)
+    sums = np.append(losses, engine.public(words([1], _RATIO_BITS)))
+    sums = comparing.select(engine, scaling.held_out_fits(engine, scaled), sums)
+    table = np.column_stack([ranking, sums[:-1], sums[-1:].repeat(len(losses))])
+    opened = numbers(engine.reveal(table, provider=False), _RATIO_BITS)
     return [
         {
-            "auc": min(max(auc, 0), 1) if both_classes else None,
-            "ks": min(max(ks, 0), 1) if both_classes else None,
-            "log_loss": max(math.ldexp(loss, _RATIO_BITS - curves.BITS) / rows, 0),
+            "auc": min(max(auc, 0.0), 1.0) if both_classes else None,
+            "ks": min(max(ks, 0.0), 1.0) if both_classes else None,
+            "log_loss": max(math.ldexp(loss, _RATIO_BITS - curves.BITS) / rows, 0.0) if fits else None,
         }
-        for auc, ks, both_classes, loss in opened.tolist()
+        for auc, ks, both_classes, loss, fits in opened.tolist()
     ]
 
 
@@ -100,14 +103,15 @@ def linear(
     """RMSE and R² together say just what the two sums of squares do, so those are opened."""
     errors = np.vstack([scores - (labels << scaling.BITS), _centred(engine, labels) << scaling.BITS])
     squares = _sums_of_squares(engine, errors, newton.SCORE_BITS)
-    widened = wide.widen(engine, np.concatenate([squares, scaled.units[-1:]]))
+    factors = np.append(squares, scaled.units[-1])
+    widened = wide.widen(engine, comparing.select(engine, scaling.held_out_fits(engine, scaled), factors))
     in_cells = engine.multiply(
         wide.blurred(engine, widened[:-1]), engine.multiply(widened[-1:], widened[-1:])
     )
     *missed, total = wide.reveal(engine, in_cells, 2 * (_COARSE_BITS + scaling.CELL_BITS), True, False)
     return [
         {
-            "rmse": label_scale * math.sqrt(max(own, 0) / len(labels)),
+            "rmse": label_scale * math.sqrt(max(own, 0) / len(labels)) if own else None,
             "r2": 1 - own / total if total > 0 else None,
         }
         for own in missed

@@ -126,8 +126,12 @@ def minimise(engine: Engine, shape: Shape, scaled: Scaled) -> tuple[Shares, int]
         along = engine.product(_row_dots, gradients, last_steps)
         tests = np.stack([slopes, last_slopes + 4 * along, last_slopes - 2 * along])
         negative, small = comparing.below(engine, tests, (-tolerance, tolerance), unit_bits, 41)
-        settled = negative[0] + small[0]  # Both bounds count, so that an overflow cannot pass for convergence.
-        both_hold = comparing.select(engine, np.append(searching, settled[0]), np.append(negative[2], settled[-1]))
+        settled = (
+            negative[0] + small[0]
+        )  # Both bounds count, so that an overflow cannot pass for convergence.
+        both_hold = comparing.select(
+            engine, np.append(searching, settled[0]), np.append(negative[2], settled[-1])
+        )
         if engine.announce(both_hold[-1:]):
             return coefficients - engine.shares(steps), iteration
 

@@ -26,6 +26,7 @@ GAIN_BITS = 48
 """A scaled value is (cell - centre) * gain / 2^GAIN_BITS, for a cell of `CELL_BITS` fraction bits."""
 LABEL_BITS = 22
 _LEAST_DEVIATION_BITS = 3  # Any less is rounding noise in a constant column.
+_REACH_BITS = 12  # A value overflows at 2^14 units.
 _PROBES = 64
 _BLOCK_CELLS = 1 << 19
 
@@ -42,26 +43,30 @@ class Scaled:
     units: Shares
     """2^GAIN_BITS over the gain."""
     kept: Shares
+    held_out_spreads: Shares
 
 
 def _summarise(engine: Engine, inputs: Inputs) -> tuple[deque[Masked], Shares]:
-    """The cells, masked in blocks; and for each column its sum, the sum of a part, and random contrasts."""
+    """The cells, masked in blocks. And for the training rows, then the held-out ones: each column's sum,
+    its sum over as many rows as the largest power of two, and random contrasts.
+    """
     shape = inputs.shape
-    coins = engine.common.words(shape.training)
-    neighbours = np.roll(coins, 1)
-    places = np.arange(_PROBES, dtype=np.uint64)[:, None]
-    blocks, sums = deque[Masked](), np.zeros((shape.features + 1, _PROBES + 2), np.uint64)
+    parts = [(0, shape.training), (shape.training, shape.rows)]
+    coins = engine.common.octets(shape.rows, _PROBES // 8)
+    neighbours = np.concatenate([np.roll(coins[first:last], 1, axis=0) for first, last in parts])
+    blocks, sums = deque[Masked](), np.zeros((2, _PROBES + 2, shape.features + 1), np.uint64)
     step = _BLOCK_CELLS // max(shape.features, 16)
     for start in range(0, shape.rows, step):
         stop = min(start + step, shape.rows)
         blocks.append(engine.mask(inputs.read(start, stop), FRACTION_BITS - CELL_BITS))
-        rows = np.arange(start, min(stop, shape.training))
-        weights = np.ones((_PROBES + 2, len(rows)), np.uint64)
-        weights[1] = rows < 1 << shape.training.bit_length() - 1
-        # These add up to zero over all rows, so the column's mean drops out.
-        np.subtract(coins[rows] >> places & 1, neighbours[rows] >> places & 1, out=weights[2:])
-        sums += dots(engine.shares(blocks[-1][:, : len(rows)]), weights)
-    return blocks, sums.T
+        # A contrast's weights add up to zero over a part, so the column's mean drops out.
+        heads, tails = (np.unpackbits(own[start:stop], axis=1) for own in (coins, neighbours))
+        leading = np.arange(start, stop) < 1 << shape.training.bit_length() - 1
+        weights = np.column_stack([np.ones_like(leading), leading, (heads - tails).view(np.int8)]).T.copy()
+        for total, (first, last) in zip(sums, parts, strict=True):
+            rows = slice(max(first - start, 0), max(last - start, 0))
+            total += dots(weights[:, rows].astype(np.uint64), engine.shares(blocks[-1][:, rows]))
+    return blocks, sums
 
 
 def _sum_limits(inputs: Inputs) -> Shares:
@@ -76,13 +81,18 @@ def _sum_limits(inputs: Inputs) -> Shares:
     return words(np.clip(limits, -(2.0 ** (62 - CELL_BITS)), 2.0 ** (62 - CELL_BITS)), CELL_BITS)
 
 
-def _gains(engine: Engine, inputs: Inputs, sums: Shares, contrasts: Shares) -> Shares:
+def _spreads(engine: Engine, inputs: Inputs, sums: Shares) -> Shares:
+    """For each part and column, the contrasts' sizes added up. Zero for an indicator with a rare value."""
+    (low, high), contrasts = _sum_limits(inputs), sums[:, 2:]
+    [negative] = comparing.below(engine, np.vstack([sums[0, 0] - low, high - sums[0, 0], *contrasts]))
+    flipped = comparing.select(engine, negative[2:].reshape(contrasts.shape), contrasts)
+    spreads: Shares = (contrasts - 2 * flipped).sum(axis=1)
+    return spreads - comparing.select(engine, negative[0] + negative[1], spreads)
+
+
+def _gains(engine: Engine, inputs: Inputs, spread: Shares) -> Shares:
     """For each column: its gain, its unit, and whether it is kept."""
-    low, high = _sum_limits(inputs)
-    [negative] = comparing.below(engine, np.vstack([sums - low, high - sums, contrasts]))
-    spread = (contrasts - 2 * comparing.select(engine, negative[2:], contrasts)).sum(axis=0)
-    spread -= comparing.select(engine, negative[0] + negative[1], spread)
-    # A contrast's variance is half the column's sum of squares, so its mean size is deviation * sqrt(rows / pi).
+    # A contrast's variance is half the column's sum of squares: its mean size is deviation * sqrt(rows / pi).
     exponents = np.arange(_LEAST_DEVIATION_BITS, GAIN_BITS)
     bounds = np.ldexp(_PROBES * math.sqrt(inputs.shape.training / math.pi), exponents)
     heights = [(0, 0, 0), *((2.0 ** (GAIN_BITS - bits), 2.0**bits, 1) for bits in exponents + 1)]
@@ -90,16 +100,27 @@ def _gains(engine: Engine, inputs: Inputs, sums: Shares, contrasts: Shares) -> S
     return comparing.stairs(engine, under, words(heights)).T
 
 
+def held_out_fits(engine: Engine, scaled: Scaled) -> Shares:
+    """One bit: no held-out value is so far from the training rows that scaling it may have overflowed."""
+    # A lone far value is in half of the contrasts.
+    reach = engine.truncate(scaled.held_out_spreads, _REACH_BITS + int(math.log2(_PROBES // 2)))
+    [far] = comparing.below(engine, scaled.units - reach)
+    count = comparing.select(engine, far, scaled.kept).sum(keepdims=True)
+    fits: Shares = comparing.below(engine, count, (1,), bits=16)[0]
+    return fits
+
+
 def scale(engine: Engine, inputs: Inputs) -> Scaled:
     shape = inputs.shape
     blocks, sums = _summarise(engine, inputs)
-    gains, units, kept = _gains(engine, inputs, sums[0], sums[2:])
+    spreads = _spreads(engine, inputs, sums)
+    gains, units, kept = _gains(engine, inputs, spreads[0])
     if not engine.announce(kept[-1:].astype(np.uint8)):
         raise RefusedError(
             f"among the training rows the label is constant, or has a class of under {GROUP_ROWS} rows",
             "bring more ids, or lower train.holdout.",
         )
-    centres = engine.truncate(sums[1], shape.training.bit_length() - 1)
+    centres = engine.truncate(sums[0, 1], shape.training.bit_length() - 1)
     factors = engine.mask(np.stack([centres, gains])[..., None])
 
     def empty(rows: int) -> Masked:
@@ -125,4 +146,4 @@ def scale(engine: Engine, inputs: Inputs) -> Scaled:
         if shape.kind == "logistic"
         else label << LABEL_BITS - BITS
     )
-    return Scaled(training, held_out, label, centres, gains, units, kept)
+    return Scaled(training, held_out, label, centres, gains, units, kept, spreads[1])

@@ -72,7 +72,9 @@ def run(computation, seed=0):
 def share(values, seed=0, dealer=True):
     """Each role's share. The dealer's is random, as after a product, or zero, as after a join."""
     draw = np.random.default_rng(seed)
-    first, second = (np.frombuffer(draw.bytes(values.nbytes), values.dtype).reshape(values.shape) for _ in range(2))
+    first, second = (
+        np.frombuffer(draw.bytes(values.nbytes), values.dtype).reshape(values.shape) for _ in range(2)
+    )
     second = second * values.dtype.type(dealer)
     return {CLIENT: first.copy(), DEALER: second, PROVIDER: values - first - second}
 

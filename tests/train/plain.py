@@ -46,7 +46,9 @@ def train(features, labels, held_out=0, strength=1.0, unmatched=None, provider_f
     """`unmatched` holds rows of features and label that are in their owners' tables but not in the join."""
     joined = np.column_stack([features, labels]).astype(float)
     logistic = set(labels) <= {0, 1}
-    owned = [word_of(column) for column in (joined if unmatched is None else np.vstack([joined, unmatched])).T]
+    owned = [
+        word_of(column) for column in (joined if unmatched is None else np.vstack([joined, unmatched])).T
+    ]
     if logistic:
         owned[-1] = owned[-1].model_copy(update={"shift": 0, "scale": 1, "levels": (0, 1)})
     shifts, scales = np.array([(word.shift, word.scale) for word in owned]).T
@@ -65,7 +67,9 @@ def train(features, labels, held_out=0, strength=1.0, unmatched=None, provider_f
 
     def compute(engine):
         shares = cells[engine.role]
-        return computing.train(engine, Inputs(shape, lambda start, stop: shares[:, start:stop], own[engine.role]))
+        return computing.train(
+            engine, Inputs(shape, lambda start, stop: shares[:, start:stop], own[engine.role])
+        )
 
     outcomes, wires = threads.run(compute, seed)
     weights = np.add(outcomes[CLIENT].weights, outcomes[PROVIDER].weights)

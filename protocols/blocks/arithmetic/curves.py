@@ -79,7 +79,7 @@ def _inputs(engine: Engine, logits: Shares, fraction_bits: int, under: Shares) -
 
 
 def sigmoid(engine: Engine, logits: Shares, fraction_bits: int) -> tuple[Shares, Shares]:
-    """p, and the root of p (1 - p) with a random sign. p is unbiased, with noise of 2e-4 at most on average."""
+    """p, and the root of p (1 - p) with a random sign. p is unbiased, and off by under 8e-4."""
     inputs = _inputs(engine, logits, fraction_bits, saturation(engine, logits, fraction_bits))
     return _read(engine, _selector(_logistic), inputs)
 
@@ -100,7 +100,7 @@ def _one_hot(engine: Engine, values: Shares, size: int) -> tuple[Shares, Shares]
         return np.zeros_like(dealt), above
     turned = sliding_window_view(np.concatenate([dealt, dealt], axis=-1), size, axis=-1)
     hot = turned[(*np.indices(places.shape), size - places)]
-    carries = (hot * np.tri(size, k=-1, dtype=np.uint16)[places]).sum(axis=-1, dtype=np.uint16)
+    carries = np.einsum("...p,...p->...", hot, np.tri(size, k=-1, dtype=np.uint16)[places])
     return hot, engine.public(above) + carries
 
 

@@ -1,0 +1,81 @@
+"""`train` in experiments."""
+
+import contextlib
+import json
+from pathlib import Path
+
+import numpy as np
+
+from protocols.blocks import generated, shares
+from protocols.blocks.model import Floats, ModelHalf
+from protocols.blocks.shares import StoredJoin
+from protocols.tables.encoding import FRACTION_BITS
+from protocols.train.settings import TrainSettings
+from protocols.train.steps import CLIENT, PROVIDER
+from runtime import logs
+from runtime.experiments.design import Point
+from runtime.experiments.trials import Trial, WrongAnswerError
+from runtime.job import Catalog
+from runtime.store import Store
+
+_ALLOWED_GAP = 1e-4
+
+
+def _make(folder: Path, point: Point) -> list[object]:
+    return [*generated.two_tables(folder, point), "--label", generated.LABEL]
+
+
+def _opened(folder: Path, client: str) -> tuple[Floats, Floats, Floats]:
+    """In the join's order: features, labels, and the logits of the client's last model."""
+    with contextlib.ExitStack() as stack:
+        own, other = (
+            stack.enter_context(contextlib.closing(Store(folder / "state" / name, logs.make_log())))
+            for name in (client, PROVIDER)
+        )
+        last = ModelHalf.last(own, PROVIDER)
+        partner = ModelHalf.load(other, client, last.id)
+        items = shares.shelf(own, PROVIDER).get(last.join), shares.shelf(other, client).get(last.join)
+        if not (partner and items[0] and items[1]):
+            raise WrongAnswerError("a half of the model or of its join is not stored")
+        tables, logits = [], []
+        for side, half in ((PROVIDER, partner), (CLIENT, last)):
+            with (
+                StoredJoin(items[0]).columns_of(side) as first,
+                StoredJoin(items[1]).columns_of(side) as second,
+            ):
+                cells = np.ldexp((first.read() + second.read()).view(np.int64), -FRACTION_BITS)
+            words = half.encoding.words
+            tables.append(cells * [word.scale for word in words] + [word.shift for word in words])
+            logits.append(half.score(tables[-1][:, : half.encoding.features]))
+    table = np.hstack(tables)
+    return table[:, :-1], table[:, -1], logits[0] + logits[1]
+
+
+def _optimum(features: Floats, labels: Floats, strength: float) -> Floats:
+    """The logits at the plaintext optimum."""
+    design = np.column_stack(
+        [(features - features.mean(axis=0)) / features.std(axis=0), np.ones(len(labels))]
+    )
+    penalty = np.diag([1 / strength] * features.shape[1] + [0])
+    weights = np.zeros(design.shape[1])
+    for _ in range(12):
+        fitted = 1 / (1 + np.exp(-design @ weights))
+        hessian = design.T * (fitted * (1 - fitted)) @ design + penalty
+        weights -= np.linalg.solve(hessian, design.T @ (fitted - labels) + penalty @ weights)
+    logits: Floats = design @ weights
+    return logits
+
+
+def _verify(folder: Path, point: Point, _catalog: Catalog, client: str) -> dict[str, float]:
+    rows = json.loads((folder / "out" / client / "report.json").read_text())["steps"]["train"][
+        "training_rows"
+    ]
+    features, labels, logits = (own[:rows] for own in _opened(folder, client))
+    best = _optimum(features, labels, point.settings.get("client.train.C", TrainSettings().C))
+    loss, least = (float(np.mean(np.logaddexp(0, own) - labels * own)) for own in (logits, best))
+    if not abs(loss - least) <= _ALLOWED_GAP:
+        raise WrongAnswerError("the log-loss is not that of the optimum")
+    return {"log_loss": loss, "log_loss_gap": abs(loss - least)}
+
+
+TRIAL = Trial(_make, _verify)
