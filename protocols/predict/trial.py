@@ -1,0 +1,49 @@
+"""`predict` in experiments."""
+
+import contextlib
+from pathlib import Path
+
+import numpy as np
+import polars
+
+from protocols.blocks import generated
+from protocols.blocks.model import ModelHalf
+from runtime import logs
+from runtime.experiments.design import Point
+from runtime.experiments.trials import Trial, WrongAnswerError
+from runtime.job import Catalog
+from runtime.simulation import load_folder
+from runtime.store import Store
+
+
+def _make(folder: Path, point: Point) -> list[object]:
+    return [
+        *generated.two_tables(folder, point),
+        "--label",
+        generated.LABEL,
+        "--score",
+        folder / "client.csv",
+    ]
+
+
+def _verify(folder: Path, _point: Point, catalog: Catalog, client: str) -> dict[str, float]:
+    stores = {config.name: config.store for config in load_folder(folder, catalog)}
+    with contextlib.closing(Store(stores[client], logs.make_log())) as store:
+        own = ModelHalf.last(store, "provider")
+    with contextlib.closing(Store(stores["provider"], logs.make_log())) as store:
+        theirs = ModelHalf.load(store, client, own.id)
+    if theirs is None:
+        raise WrongAnswerError("the provider lacks its half")
+    terms = (polars.col(name) * weight for name, weight in (own.coefficients | theirs.coefficients).items())
+    logit = sum(terms, polars.lit(own.intercept + theirs.intercept))
+    plain = generated.plain_join(folder).select(generated.ID, plain=1 / (1 + (-logit).exp()))
+    scores = polars.read_csv(
+        folder / "out" / client / "scores.csv", schema_overrides={"score": polars.Float64}
+    )
+    both = scores.join(plain, on=generated.ID, how="left")
+    if scores["found"].sum() != len(plain) or not np.allclose(both["score"], both["plain"], 0, 1e-6, True):
+        raise WrongAnswerError("the scores are not those of the two halves")
+    return {}
+
+
+TRIAL = Trial(_make, _verify)
