@@ -10,6 +10,8 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
+import polars
+
 from protocols.blocks import sources
 from protocols.blocks.open_link import OpenLink
 from protocols.blocks.queries import CLIENT
@@ -50,12 +52,13 @@ class AsyncClient(ABC, Generic[L]):
             await exits.enter_async_context(party)
             link = await self._link_for(party)
             await exits.enter_async_context(link)
+            await link.ask(polars.Series([], dtype=polars.Binary))
             self._link, self._exits = link, exits.pop_all()
         return self
 
-    async def __aexit__(self, *details: Any) -> None:
+    async def __aexit__(self, *_details: object) -> None:
         self._link = None
-        await self._exits.__aexit__(*details)
+        await self._exits.aclose()
 
 
 class BlockingClient(Generic[C]):

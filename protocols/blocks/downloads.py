@@ -11,12 +11,14 @@ from protocols.blocks.queries import CLIENT, PROVIDER, Rows
 from protocols.blocks.tag_index import TagIndex
 from protocols.crypto.sealing import CHECK_WORDS
 from runtime.errors import ProtocolError, RefusedError
+from runtime.ledger import require_format
 from runtime.messages import Message, Token, Words
 from runtime.rowfile import RowFile, RowWriter
 from runtime.session import Channel
 from runtime.steps import Group, OneOf, Step
 from runtime.store import Draft, Item, Shelf
 
+FORMAT = 1
 MAX_RECORD_WORDS = 1 << 19
 _SUBJECTS_KEPT = 3
 _RUN = 128
@@ -66,8 +68,10 @@ async def fetch(provider: Channel, shelf: Shelf, subject: str, columns: int) -> 
     run = provider.party.workers.run
     offer = await provider.receive(Offer)
     item = await run(shelf.get, offer.version)
-    if item and item.facts["offer"] != offer.model_dump():
-        raise ProtocolError("provider offers two different tables as one version")
+    if item:
+        require_format(item.facts["format"], FORMAT, item.path)
+        if item.facts["offer"] != offer.model_dump():
+            raise ProtocolError("provider offers two different tables as one version")
     await provider.send(Wanted(wanted=item is None))
     if item:
         return offer, await run(TagIndex, item.path)
@@ -75,9 +79,10 @@ async def fetch(provider: Channel, shelf: Shelf, subject: str, columns: int) -> 
     def keep(draft: Draft, heads: Words) -> TagIndex:
         _require_sorted_and_even(heads[:, 0])
         tag_index.write_directory(draft.path, heads)
+        facts = {"format": FORMAT, "offer": offer.model_dump(), "subject": subject}
         # Another job of this client may have stored the same version meanwhile.
         with contextlib.suppress(RefusedError):
-            prune(shelf, draft.commit(offer.version, {"offer": offer.model_dump(), "subject": subject}))
+            prune(shelf, draft.commit(offer.version, facts))
         return TagIndex(shelf.path / offer.version)
 
     with shelf.draft() as draft:

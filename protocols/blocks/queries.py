@@ -1,5 +1,6 @@
 """Any number of double-blinded queries in one session, without a permutation, each charged to the quota."""
 
+import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
@@ -14,8 +15,10 @@ from protocols.crypto import curve, sealing
 from protocols.crypto.curve import Tags
 from protocols.crypto.x25519 import POINT_BYTES, Points
 from runtime.messages import Message
+from runtime.party import Party
 from runtime.session import Channel
 from runtime.steps import Entry, Group, OneOf, Repeat, Step
+from runtime.tasks import ahead
 
 if TYPE_CHECKING:
     from polars import Series
@@ -70,14 +73,31 @@ class Keyed:
         return Keyed(self.ids.gather(which), self.points[which], self.tags[which])
 
 
-async def ask(provider: Channel, ids: "Series") -> Keyed | None:
-    """None if the session is outdated. The ids must be distinct: equal ids would blind to equal points."""
+@dataclass(frozen=True)
+class Question:
+    """Ids that are being blinded, to be sent once."""
+
+    ids: "Series"
+    points: AsyncIterator[Points]
+    unblinder: bytes
+
+
+@contextlib.asynccontextmanager
+async def question(party: Party, ids: "Series") -> AsyncIterator[Question]:
+    """The ids must be distinct: equal ids would blind to equal points."""
     blinder, unblinder = curve.fresh_blinding()
+    async with ahead(blinding.map_ids(party, curve.blind, ids, blinder)) as points:
+        yield Question(ids, points, unblinder)
+
+
+async def ask(provider: Channel, asked: Question) -> Keyed | None:
+    """None if the session is outdated."""
+    ids = asked.ids
     await provider.send(Query(ids=len(ids)))
-    await provider.send_blocks(BlindedIds, blinding.map_ids(provider.party, curve.blind, ids, blinder))
+    await provider.send_blocks(BlindedIds, asked.points)
     if isinstance(await provider.session.receive(PROVIDER, Accepted, Outdated), Outdated):
         return None
-    chunks = blinding.map_points(provider, TwiceBlindedIds, len(ids), sealing.unblind, unblinder)
+    chunks = blinding.map_points(provider, TwiceBlindedIds, len(ids), sealing.unblind, asked.unblinder)
     points, tags = zip(*[chunk async for chunk in chunks], strict=True)
     return Keyed(ids, np.concatenate(points), np.concatenate(tags))
 

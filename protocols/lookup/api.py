@@ -32,7 +32,7 @@ class AsyncLookup(AsyncClient[Link]):
             return pl.Series([normalise_id(key, self._settings) for key in keys], dtype=pl.Binary)
 
         unique, numbers = await link.party.workers.run(lambda: distinct(normalised()))
-        rows, missed = await open_rows(link, await link.ask(unique) if len(unique) else None, numbers)
+        rows, missed = await open_rows(link, await link.ask(unique), numbers)
         return Result(rows, [given[row] for row in missed])
 
 

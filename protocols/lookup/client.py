@@ -14,7 +14,7 @@ from protocols.blocks import downloads, queries, sealed_rows, sources
 from protocols.blocks.distinct import EMPTY, distinct
 from protocols.blocks.downloads import Offer
 from protocols.blocks.open_link import Ask, OpenLink
-from protocols.blocks.queries import Keyed
+from protocols.blocks.queries import Keyed, Question
 from protocols.blocks.spool import Spool, Words, block_ranges
 from protocols.blocks.tag_index import TagIndex
 from protocols.crypto import x25519
@@ -34,6 +34,7 @@ from runtime.messages import Positions
 from runtime.party import Party
 from runtime.session import Channel, Session
 from runtime.store import Shelf
+from runtime.tasks import together
 
 
 @dataclass(frozen=True)
@@ -91,16 +92,21 @@ class Link(OpenLink[Fetched]):
 
 
 async def _fetch(
-    session: Session, offer: Offer, columns: list[Column], index: TagIndex, bits: int | None, ids: pl.Series
+    session: Session,
+    offer: Offer,
+    columns: list[Column],
+    index: TagIndex,
+    bits: int | None,
+    question: Question,
 ) -> Fetched | None:
     party, provider, cloud = session.party, session.with_(PROVIDER), session.with_(CLOUD)
-    keyed = await queries.ask(provider, ids)
+    keyed = await queries.ask(provider, question)
     if keyed is None:
         return None
     if bits is None:
         size, seed, cover = offer.rows, None, None
     else:
-        seed, cover = await _name_cover(provider, ids, bits, offer)
+        seed, cover = await _name_cover(provider, keyed.ids, bits, offer)
         size = len(cover)
 
     def choose() -> tuple[NDArray[np.int64], NDArray[np.int64], Positions]:
@@ -173,10 +179,11 @@ async def lookup(party: Party, source: Source, path: Path) -> NDArray[np.int64]:
         party.log.info("table read", lines=query.summary.lines())
         ids, numbers = await run(distinct, query.ids)
         async with Link(party) as link:
-            fetched = await link.ask(ids) if len(ids) else None
+            fetched = await link.ask(ids)
         rows, missed = await open_rows(link, fetched, numbers)
-        await run(write_table, query.typed_ids[missed], misses_path(path))
-        await run(write_table, rows, path)
+        await together(
+            run(write_table, rows, path), run(write_table, query.typed_ids[missed], misses_path(path))
+        )
         found = len(fetched.hits) if fetched else 0
         record.note(ids=len(ids), found=found, misses=len(missed), rows=rows.height, x25519=x25519.backend())
         record.note(result=f"{found:,} of {len(ids):,} ids found")

@@ -1,5 +1,6 @@
 """Rows of any column types as msgpack, and back."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -26,8 +27,10 @@ class UnknownTypeError(ValueError):
     pass
 
 
-def describe(name: str, dtype: Any) -> Column:
+def describe(name: str, dtype: Any) -> list[Column]:
+    """The column, and then those inside it."""
     details: dict[str, Any] = {"type": type(dtype).__name__}
+    inner = []
     match dtype:
         case pl.Enum():
             details["type"] = "Categorical"  # Its list of categories would show other people's values.
@@ -38,25 +41,25 @@ def describe(name: str, dtype: Any) -> Column:
         case pl.Decimal():
             details["sizes"] = [dtype.precision, dtype.scale]
         case pl.List():
-            details["inner"] = [describe("", dtype.inner)]
+            inner = [describe("", dtype.inner)]
         case pl.Array():
-            details |= {"inner": [describe("", dtype.inner)], "sizes": [dtype.size]}
+            inner, details["sizes"] = [describe("", dtype.inner)], [dtype.size]
         case pl.Struct():
-            details["inner"] = [describe(field.name, field.dtype) for field in dtype.fields]
+            inner = [describe(field.name, field.dtype) for field in dtype.fields]
         case _ if details["type"] not in _CARRIERS:
             raise UnknownTypeError
-    return Column(name=name, **details)
+    return [Column(name=name, inner=len(inner), **details), *itertools.chain(*inner)]
 
 
-def _dtype(column: Column, carried: bool) -> Any:
+def _dtype(column: Column, following: Iterator[Column], carried: bool) -> Any:
+    inner = {own.name: _dtype(own, following, carried) for own in itertools.islice(following, column.inner)}
     match column:
-        case Column(type="List", inner=[element]):
-            return pl.List(_dtype(element, carried))
-        case Column(type="Array", inner=[element], sizes=[size]):
-            inner = _dtype(element, carried)
-            return pl.List(inner) if carried else pl.Array(inner, size)
+        case Column(type="Array", sizes=[size]) if not carried:
+            return pl.Array(inner[""], size)
+        case Column(type="List" | "Array"):
+            return pl.List(inner[""])
         case Column(type="Struct"):
-            return pl.Struct(_schema(column.inner, carried))
+            return pl.Struct(inner)
         case _ if carried or column.type not in _CARRIERS:
             return _CARRIERS[column.type]
         case Column(type="Datetime", unit=unit) if unit:
@@ -69,7 +72,8 @@ def _dtype(column: Column, carried: bool) -> Any:
 
 
 def _schema(columns: Sequence[Column], carried: bool) -> dict[str, Any]:
-    return {column.name: _dtype(column, carried) for column in columns}
+    following = iter(columns)
+    return {column.name: _dtype(column, following, carried) for column in following}
 
 
 def pack(frame: pl.DataFrame, columns: Sequence[Column]) -> list[bytes]:
@@ -81,13 +85,11 @@ def pack(frame: pl.DataFrame, columns: Sequence[Column]) -> list[bytes]:
 def unpack(data: bytes, columns: Sequence[Column]) -> pl.DataFrame:
     """Rows one after another, which have passed their seals' checks."""
     try:
-        cells = list(zip(*_rows(data), strict=True)) or [()] * len(columns)
-        return pl.DataFrame(
-            [
-                pl.Series(column.name, own, _dtype(column, carried=True)).cast(_dtype(column, carried=False))
-                for column, own in zip(columns, cells, strict=True)
-            ]
-        )
+        carriers = _schema(columns, carried=True)
+        cells = list(zip(*_rows(data), strict=True)) or [()] * len(carriers)
+        carried = [pl.Series(name, own, carriers[name]) for name, own in zip(carriers, cells, strict=True)]
+        dtypes = _schema(columns, carried=False)
+        return pl.DataFrame([own if own.dtype == dtypes[own.name] else own.cast(dtypes[own.name]) for own in carried])
     except (Exception, pl.exceptions.PanicException) as error:
         if isinstance(error, MemoryError):
             raise

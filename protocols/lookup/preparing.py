@@ -51,10 +51,15 @@ def offer_of(version: Item) -> Offer:
     return Offer(**version.facts["offer"])
 
 
-def note_cover(party: Party, client: str, whole: bool) -> None:
-    """The cloud gets the table ahead of any session only while a client's last cover was `all`."""
-    if party.store.ledger.get(key := f"lookup/whole/{client}") != whole:
-        party.store.ledger.put(key, whole)
+def _whole_key(client: str) -> str:
+    return f"lookup/whole/{client}"
+
+
+def note_cover(party: Party, client: str, whole: bool) -> bool:
+    """Whether that is news. The cloud is given new versions only while a client's last cover was `all`."""
+    if news := party.store.ledger.get(_whole_key(client)) is not whole:
+        party.store.ledger.put(_whole_key(client), whole)
+    return news
 
 
 async def publish(party: Party) -> None:
@@ -118,7 +123,7 @@ async def place(party: Party, versions: Iterable[Item]) -> None:
     """Have the cloud hold those of `versions` that `cover: all` needs, and drop what nobody needs."""
 
     def needed() -> list[str]:
-        clients = [name for name in party.config.policy if party.store.ledger.get(f"lookup/whole/{name}")]
+        clients = [name for name in party.config.policy if party.store.ledger.get(_whole_key(name))]
         whole = [view_of(party.config, client) for client in clients]
         return [
             item.name for item in party.store.versions("lookup").all() if item.facts["recipe"][2] in whole

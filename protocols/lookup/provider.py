@@ -49,8 +49,8 @@ async def announce(session: Session) -> None:
     policy.grant_for(party.config, name, "lookup")  # It serves no ids, so it counts against no quota.
     await session.receive(CLIENT, steps.CoverAll)
     version = await _version_for(party, name)
-    await party.workers.run(preparing.note_cover, party, name, True)
-    await preparing.place(party, [version])
+    if await party.workers.run(preparing.note_cover, party, name, True):
+        await preparing.place(party, [version])
     await session.send(CLIENT, steps.Stored())
 
 

@@ -86,7 +86,7 @@ def _shown(frame: pl.DataFrame, view: View, summary: Summary) -> list[Column]:
     columns = []
     for name, dtype in frame.schema.items():
         try:
-            columns += [codec.describe(name, dtype)] if name in summary.columns else []
+            columns += codec.describe(name, dtype) if name in summary.columns else []
         except codec.UnknownTypeError:
             raise InputError(
                 f'{summary.source}: column "{name}" has the type {dtype}, which a lookup cannot carry.',

@@ -8,7 +8,7 @@ from protocols.blocks import downloads, queries
 from protocols.blocks.downloads import Offer
 from protocols.blocks.queries import Done, Rows
 from protocols.blocks.sources import id_terms
-from runtime.messages import Message, Positions, Seed, Token, Words
+from runtime.messages import Count, Message, Positions, Seed, Token, Words
 from runtime.steps import Group, OneOf, Protocol, Repeat, Step, Together
 
 PROVIDER, CLIENT, CLOUD = "provider", "client", "cloud"
@@ -72,8 +72,8 @@ class Column(Message):
     zone: str | None = None
     sizes: list[Annotated[int, Field(ge=0, le=1 << 15)]] = Field(default_factory=list)
     """A decimal's precision and scale, or an array's length."""
-    inner: list["Column"] = Field(default_factory=list)
-    """A list's or array's element, or a struct's fields."""
+    inner: Count = 0
+    """How many it holds, which follow it: a list's or array's element, or a struct's fields."""
 
 
 class Columns(Message):

@@ -31,9 +31,7 @@ class AsyncScorer(AsyncClient[Link]):
         """The id columns, `score` and `found`, for each row of a file or a data frame."""
         link = self._open
         batch = await link.party.workers.run(Batch.read, source, self._config, link.half)
-        return await batch.scored(
-            link.party, link.half, await link.ask(batch.ids) if len(batch.ids) else None
-        )
+        return await batch.scored(link.party, link.half, await link.ask(batch.ids))
 
 
 class Scorer(BlockingClient[AsyncScorer]):

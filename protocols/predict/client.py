@@ -14,7 +14,7 @@ from protocols.blocks import downloads, model, queries, sealed_rows, sources
 from protocols.blocks.distinct import distinct
 from protocols.blocks.model import Floats, ModelHalf
 from protocols.blocks.open_link import Ask, OpenLink
-from protocols.blocks.queries import Keyed
+from protocols.blocks.queries import Keyed, Question
 from protocols.blocks.tag_index import Found
 from protocols.crypto import x25519
 from protocols.crypto.sealing import TAG_WORDS
@@ -56,6 +56,8 @@ class Link(OpenLink[Answered]):
     def __init__(self, party: Party, half: ModelHalf) -> None:
         super().__init__(party, self._session_with_provider)
         self.half = half
+        self.table_s = 0.0
+        """Time spent waiting for sealed tables, and downloading them."""
 
     @contextlib.asynccontextmanager
     async def _session_with_provider(self) -> AsyncIterator[Ask[Answered]]:
@@ -64,11 +66,13 @@ class Link(OpenLink[Answered]):
                 session.with_(PROVIDER),
                 self.party.store.shelf("scores", session.peers[PROVIDER]),
             )
+            started = time.monotonic()
             await provider.send(steps.Model.of(self.half))
             offer, index = await downloads.fetch(provider, shelf, self.half.id, TAG_WORDS + RECORD_WORDS)
+            self.table_s += time.monotonic() - started
 
-            async def ask(ids: pl.Series) -> Answered | None:
-                keyed = await queries.ask(provider, ids)
+            async def ask(question: Question) -> Answered | None:
+                keyed = await queries.ask(provider, question)
                 if keyed is None:
                     return None
                 return Answered(offer.version, keyed, await self.party.workers.run(index.find, keyed.tags))
@@ -77,8 +81,10 @@ class Link(OpenLink[Answered]):
             await provider.send(queries.Done())
 
 
-async def partial_scores(party: Party, answered: Answered) -> Floats:
-    """The provider's score for each id, and NaN where it lacks the id."""
+async def partial_scores(party: Party, answered: Answered | None) -> Floats:
+    """The provider's score for each id asked for, and NaN where it lacks the id."""
+    if answered is None:
+        return np.empty(0)
     found, scores = answered.found, np.full(len(answered.keyed.ids), np.nan)
     hits = answered.keyed.take(found.queries)
     blocks = sealed_rows.opened(party, hits, found.rows.__getitem__, RECORD_WORDS, answered.version)
@@ -113,7 +119,7 @@ class Batch:
         return cls(typed_ids, np.concatenate(scores), *distinct(join_ids(list(ids))), blocks.summary)
 
     async def scored(self, party: Party, half: ModelHalf, answered: Answered | None) -> pl.DataFrame:
-        theirs = await partial_scores(party, answered) if answered else np.empty(0)
+        theirs = await partial_scores(party, answered)
 
         def combine() -> pl.DataFrame:
             by_row = np.append(theirs, np.nan)[self.numbers]  # An empty id has the number -1.
@@ -137,16 +143,15 @@ async def predict(party: Party) -> None:
         half = await run(load_half, party)
         batch = await run(Batch.read, _path(config), config, half)
         party.log.info("table read", lines=batch.summary.lines())
-        started = time.time()
         async with Link(party, half) as link:
-            table_s = time.time() - started
-            answered = await link.ask(batch.ids) if len(batch.ids) else None
+            answered = await link.ask(batch.ids)
         scores = await batch.scored(party, half, answered)
         await run(write_table, scores, config.output / "scores.csv")
         found = int(scores["found"].sum())
         record.note(
             model=half.id, ids=len(batch.ids), rows=scores.height, found=found, x25519=x25519.backend()
         )
+        table_s = link.table_s
         record.note(table_s=round(table_s, 4), scoring_s=round(time.time() - record.started - table_s, 4))
         record.note(result=f"{found:,} of {scores.height:,} rows scored")
 

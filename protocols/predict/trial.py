@@ -9,10 +9,10 @@ import polars
 from protocols.blocks import generated
 from protocols.blocks.model import ModelHalf
 from runtime import logs
+from runtime.config_file import load_folder
 from runtime.experiments.design import Point
 from runtime.experiments.trials import Trial, WrongAnswerError
 from runtime.job import Catalog
-from runtime.simulation import load_folder
 from runtime.store import Store
 
 

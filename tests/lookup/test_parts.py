@@ -91,7 +91,7 @@ def test_every_column_type_comes_back(tmp_path):
 
 
 def test_an_enum_does_not_show_other_rows_categories():
-    assert "secret" not in columns.describe("kind", pl.Enum(["secret"])).model_dump_json()
+    assert "secret" not in repr(columns.describe("kind", pl.Enum(["secret"])))
 
 
 @pytest.mark.parametrize(
