@@ -89,7 +89,9 @@ def unpack(data: bytes, columns: Sequence[Column]) -> pl.DataFrame:
         cells = list(zip(*_rows(data), strict=True)) or [()] * len(carriers)
         carried = [pl.Series(name, own, carriers[name]) for name, own in zip(carriers, cells, strict=True)]
         dtypes = _schema(columns, carried=False)
-        return pl.DataFrame([own if own.dtype == dtypes[own.name] else own.cast(dtypes[own.name]) for own in carried])
+        return pl.DataFrame(
+            [own if own.dtype == dtypes[own.name] else own.cast(dtypes[own.name]) for own in carried]
+        )
     except (Exception, pl.exceptions.PanicException) as error:
         if isinstance(error, MemoryError):
             raise
