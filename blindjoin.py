@@ -1,0 +1,92 @@
+"""The Python API. See docs/python.md."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import polars
+
+from protocols.join import opening
+from protocols.lookup import api as lookup
+from protocols.predict import api as predict
+from protocols.tables.settings import Source
+from run_party import CATALOG
+from runtime import config_file, host, logs, scaffold, simulation
+from runtime.errors import BlindjoinError, InputError
+from runtime.party import Party
+
+__all__ = [
+    "AsyncLookup",
+    "AsyncScorer",
+    "BlindjoinError",
+    "InputError",
+    "Lookup",
+    "Scorer",
+    "init",
+    "open_join",
+    "run",
+    "run_async",
+    "simulate",
+    "simulate_async",
+]
+Report = dict[str, Any]
+
+
+def init(job: str, folder: str | Path, *inputs: str | Path) -> None:
+    """Write configs and identities. `inputs` are the words that follow `run-party init JOB DIR`."""
+    scaffold.init(job, Path(folder), inputs, CATALOG)
+
+
+async def simulate_async(folder: str | Path, overrides: Sequence[str] = ()) -> Report:
+    """Run every party of a folder as its own process. `overrides` are PARTY.KEY=VALUE."""
+    return await simulation.simulate(Path(folder), CATALOG, logs.make_log(logging.WARNING), overrides)
+
+
+def simulate(folder: str | Path, overrides: Sequence[str] = ()) -> Report:
+    return asyncio.run(simulate_async(folder, overrides))
+
+
+async def run_async(
+    config: str | Path, data: "Source | None" = None, overrides: Sequence[str] = ()
+) -> Report:
+    """Run a client's or owner's jobs in this process, on `data` if given. `overrides` are KEY=VALUE."""
+    loaded = config_file.load(Path(config), CATALOG, overrides)
+    if loaded.listen:
+        raise InputError(f"{config} is the config of a service", "start it with: run-party run")
+    async with Party(loaded, CATALOG, logs.make_log(logging.WARNING)) as party:
+        party.given_table = Path(data) if isinstance(data, str) else data
+        return await host.run_jobs(party)
+
+
+def run(config: str | Path, data: "Source | None" = None, overrides: Sequence[str] = ()) -> Report:
+    return asyncio.run(run_async(config, data, overrides))
+
+
+def open_join(folder: str | Path, client: str | None = None) -> polars.DataFrame:
+    """The last join of a simulation, in plain text."""
+    return opening.open_join(Path(folder), CATALOG, client)
+
+
+class _Configured:
+    """Hands a client class the jobs, so that its user gives only a config."""
+
+    def __init__(self, config: str | Path, overrides: Sequence[str] = ()) -> None:
+        super().__init__(config, CATALOG, overrides)  # type: ignore[call-arg]
+
+
+class Scorer(_Configured, predict.Scorer):
+    pass
+
+
+class AsyncScorer(_Configured, predict.AsyncScorer):
+    pass
+
+
+class Lookup(_Configured, lookup.Lookup):
+    pass
+
+
+class AsyncLookup(_Configured, lookup.AsyncLookup):
+    pass

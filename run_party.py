@@ -18,9 +18,7 @@ JOBS = (
     "protocols.lookup",
     "protocols.aggregate",
 )
-CATALOG = Catalog(
-    [job for job in JOBS if (Path(__file__).parent / job.replace(".", "/") / "__init__.py").exists()]
-)
+CATALOG = Catalog(JOBS)
 SAMPLES_MARK = ".samples"
 """In a folder with this file, `simulate` first writes the sample tables to `data/`."""
 
@@ -55,13 +53,13 @@ def demo(arguments: Namespace, catalog: Catalog) -> None:
     from runtime import scaffold
 
     folder: Path = arguments.folder
-    data = folder / "data"
+    data = folder.absolute() / "data"
     if not (folder / SAMPLES_MARK).exists():
         scaffold.require_unused(folder)
         write_samples(data)
         inputs = ["--provider", f"{data}/bureau.csv", "--client", f"{data}/bank_a.csv"]
-        inputs += ["--id", "customer_id", "--label", "defaulted"]
-        scaffold.init("join", folder, inputs, catalog)
+        inputs += ["--id", "customer_id", "--label", "defaulted", "--score", f"{data}/applicants.csv"]
+        scaffold.init("predict", folder, inputs, catalog)
         (folder / SAMPLES_MARK).touch()
     print("A credit bureau, a bank and a helper: three processes, over mutual TLS.\n", flush=True)
     simulate(Namespace(folder=folder, set=[]), catalog, logging.WARNING)

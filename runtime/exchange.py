@@ -9,7 +9,7 @@ from typing import Any
 
 from runtime import messages
 from runtime.config import Limits
-from runtime.errors import BlindjoinError, LinkError, ProtocolError, explain
+from runtime.errors import AbortedError, BlindjoinError, LinkError, ProtocolError, explain
 from runtime.link import Abort, Frame, Link
 from runtime.machine import Event, Machine
 from runtime.messages import Envelope
@@ -28,6 +28,8 @@ class Exchange:
         self.role = role
         self.links: dict[str, Link] = {}
         self.rounds = 0
+        self.stale_at_service = False
+        """Another service said that it cannot use a prepared version."""
         self.all_linked = asyncio.Event()
         self.closed = asyncio.Event()
         self._limits = limits
@@ -67,7 +69,7 @@ class Exchange:
 
     def attach(self, role: str, link: Link) -> None:
         self.links[role] = link
-        self._spawn(self._read(role, link))
+        self._spawn(self._listen(role, link))
         self._spawn(self._beat(link))
         if len(self.links) == len(self._inboxes):
             self.all_linked.set()
@@ -138,6 +140,16 @@ class Exchange:
 
         self._background.append(asyncio.create_task(coroutine))
         self._background[-1].add_done_callback(check)
+
+    async def _listen(self, role: str, link: Link) -> None:
+        try:
+            await self._read(role, link)
+        except AbortedError as error:
+            # An opener's word must not make a provider prepare, or publish a file that is not ready.
+            if role == self.protocol.roles[0]:
+                error.stale = False
+            self.stale_at_service |= error.stale
+            raise
 
     async def _read(self, role: str, link: Link) -> None:
         machine = self._link_machines[role]

@@ -39,7 +39,6 @@ def load_jobs(party: Party) -> None:
             raise InputError(
                 f'{party.config.path}: a {party.config.role} is a service: set "listen", not "jobs"'
             )
-    gc.freeze()  # A full collection over all that imported code would stall a session.
 
 
 async def run_jobs(party: Party) -> dict[str, Any]:
@@ -47,6 +46,8 @@ async def run_jobs(party: Party) -> dict[str, Any]:
     config = party.config
     records: list[StepRecord] = []
     party.observers.append(records.append)
+    (config.output / "report.json").unlink(missing_ok=True)
+    load_jobs(party)
     for name in config.jobs:
         if run := party.catalog.jobs[name].part(config.role).run:
             await run(party)
@@ -128,4 +129,5 @@ async def run_party(party: Party) -> dict[str, Any] | None:
             await _serve(party)
             return None
         load_jobs(party)
+        gc.freeze()  # A full collection over all that imported code would stall a session.
         return await run_jobs(party)

@@ -37,6 +37,8 @@ class Party:
         self.publisher = Publisher(self)
         self.dialler = Dialler(self.log)
         self.observers: list[Callable[[StepRecord], None]] = []
+        self.given_table: Any = None
+        """What a Python caller passed in place of the config's table."""
         self._memory: dict[type[Any], Any] = {}
 
     async def __aenter__(self) -> Self:

@@ -197,7 +197,7 @@ class Service:
                     await answer.play(session)
         except Exception as raised:
             error = explain(raised)
-            if error.stale:
+            if error.stale or exchange.stale_at_service:
                 party.publisher.repair(job)
             if "at" in (fields := logs.describe(error)):
                 party.log.error("session failed", **fields)

@@ -4,6 +4,7 @@ Calls block: make them through `party.workers.run`.
 """
 
 import contextlib
+import errno
 import fcntl
 import os
 import re
@@ -72,14 +73,17 @@ class Draft:
 
     def commit(self, name: str, facts: Mapping[str, Any]) -> Item:
         target = private_folder(self.shelf.path) / _safe(name)
-        if target.exists():
-            raise RefusedError("that id was used before")
         manifest = {"format": FORMAT, "created": time.time(), "facts": facts}
         with open(self.path / _MANIFEST, "xb", opener=open_private) as file:
             file.write(with_checksum(manifest, name))
         for path in (*self.path.iterdir(), self.path):
             sync(path)
-        self.path.rename(target)
+        try:
+            self.path.rename(target)
+        except OSError as error:
+            if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
+                raise RefusedError("that id was used before") from None
+            raise
         sync(self.shelf.path)
         return Item.read(target)
 

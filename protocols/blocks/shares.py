@@ -6,6 +6,7 @@ from typing import Any
 
 from protocols.tables.encoding import Encoding
 from runtime.errors import InputError
+from runtime.ledger import require_format
 from runtime.rowfile import RowFile
 from runtime.store import Draft, Item, Shelf, Store
 
@@ -25,6 +26,9 @@ def file_of(folder: Path, side: str) -> Path:
 @dataclass(frozen=True)
 class StoredJoin:
     item: Item
+
+    def __post_init__(self) -> None:
+        require_format(self.item.facts["format"], FORMAT, self.item.path)
 
     @classmethod
     def commit(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from protocols.tables.fingerprint import fingerprint
-from protocols.tables.settings import DataSettings
+from protocols.tables.settings import DataSettings, Source
 from runtime.config import Config
 from runtime.errors import BlindjoinError, InputError
 from runtime.party import Party
@@ -30,6 +30,12 @@ def data_path(config: Config) -> Path:
     if path is None:
         raise InputError(f'{config.path}: the key "data.path" is missing')
     return path
+
+
+def own_table(party: Party) -> Source:
+    """The table of a client or owner."""
+    table: Source = data_path(party.config) if party.given_table is None else party.given_table
+    return table
 
 
 @dataclass(frozen=True)

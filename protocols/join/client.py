@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from protocols.blocks import blinding, shares, shuffle, sources
 from protocols.blocks.blinding import BlindedIds
+from protocols.blocks.checking import check_table
 from protocols.blocks.shares import StoredJoin
 from protocols.blocks.spool import Spool, block_ranges
 from protocols.crypto import bloom, curve, x25519
@@ -15,7 +16,6 @@ from protocols.crypto.randomness import random_permutation
 from protocols.crypto.x25519 import Points
 from protocols.join import steps
 from protocols.join.candidates import FILTER_FILE, receive_candidates, require_below, require_version
-from protocols.join.checking import check_table
 from protocols.join.masking import row_masks
 from protocols.join.steps import CLIENT, CLOUD, PROVIDER, SESSION
 from protocols.tables.settings import Source
@@ -35,7 +35,7 @@ async def join(party: Party, source: "Source | None" = None) -> StoredJoin:
     run, config = party.workers.run, party.config
     shelf = shares.shelf(party.store, config.only_peer(PROVIDER))
     with party.step("join") as record:
-        source = sources.data_path(config) if source is None else source
+        source = sources.own_table(party) if source is None else source
         table = await run(read_table, source, sources.keyed_settings(config), party.store.scratch)
         with contextlib.closing(table), shelf.draft() as draft:
             party.log.info("table read", lines=table.summary.lines())

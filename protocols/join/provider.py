@@ -6,13 +6,13 @@ import numpy as np
 
 from protocols.blocks import blinding, shares, shuffle, sources
 from protocols.blocks.blinding import BlindedIds, TwiceBlindedIds
+from protocols.blocks.checking import check_table
 from protocols.blocks.spool import block_ranges
 from protocols.crypto import curve
 from protocols.crypto.masks import AesMasks
 from protocols.crypto.randomness import fresh_seed, random_permutation
 from protocols.join import steps
 from protocols.join.candidates import FILTER_FILE, require_below, require_version
-from protocols.join.checking import check_table
 from protocols.join.masking import row_masks
 from protocols.join.preparing import MASKED_FILE, publish
 from protocols.join.settings import JoinSettings

@@ -28,6 +28,16 @@ class Trial:
     """Checks the result of the named client or owner. Returns any measures of its quality."""
 
 
+def _for_all(values: dict[str, Any], first: str, names: list[str]) -> dict[str, Any]:
+    """Whatever a config says of the first client, it says of all."""
+    if first in values:
+        return dict.fromkeys(names, values[first])
+    return {
+        key: _for_all(value, first, names) if isinstance(value, dict) else value
+        for key, value in values.items()
+    }
+
+
 def _parties(plans: list[PartyPlan], point: Point) -> list[PartyPlan]:
     """The plans with the sole client, if there is just one, repeated, and with quotas out of the way."""
     services = [plan for plan in plans if "jobs" not in plan.values]
@@ -37,13 +47,11 @@ def _parties(plans: list[PartyPlan], point: Point) -> list[PartyPlan]:
         values = {**first.values, "jobs": jobs + jobs[-1:] * (point.sessions - 1)}
         names = [first.name + (str(number + 1) if number else "") for number in range(point.parties or 1)]
         clients = [PartyPlan(name, first.role, values) for name in names]
-        policy = {name: {job: {"sessions": 10**9, "ids": 10**12} for job in jobs} for name in names}
-        services = [
-            dataclasses.replace(plan, values={**plan.values, "policy": policy})
-            if "policy" in plan.values
-            else plan
-            for plan in services
-        ]
+        policy = {first.name: {job: {"sessions": 10**9, "ids": 10**12} for job in jobs}}
+        for index, plan in enumerate(services):
+            if "policy" in plan.values:
+                values = _for_all({**plan.values, "policy": policy}, first.name, names)
+                services[index] = dataclasses.replace(plan, values=values)
     return services + clients
 
 

@@ -34,6 +34,10 @@ SCENARIOS = {
     "homomorphic": Scenario(
         "join", TINY, {f"provider.join.{key}": value for key, value in HOMOMORPHIC.items()}
     ),
+    "train": Scenario("train", SMALL),
+    "predict": Scenario("predict", SMALL),
+    "lookup": Scenario("lookup", SMALL),
+    "lookup with a cover": Scenario("lookup", SMALL, {"client.lookup.cover": 20}),
 }
 
 
