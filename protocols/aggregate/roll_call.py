@@ -14,7 +14,7 @@ from protocols.crypto.paillier import KEY_BITS
 from runtime.party import Party
 from runtime.session import Channel
 
-_UNCHANGED_WAIT_S = 10.0
+_REPEAT_WAIT_S, _NEWCOMER_WAIT_S = 10.0, 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +36,11 @@ class _Call:
         return {entry.seat: entry.tag for entry in self.entries}
 
     def patience(self, deal: Deal | None, settings: AuthoritySettings) -> float:
-        if deal is None:
-            return 0 if settings.columns else settings.wait_s
-        # Owners with unchanged rows stay a moment, in case another comes with new ones and needs them.
-        return settings.wait_s if deal.differs(self.tags) else min(settings.wait_s, _UNCHANGED_WAIT_S)
+        if deal.differs(self.tags) if deal else not settings.columns:
+            return settings.wait_s
+        # The others need nobody. They stay a moment, in case an owner with new rows is about to need them.
+        repeating = deal and any(deal.seats[seat].tag for seat in self.tags)
+        return min(settings.wait_s, _REPEAT_WAIT_S if repeating else _NEWCOMER_WAIT_S)
 
 
 class RollCall:
@@ -48,11 +49,9 @@ class RollCall:
         self._deciding = asyncio.Lock()
 
     async def attend(self, owner: Channel, entry: Entry) -> Deal:
-        """Wait until all owners are here, or none has come for a while. A late owner does not wait."""
+        """Wait until all owners are here, or none has come for a while."""
         party = owner.party
         deal = await party.workers.run(Deal.current, party)
-        if deal and deal.seats[entry.seat].tag is None:
-            return deal
         call, due = self._open, len(owners_of(party))
         call.entries.append(entry)
         call.latest = time.monotonic()

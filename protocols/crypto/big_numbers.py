@@ -1,4 +1,4 @@
-"""Large integers: to and from arrays, and many powers at once, with the same numbers from either back end."""
+"""Large integers: to and from arrays, and many powers at once, with the same numbers from every back end."""
 
 import ctypes
 from collections.abc import Sequence
@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from protocols.crypto import intel
 
-# The library has code for moduli of just these sizes. The square of a prime may be a bit shorter.
+# The lanes have code for moduli of just these sizes. The square of a prime may be a bit shorter.
 _LANE_BITS = {size - short for size in (2048, 3072, 4096) for short in (0, 1)}
+_POSITIVE = 1  # In the library's `enum IppsBigNumSGN`.
 
 
 def to_octets(numbers: Sequence[int], size: int) -> NDArray[np.uint8]:
@@ -26,11 +27,53 @@ def from_rows(rows: NDArray[Any]) -> list[int]:
 
 
 def powers(bases: Sequence[int], exponent: int, modulus: int) -> list[int]:
-    """Each base to one power, modulo an odd number."""
+    """Each base to one power, modulo an odd number. No back end holds the interpreter's lock meanwhile."""
+    if exponent < 0:
+        return powers([int(gmpy2.invert(base, modulus)) for base in bases], -exponent, modulus)
     bits = modulus.bit_length()
-    if bits in _LANE_BITS and 0 < exponent < modulus and len(bases) > 1 and (library := intel.library()):
+    if (excess := exponent.bit_length() - bits) > 0:
+        # Intel's code would silently cut an exponent to the length of the modulus.
+        highs, low = powers(bases, exponent >> excess, modulus), exponent % (1 << excess)
+        return [
+            int(gmpy2.powmod(high, 1 << excess, modulus) * gmpy2.powmod(base, low, modulus) % modulus)
+            for high, base in zip(highs, bases, strict=True)
+        ]
+    if bits in _LANE_BITS and exponent and len(bases) > 1 and (library := intel.library()):
         return powers_in_lanes(library, bases, exponent, modulus)
+    if bits >= min(_LANE_BITS) and exponent and (library := intel.single_buffer_library()):
+        return powers_one_by_one(library, bases, exponent, modulus)
     return [int(power) for power in gmpy2.powmod_base_list(bases, exponent, modulus)]
+
+
+def _succeed(status: int) -> None:
+    if status:
+        raise ArithmeticError("Intel's library refused its arguments")
+
+
+def powers_one_by_one(library: ctypes.CDLL, bases: Sequence[int], exponent: int, modulus: int) -> list[int]:
+    """The library's bare RSA decryption is just this power, for any odd modulus, in constant time."""
+    words = -(-modulus.bit_length() // 32)
+    size = ctypes.c_int()
+
+    def number(value: int) -> ctypes.Array[ctypes.c_char]:
+        _succeed(library.ippsBigNumGetSize(words, ctypes.byref(size)))
+        state = ctypes.create_string_buffer(size.value)
+        _succeed(library.ippsBigNumInit(words, state))
+        _succeed(library.ippsSet_BN(_POSITIVE, words, int(value).to_bytes(4 * words, "little"), state))
+        return state
+
+    _succeed(library.ippsRSA_GetSizePrivateKeyType1(32 * words, 32 * words, ctypes.byref(size)))
+    key = ctypes.create_string_buffer(size.value)
+    _succeed(library.ippsRSA_InitPrivateKeyType1(32 * words, 32 * words, key, len(key)))
+    _succeed(library.ippsRSA_SetPrivateKeyType1(number(modulus), number(exponent), key))
+    _succeed(library.ippsRSA_GetBufferSizePrivateKey(ctypes.byref(size), key))
+    scratch, power = ctypes.create_string_buffer(size.value), number(0)
+    results = np.zeros((len(bases), words), np.uint32)
+    for base, result in zip(bases, results, strict=True):
+        _succeed(library.ippsRSA_Decrypt(number(base % modulus), power, key, scratch))
+        sign, length = ctypes.byref(ctypes.c_int()), ctypes.byref(size)
+        _succeed(library.ippsGet_BN(sign, length, result.ctypes.data_as(ctypes.c_void_p), power))
+    return from_rows(results)
 
 
 def powers_in_lanes(library: ctypes.CDLL, bases: Sequence[int], exponent: int, modulus: int) -> list[int]:
@@ -42,8 +85,8 @@ def powers_in_lanes(library: ctypes.CDLL, bases: Sequence[int], exponent: int, m
     scratch = ctypes.create_string_buffer(library.mbx_exp_BufferSize(bits))
     for start in range(0, len(results), intel.LANES):
         out, base, power, divisor = (_lanes(array, start) for array in (results, inputs, exponents, moduli))
-        if library.mbx_exp_mb8(out, base, power, exponent.bit_length(), divisor, bits, scratch, len(scratch)):
-            raise ArithmeticError("mbx_exp_mb8 refused its arguments")
+        length = exponent.bit_length()
+        _succeed(library.mbx_exp_mb8(out, base, power, length, divisor, bits, scratch, len(scratch)))
     return from_rows(results[: len(bases)])
 
 

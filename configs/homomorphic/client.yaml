@@ -1,0 +1,13 @@
+# A bank. The provider's config chooses the engine and the masks, so this one is as for any join.
+role: client
+identity: {certificate: identities/client.crt, key: identities/client.key}
+jobs: [join]
+
+peers:
+  provider: {role: provider, certificate: identities/provider.crt, address: "127.0.0.1:7101"}
+  cloud: {role: cloud, certificate: identities/cloud.crt, address: "127.0.0.1:7102"}
+
+data:
+  path: data/small_bank.csv
+  id: customer_id
+  label: defaulted

@@ -1,0 +1,129 @@
+"""Owners' tables that differ, and the guards for people who stand out."""
+
+import datetime
+
+import numpy as np
+import polars as pl
+import pytest
+
+from protocols.aggregate.agreeing import agree, as_stated
+from protocols.aggregate.rows import OwnTable
+from protocols.aggregate.settings import AuthoritySettings
+from protocols.tables.settings import DataSettings
+from runtime.errors import InputError, RefusedError
+from tests.aggregate.plain import Plain, people
+
+
+def owners(count=3):
+    return [people(200, seat) for seat in range(count)]
+
+
+def with_first(frame, column, count, value, rest=None):
+    rest = pl.col(column) if rest is None else pl.lit(rest)
+    return frame.with_columns(
+        pl.when(pl.int_range(pl.len()) < count).then(pl.lit(value)).otherwise(rest).alias(column)
+    )
+
+
+def test_order_case_and_spaces_of_columns_and_levels_do_not_matter():
+    frames = owners()
+    expected = Plain(frames, "ill").train().coefficients
+    frames[1] = frames[1].select("ill", "ward", "dose", "age").rename({"age": " AGE "})
+    frames[2] = frames[2].with_columns(pl.col("ward", "ill").str.to_uppercase())
+    assert Plain(frames, "ill").train().coefficients == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda frame: frame.rename({"dose": "mg"}), "it lacks 'dose'; the others lack 'mg'"),
+        (lambda frame: frame.with_columns(dose=pl.col("ward")), "another type in 'dose'"),
+        (lambda frame: frame.head(3), "3 rows are too few"),
+        (lambda frame: with_first(frame, "ill", 1, "maybe"), "more than two classes"),
+    ],
+)
+def test_a_table_that_does_not_fit_is_named(change, message):
+    first, *others = owners()
+    with pytest.raises(InputError, match=message):
+        Plain([change(first), *others], "ill")
+
+
+def test_labels_must_have_two_classes_between_the_owners():
+    frames = owners()
+    with pytest.raises(RefusedError, match="one class"):
+        Plain([frame.with_columns(ill=pl.lit("no")) for frame in frames], "ill")
+    frames[2] = frames[2].with_columns(pl.col("ill").replace({"yes": "y", "no": "n"}))
+    with pytest.raises(RefusedError, match="more than two classes"):
+        Plain(frames, "ill")
+    with pytest.raises(InputError, match="neither of the job's two classes"):
+        Plain(frames, "ill", on_time=2)
+    label = Plain(owners(), "ill", positive="no").train().encoding.label
+    assert (label.positive, label.negative) == ("no", "yes")
+
+
+@pytest.mark.parametrize("rows", [1, 9])
+@pytest.mark.parametrize(
+    ("column", "value", "rest"),
+    [("ward", "attic", None), ("ward", None, None), ("dose", None, None), ("dose", 1.0, 0.0)],
+)
+def test_a_rare_level_flag_or_number_leaves_no_trace(column, value, rest, rows):
+    frames = [with_first(frame, column, 0, value, rest) for frame in owners()]
+    frames[0] = with_first(frames[0], column, rows, value, rest)
+    plain = Plain(frames, "ill")
+    assert "attic" not in repr(plain.tables[0].profile)
+    assert plain.rows[0].altered == {column: rows}
+    for word in np.vstack([block for own in plain.rows for block, _ in own.blocks()]).T:
+        assert not 0 < np.count_nonzero(word != np.median(word)) < 10
+
+
+def test_a_level_is_used_by_one_with_few_rows_only_if_every_three_owners_have_ten():
+    for count, kept in ((3, 32), (4, 30)):
+        frames = owners(count)
+        frames[:2] = with_first(frames[0], "ward", 30, "attic"), with_first(frames[1], "ward", 2, "attic")
+        plain = Plain(frames, "ill")
+        model = plain.train()
+        assert plain.pooled(model)[0][:, list(model.coefficients).index("ward=attic")].sum() == kept
+
+
+def test_bounds_do_not_follow_an_extreme_value_and_are_widened_by_noise():
+    tables = [
+        OwnTable(with_first(owners()[0], "dose", 1, top), DataSettings(label="ill")) for top in (4100, 8100)
+    ]
+    assert tables[0].profile == tables[1].profile
+    highs = [agree({0: tables[0].profile}, 3).schema.columns[1].bounds[1] for _ in range(20)]
+    assert len(set(highs)) == 20 and 8192 < min(highs) < max(highs) < 1.5 * 8192
+
+
+def test_empty_free_text_and_date_columns():
+    days = [datetime.date(2020, 1, 1) + datetime.timedelta(day) for day in range(1200)]
+    frames = [people(1200, seat).with_columns(seen=pl.Series(days), blank=None) for seat in range(3)]
+    frames = [frame.with_columns(note=pl.format("note {}", pl.int_range(1200))) for frame in frames]
+    frames[0] = frames[0].with_columns(dose=None, note=pl.lit("none"))
+    model = Plain(frames, "ill").train()
+    kinds = {column.name: column.kind for column in model.encoding.feature_columns}
+    assert kinds == {
+        "age": "number",
+        "dose": "number",
+        "ward": "category",
+        "seen": "date",
+        "note": "category",
+    }
+    assert model.coefficients["dose"] < -0.1
+
+
+def test_a_stated_schema_clips_and_refuses_bounds_that_lose_the_values():
+    def conform(dose_high):
+        columns = {
+            "age": {"low": 40, "high": 60},
+            "dose": {"low": 0, "high": dose_high},
+            "ward": {"levels": ["east"]},
+        }
+        settings = AuthoritySettings(columns=columns, label={"levels": ["no", "yes"]})
+        agreement = as_stated(settings.columns, settings.label)
+        return OwnTable(owners()[0], DataSettings(label="ill")).conform(agreement.schema, agreement.assured)
+
+    rows = conform(100)
+    assert (rows.values[0] == owners()[0]["age"].clip(40, 60).to_numpy()).all()
+    assert rows.altered.keys() == {"age"}
+    with pytest.raises(InputError, match='bounds of "dose" are far too wide'):
+        conform(1e9)
