@@ -17,8 +17,8 @@ from protocols.crypto.x25519 import POINT_BYTES, Points
 from runtime.messages import Message
 from runtime.party import Party
 from runtime.session import Channel
-from runtime.steps import Entry, Group, OneOf, Repeat, Step
-from runtime.tasks import ahead
+from runtime.steps import Entry, Group, OneOf, Repeat, Step, Together
+from runtime.tasks import ahead, together
 
 if TYPE_CHECKING:
     from polars import Series
@@ -44,17 +44,19 @@ class Done(Message):
 
 
 def steps(*after_each_answer: Entry) -> Group:
-    answer = Step(PROVIDER, CLIENT, Accepted), Step(PROVIDER, CLIENT, TwiceBlindedIds, streamed=True)
+    blinded = Step(CLIENT, PROVIDER, BlindedIds, streamed=True)
+    answer = Group(
+        "", Step(PROVIDER, CLIENT, Accepted), Step(PROVIDER, CLIENT, TwiceBlindedIds, streamed=True)
+    )
     return Group(
         "",
         Repeat(
             "each query",
             Step(CLIENT, PROVIDER, Query),
-            Step(CLIENT, PROVIDER, BlindedIds, streamed=True),
             OneOf(
                 "the version",
-                Group("still published", *answer, *after_each_answer),
-                Group("replaced", Step(PROVIDER, CLIENT, Outdated)),
+                Group("still published", Together("double blinding", blinded, answer), *after_each_answer),
+                Group("replaced", blinded, Step(PROVIDER, CLIENT, Outdated)),
             ),
         ),
         Step(CLIENT, PROVIDER, Done),
@@ -93,13 +95,17 @@ async def question(party: Party, ids: "Series") -> AsyncIterator[Question]:
 async def ask(provider: Channel, asked: Question) -> Keyed | None:
     """None if the session is outdated."""
     ids = asked.ids
+
+    async def unblind() -> Keyed | None:
+        if isinstance(await provider.session.receive(PROVIDER, Accepted, Outdated), Outdated):
+            return None
+        chunks = blinding.map_points(provider, TwiceBlindedIds, len(ids), sealing.unblind, asked.unblinder)
+        points, tags = zip(*[chunk async for chunk in chunks], strict=True)
+        return Keyed(ids, np.concatenate(points), np.concatenate(tags))
+
     await provider.send(Query(ids=len(ids)))
-    await provider.send_blocks(BlindedIds, asked.points)
-    if isinstance(await provider.session.receive(PROVIDER, Accepted, Outdated), Outdated):
-        return None
-    chunks = blinding.map_points(provider, TwiceBlindedIds, len(ids), sealing.unblind, asked.unblinder)
-    points, tags = zip(*[chunk async for chunk in chunks], strict=True)
-    return Keyed(ids, np.concatenate(points), np.concatenate(tags))
+    _, keyed = await together(provider.send_blocks(BlindedIds, asked.points), unblind())
+    return keyed
 
 
 async def answer(
@@ -118,8 +124,7 @@ async def answer(
         await session.party.charge(session.peers[CLIENT], job, ids=query.ids)
         total += query.ids
         session.record.note(ids=total)
-        blinded = blinding.map_points(client, BlindedIds, query.ids, curve.blind_again, key)
-        chunks = [points async for points in blinded]
         await client.send(Accepted())
-        await client.send_blocks(TwiceBlindedIds, chunks)
+        blinded = blinding.map_points(client, BlindedIds, query.ids, curve.blind_again, key)
+        await client.send_blocks(TwiceBlindedIds, blinded)
         yield query.ids
