@@ -1,12 +1,12 @@
 """The provider's data version, and the table of partial scores that it seals for each client and model."""
 
-import contextlib
 import time
 
 import numpy as np
 import polars as pl
 
 from protocols.blocks import downloads, sources, tag_index
+from protocols.blocks.checking import check_table
 from protocols.blocks.downloads import Offer
 from protocols.blocks.locks import Locks
 from protocols.blocks.model import Floats, ModelHalf
@@ -17,7 +17,6 @@ from protocols.crypto import curve
 from protocols.predict.steps import CLIENT, RECORD_WORDS
 from protocols.tables.applying import read_features
 from protocols.tables.keys import join_ids
-from protocols.tables.table import read_table
 from runtime.errors import InputError, RefusedError
 from runtime.ledger import require_format
 from runtime.party import Party
@@ -29,19 +28,13 @@ FORMAT = 1
 _TABLES = "sealed-scores"
 
 
-def check(party: Party) -> list[str]:
-    path, settings = sources.data_path(party.config), sources.keyed_settings(party.config)
-    with contextlib.closing(read_table(path, settings, party.store.scratch)) as table:
-        return table.summary.lines()
-
-
 async def publish(party: Party) -> None:
     """Record which data may be scored. Tables are sealed later, since only a client can name its model."""
     run, shelf = party.workers.run, party.store.versions("predict")
     data = await DataFile.of(party)
     version = await run(sources.find_version, shelf, [FORMAT, data.fingerprint])
     if version is None:
-        await run(check, party)  # A file that cannot be read must not replace the last good one.
+        await run(check_table, party)  # A file that cannot be read must not replace the last good one.
         data.require_unchanged()
         facts = {"recipe": [FORMAT, data.fingerprint], "id_terms": data.settings.terms()}
         with shelf.draft() as draft:

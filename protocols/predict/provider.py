@@ -1,6 +1,7 @@
 """The provider's side of `predict`."""
 
 from protocols.blocks import downloads, queries, sources, tag_index
+from protocols.blocks.checking import check_table
 from protocols.blocks.downloads import Offer
 from protocols.blocks.model import ModelHalf
 from protocols.predict import preparing, steps
@@ -34,5 +35,5 @@ async def predict(session: Session) -> None:
 
 
 PART = Part(
-    answers=[Answer(SESSION, predict, needs_grant=True)], publish=preparing.publish, check=preparing.check
+    answers=[Answer(SESSION, predict, needs_grant=True)], publish=preparing.publish, check=check_table
 )
