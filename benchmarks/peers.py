@@ -10,6 +10,7 @@ HOMOMORPHIC = {
     "provider.join.shuffle": "paillier",
     "provider.join.mask": "lwr",
     "provider.join.candidate_filter": "client",
+    **{f"{role}.paillier.key_bits": 2048 for role in ("provider", "client", "cloud")},
 }
 
 
@@ -67,7 +68,7 @@ def train(drivers, repeats):
 def lookup(drivers, repeats):
     own, theirs = in_turn(
         repeats,
-        partial(ours, "lookup", rows=100_000, columns=1, batch=1000),
+        partial(ours, "lookup", rows=100_000, columns=0, text_bytes=32, batch=1000),
         partial(peer, drivers, "secretflow_apsi.py", "--rows", 100_000, "--queries", 1000),
     )
     yield ratio("Lookup: prepare 100,000 rows", own["prepare.wall_s"], theirs["build_db.wall_s"], 10)

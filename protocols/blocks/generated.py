@@ -31,7 +31,14 @@ def as_columns(values: NDArray[np.float64], prefix: str) -> dict[str, NDArray[np
 
 def labels(draw: np.random.Generator, scores: NDArray[np.float64]) -> NDArray[np.int64]:
     logits = 2 * scores / (scores.std() or 1) - 0.5
-    return (draw.random(len(scores)) < 1 / (1 + np.exp(-logits))).astype(np.int64)
+    return np.array(draw.random(len(scores)) < 1 / (1 + np.exp(-logits)), np.int64)
+
+
+def _text(draw: np.random.Generator, rows: int, length: int) -> dict[str, polars.Series]:
+    if not length:
+        return {}
+    letters = draw.integers(ord("a"), ord("z") + 1, (rows, length), np.uint8)
+    return {"text": polars.Series(letters.view(f"S{length}")[:, 0]).cast(polars.String)}
 
 
 def two_tables(folder: Path, point: Point) -> list[object]:
@@ -40,15 +47,14 @@ def two_tables(folder: Path, point: Point) -> list[object]:
     common = min(round(point.batch * point.overlap), point.rows)
     ids = 10**17 + draw.choice(8 * 10**17, point.rows + point.batch - common, replace=False)
     weights, scores = draw.standard_normal(point.columns), np.zeros(len(ids))
-    step = max(1, _BLOCK_CELLS // max(1, point.columns))
+    step = max(1, _BLOCK_CELLS // max(1, point.columns + point.text_bytes))
     with (folder / "provider.csv").open("wb") as file:
         for start in range(0, point.rows, step):
             rows = slice(start, min(start + step, point.rows))
             values = features(draw, rows.stop - start, point.columns)
             scores[rows] = values @ weights
-            polars.DataFrame({ID: ids[rows], **as_columns(values, "x")}).write_csv(
-                file, include_header=not start
-            )
+            block = {ID: ids[rows], **as_columns(values, "x"), **_text(draw, len(values), point.text_bytes)}
+            polars.DataFrame(block).write_csv(file, include_header=not start)
     people = draw.permutation(np.r_[draw.choice(point.rows, common, replace=False), point.rows : len(ids)])
     own = features(draw, point.batch, point.client_columns)
     outcome = labels(draw, scores[people] + own @ draw.standard_normal(point.client_columns))

@@ -17,6 +17,8 @@ class Point(Settings):
     """The provider's rows, or each owner's."""
     columns: int = Field(default=10, ge=0)
     """The provider's feature columns, or the owners'."""
+    text_bytes: int = Field(default=0, ge=0)
+    """The length of one more column of the provider's, which holds random letters."""
     batch: int = Field(default=1000, ge=1)
     """A client's rows."""
     client_columns: int = Field(default=0, ge=0)

@@ -90,10 +90,10 @@ async def run_trial(job: str, point: Point, folder: Path, catalog: Catalog, log:
     """Every number of the report as `STEP.KEY`, with totals, peak memory and the job's own measures."""
     plans, overrides = set_up(job, point, folder, catalog)
     report = await simulation.simulate(folder, catalog, log, overrides, point.link)
-    measures = {}
+    measures: dict[str, float] = {}
     for plan in plans:
         if "jobs" in plan.values:
-            measures = trial_of(job, catalog).verify(folder, point, catalog, plan.name)
+            measures |= trial_of(job, catalog).verify(folder, point, catalog, plan.name)
     steps = report["steps"].values()
     peaks = {name: party["peak_rss_mb"] for name, party in report["parties"].items()}
     return _flat(
@@ -103,6 +103,10 @@ async def run_trial(job: str, point: Point, folder: Path, catalog: Catalog, log:
                 key: round(sum(step[key] for step in steps), 4) for key in ("wall_s", "cpu_s", "bytes")
             },
             "peak_rss_mb": {"largest": max(peaks.values()), **peaks},
+            "cpu_s": {
+                name: round(sum(step["cpu_s"] for step in party["steps"].values()), 4)
+                for name, party in report["parties"].items()
+            },
             **measures,
         }
     )

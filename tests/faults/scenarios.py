@@ -15,6 +15,8 @@ from tests.support.hosts import Hosts
 
 SMALL = {"rows": 400, "columns": 3, "batch": 300, "client_columns": 1, "overlap": 0.9}
 TINY = {"rows": 16, "columns": 2, "batch": 14, "overlap": 0.9}
+OWNERS = {"rows": 300, "columns": 2}
+PATIENCE = {"authority.aggregate.wait_s": 4}
 HOMOMORPHIC = {"shuffle": "paillier", "mask": "lwr", "candidate_filter": "client"}
 NO_HANG_S = 60
 
@@ -24,20 +26,34 @@ class Scenario:
     job: str
     point: dict
     settings: dict = field(default_factory=dict)
-    prepared: bool = False
-    """Whether it has run once before."""
+    before: tuple | None = None
+    """If it has run once before, the settings that its jobs had then."""
+    emptied: str | None = None
+    """A service that has lost its store since."""
+    outdated: bool = False
+    """Whether the provider takes its version to be replaced at the first query."""
+    then: str | None = None
+    """A command that the first job's party runs at the end."""
 
 
 SCENARIOS = {
     "join": Scenario("join", SMALL),
-    "join again": Scenario("join", SMALL, prepared=True),
+    "join again": Scenario("join", SMALL, before=()),
     "homomorphic": Scenario(
         "join", TINY, {f"provider.join.{key}": value for key, value in HOMOMORPHIC.items()}
     ),
     "train": Scenario("train", SMALL),
     "predict": Scenario("predict", SMALL),
+    "predict as data changes": Scenario("predict", SMALL, before=(), outdated=True),
     "lookup": Scenario("lookup", SMALL),
     "lookup with a cover": Scenario("lookup", SMALL, {"client.lookup.cover": 20}),
+    "lookup after a cover": Scenario("lookup", SMALL, before=("lookup.cover=20",)),
+    "lookup at an emptied cloud": Scenario("lookup", SMALL, before=(), emptied="cloud"),
+    "lookup as data changes": Scenario("lookup", SMALL, before=(), outdated=True),
+    "aggregate": Scenario("aggregate", OWNERS, PATIENCE, then="fetch"),
+    "aggregate in rounds": Scenario(
+        "aggregate", OWNERS, {**PATIENCE, "cloud.aggregate.rounds": 3}, then="fetch"
+    ),
 }
 
 
@@ -56,9 +72,11 @@ class Run(Hosts):
             for name in self.jobs + self.services
         }
         super().__init__(folder)
-        if scenario.prepared:
-            self.succeed()
+        if scenario.before is not None:
+            assert self.attempt(job_settings=scenario.before) == {}
             self.stop_services()
+        if scenario.emptied:
+            shutil.rmtree(folder / "state" / scenario.emptied)
 
     def stop_services(self):
         for name in self.services:
@@ -66,13 +84,22 @@ class Run(Hosts):
 
     def attempt(self, faults=None, job_settings=()):
         """Start whatever is not running, and let the jobs end. Returns the errors of those that failed."""
+        environments = {name: {"FAULT": json.dumps(fault)} for name, fault in (faults or {}).items()}
+        if self.scenario.outdated:
+            environments.setdefault("provider", {})["OUTDATED_ONCE"] = "1"
         for name in self.services + self.jobs:
             if name not in self.processes or self.processes[name].poll() is not None:
-                fault = (faults or {}).get(name)
                 settings = [*self.settings[name], *(job_settings if name in self.jobs else ())]
-                self.start(name, *settings, environment=fault and {"FAULT": json.dumps(fault)})
+                self.start(name, *settings, environment=environments.get(name))
         statuses = {name: self.processes[name].wait(NO_HANG_S) for name in self.jobs}
-        return {name: (status, self.log(name)) for name, status in statuses.items() if status}
+        failures = {name: (status, self.log(name)) for name, status in statuses.items() if status}
+        if self.scenario.then and not failures:
+            name, command = self.jobs[0], self.scenario.then
+            done = self.run(
+                name, *self.settings[name], command=command, status=None, environment=environments.get(name)
+            )
+            return {name: (done.returncode, done.stderr)} if done.returncode else {}
+        return failures
 
     def verify(self):
         for name in self.jobs:

@@ -36,7 +36,7 @@ def recover(run, path, backup):
 
 
 @pytest.mark.timeout(1800)
-@pytest.mark.parametrize("name", [name for name, scenario in SCENARIOS.items() if not scenario.prepared])
+@pytest.mark.parametrize("name", [name for name, scenario in SCENARIOS.items() if scenario.before is None])
 def test_a_damaged_file_is_named_gives_no_wrong_result_and_running_again_works(tmp_path, whole, name):
     if not whole and name != SCENARIOS[name].job:
         pytest.skip("in `make faults` only")

@@ -74,6 +74,8 @@ def _become_party(arguments, environment, stdout, stderr):
         tapped.install_tap(Path(environment["TAP_FILE"]))
     if "FAULT" in environment:
         injecting.install(**json.loads(environment["FAULT"]))
+    if "OUTDATED_ONCE" in environment:
+        injecting.outdate_once()
     sys.argv = ["run-party", *arguments]
     run_party.main()
 

@@ -87,6 +87,9 @@ class Hosts(contextlib.AbstractContextManager):
         assert status in (None, returncode), f"exit {returncode}\n{done.stdout}\n{done.stderr}"
         return done
 
+    def report(self, name):
+        return json.loads((self.folder / "out" / name / "report.json").read_text())
+
     def log(self, name):
         return (self.folder / f"{name}.log").read_text()
 

@@ -52,3 +52,16 @@ def install(fault, protocol, sender, receiver, message, mark, disk=None):
         await finish(self)
 
     Exchange.put, Exchange.take, Exchange.finish = faulty_put, faulty_take, faulty_finish
+
+
+def outdate_once():
+    """The provider's first query finds its version replaced, as if by a publication at that moment."""
+    from protocols.blocks import queries
+
+    answer = queries.answer
+
+    async def replaced():
+        queries.answer = answer
+        return False
+
+    queries.answer = lambda client, job, key, _is_published: answer(client, job, key, replaced)

@@ -1,0 +1,177 @@
+"""Speed and memory against fixed targets. Run it with `make scale`, on an idle machine with 20 GB of disk."""
+
+import contextlib
+import secrets
+import statistics
+import subprocess
+import tempfile
+import time
+from argparse import ArgumentParser
+from functools import partial
+from pathlib import Path
+
+import phe
+import polars
+
+import blindjoin
+from benchmarks.measuring import in_turn, ours, print_table
+from protocols.crypto import x25519
+from run_party import CATALOG
+from runtime.experiments import trials
+from runtime.experiments.design import Point
+from tests.support.commands import RUN_PARTY
+from tests.support.hosts import Hosts
+
+SLOW_LINK = {"mbit": 100, "round_trip_ms": 40}
+
+
+def row(work, value, unit, most=None):
+    shown = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    return work, f"{shown}{unit}", f"{most:,}{unit}" if most else "", most and value <= most
+
+
+def costs(work, figures, step, seconds=None, megabytes=None):
+    yield row(work, figures[f"{step}.wall_s"], " s", seconds)
+    yield row("... largest party's memory", figures["peak_rss_mb.largest"], " MB", megabytes)
+
+
+def timed(function, repeats):
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+@contextlib.contextmanager
+def serving(job, **point):
+    """Services as on separate hosts, after the client has run its jobs once."""
+    with tempfile.TemporaryDirectory() as name:
+        trials.set_up(job, Point(**point), Path(name), CATALOG)
+        with Hosts(Path(name)) as hosts:
+            hosts.start("cloud"), hosts.start("provider")
+            hosts.run("client")
+            yield hosts
+
+
+def start_up():
+    def command(*words):
+        return partial(subprocess.run, [*RUN_PARTY, *words], check=True, capture_output=True)
+
+    with tempfile.TemporaryDirectory() as name:
+        trials.set_up("join", Point(rows=1000, batch=1000), Path(name), CATALOG)
+        command("simulate", name)()
+        yield row("`--help`", timed(command("--help"), 9), " s", 0.3)
+        yield row("A warm `simulate` of a 1,000-row join", timed(command("simulate", name), 3), " s", 3)
+        yield row("`demo`", timed(command("demo", Path(name) / "demo"), 1), " s", 15)
+
+
+def join():
+    sessions = 20
+    small, million, large = (
+        ours("join", rows=rows, columns=20, batch=10_000, sessions=sessions) for rows in (10**5, 10**6, 10**7)
+    )
+    yield from costs("Prepare 1M x 20", million, "prepare", 25, 1500)
+    yield row("... traffic", million["prepare.bytes"] / 1e9, " GB")
+    yield from costs("Prepare 10M x 20", large, "prepare", None, 4000)
+    yield row("... over the time for 1M", large["prepare.wall_s"] / million["prepare.wall_s"], "x", 14)
+    yield row(
+        "Sessions against 10M rows, over those against 100,000",
+        large["join.wall_s"] / small["join.wall_s"],
+        "x",
+        1.25,
+    )
+    yield from costs(
+        "Prepare 100,000 x 1,000", ours("join", rows=100_000, columns=1000), "prepare", None, 4000
+    )
+
+
+def train():
+    figures = ours("train", rows=125_000, columns=50, batch=125_000, overlap=1)
+    yield row("Train 100,000 x 50: largest party's memory", figures["peak_rss_mb.largest"], " MB", 1500)
+    yield row("... traffic", figures["train.bytes"] / 1e6, " MB")
+    figures = ours(
+        "train", rows=10**6, columns=50, batch=10**6, overlap=1, settings={"client.train.holdout": 0}
+    )
+    yield row("Join session, 1M ids against 1M x 50", figures["join.wall_s"], " s")
+    yield from costs("Train 1M x 50", figures, "train", None, 4000)
+
+
+def predict():
+    point = {"rows": 10**6, "columns": 5, "batch": 10_000, "client_columns": 3}
+    with serving("predict", **point) as hosts:
+        yield row(
+            "Seal 1M scores, and download them",
+            hosts.report("client")["steps"]["predict"]["table_s"],
+            " s",
+            12,
+        )
+        times = []
+        for _ in range(5):
+            hosts.run("client", "jobs=[predict]")
+            times.append(hosts.report("client")["steps"]["predict"]["wall_s"])
+        yield row("Score 10,000 ids", statistics.median(times), " s", 0.3)
+        records = iter(polars.read_csv(hosts.folder / "client.csv", infer_schema=False).to_dicts())
+        with blindjoin.Scorer(hosts.config("client")) as scorer:
+            yield row(
+                "Score one id on an open link",
+                1000 * timed(lambda: scorer.score(next(records)), 500),
+                " ms",
+                5,
+            )
+
+
+def lookup():
+    point = {"rows": 10**6, "columns": 0, "text_bytes": 32, "batch": 1000}
+    yield from costs("Prepare 1M rows for lookup", ours("lookup", **point), "prepare", 15, 1000)
+    with serving("lookup", **point) as hosts, blindjoin.Lookup(hosts.config("client")) as link:
+        ids = iter(polars.read_csv(hosts.folder / "client.csv", infer_schema=False)["id"])
+        yield row(
+            "Look up one id on an open link", 1000 * timed(lambda: link.fetch([next(ids)]), 500), " ms", 10
+        )
+
+
+def aggregate():
+    columns = 30
+    figures = ours("aggregate", rows=200_000, columns=columns, parties=5)
+    yield from costs("Aggregate 5 owners x 200,000 x 30", figures, "aggregate", 15, 1000)
+    public, _ = phe.generate_paillier_keypair(n_length=3072)
+    entries = (columns + 2) * (columns + 3) // 2
+    unpacked_s = entries * timed(lambda: public.encrypt(secrets.randbits(60)), 30)
+    yield row(
+        "... an owner's CPU time, reading included, as a part of `phe` on each entry",
+        figures["cpu_s.owner1"] / unpacked_s,
+        "",
+        0.05,
+    )
+    yield from costs(
+        "Aggregate 20 owners x 50,000 x 30",
+        ours("aggregate", rows=50_000, columns=columns, parties=20),
+        "aggregate",
+    )
+
+
+def everyday():
+    """Each job at an ordinary size, on loopback and on a slow link."""
+    tables = {"rows": 100_000, "columns": 20, "batch": 10_000, "client_columns": 5}
+    for job, point, steps in (
+        ("predict", tables, ("prepare", "join", "train", "predict")),
+        ("lookup", tables, ("prepare", "lookup")),
+        ("aggregate", {"rows": 10_000, "columns": 20}, ("aggregate",)),
+    ):
+        near, far = in_turn(1, partial(ours, job, **point), partial(ours, job, **point, link=SLOW_LINK))
+        for step in steps:
+            name = f"{step} for {job}" if (job, step) == ("lookup", "prepare") else step
+            figures = f"{near[f'{step}.wall_s']:.2f} s; {far[f'{step}.wall_s']:.1f} s on the slow link"
+            traffic = f"{near[f'{step}.bytes'] / 1e6:.3g} MB, {near[f'{step}.rounds']:.0f} rounds"
+            yield f"{name}, with {x25519.backend()}", f"{figures}; {traffic}", "", None
+
+
+BENCHMARKS = {each.__name__: each for each in (start_up, everyday, predict, lookup, aggregate, train, join)}
+
+if __name__ == "__main__":
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
+    rows = (measured for name in parser.parse_args().only for measured in BENCHMARKS[name]())
+    print_table(["Work", "Measured", "At most"], rows)

@@ -1,0 +1,48 @@
+"""`aggregate` in experiments."""
+
+from pathlib import Path
+
+import numpy as np
+import polars
+
+from protocols.aggregate.commands import read_model
+from protocols.aggregate.settings import CLOUD, MIN_OWNERS, CloudSettings
+from protocols.blocks import generated, plain
+from runtime.experiments.design import Point
+from runtime.experiments.trials import Trial, WrongAnswerError
+from runtime.job import Catalog
+
+_ALLOWED_AUC_GAP = 0.015
+
+
+def _make(folder: Path, point: Point) -> list[object]:
+    draw = np.random.default_rng(point.seed)
+    weights, inputs = draw.standard_normal(point.columns), list[object](["--label", generated.LABEL])
+    for number in range(point.parties or MIN_OWNERS):
+        values = generated.features(draw, point.rows, point.columns)
+        columns = {
+            **generated.as_columns(values, "x"),
+            generated.LABEL: generated.labels(draw, values @ weights),
+        }
+        polars.DataFrame(columns).write_csv(path := folder / f"site{number}.csv")
+        inputs += ["--owner", path]
+    return inputs
+
+
+def _verify(folder: Path, point: Point, _catalog: Catalog, owner: str) -> dict[str, float]:
+    if owner != "owner1":
+        return {}  # There is one model for all.
+    model = read_model(folder / "out" / CLOUD / "model.json")
+    pooled = polars.read_csv(folder / "site*.csv")
+    features, labels = pooled.select(list(model.coefficients)).to_numpy(), pooled[generated.LABEL].to_numpy()
+    logits = features @ np.array(list(model.coefficients.values())) + model.intercept
+    strength = point.settings.get("cloud.aggregate.C", CloudSettings().C)
+    gaps = plain.gaps(features, labels, logits, strength)
+    if gaps["auc_gap"] > _ALLOWED_AUC_GAP or (
+        model.converged and gaps["log_loss_gap"] > plain.ALLOWED_LOSS_GAP
+    ):
+        raise WrongAnswerError("the model is not near the optimum of the pooled rows")
+    return gaps
+
+
+TRIAL = Trial(_make, _verify)
