@@ -204,11 +204,13 @@ class OwnTable:
             cells = self._cells[column.key]
             if column.kind == "category":
                 given = _codes(cells, encoded)
-                row[:] = _pool(given, encoded, support)
+                row[:] = kept = _pool(given, encoded, support)
             else:
                 given = _numbers(cells)
-                row[:] = _level_out(self._clipped(given, cells.name, column, schema), column, support)
-            if changed := np.count_nonzero((row != given) & ~(np.isnan(row) & np.isnan(given))):
+                row[:] = kept = _level_out(self._clipped(given, cells.name, column, schema), column, support)
+            if kept is not given and (
+                changed := ((kept != given) & ~(np.isnan(kept) & np.isnan(given))).sum()
+            ):
                 altered[cells.name] = int(changed)
         for column in schema.columns:
             cells = self._cells[column.key]

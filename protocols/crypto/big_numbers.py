@@ -40,7 +40,8 @@ def powers(bases: Sequence[int], exponent: int, modulus: int) -> list[int]:
         ]
     if bits in _LANE_BITS and exponent and len(bases) > 1 and (library := intel.library()):
         return powers_in_lanes(library, bases, exponent, modulus)
-    if bits >= min(_LANE_BITS) and exponent and (library := intel.single_buffer_library()):
+    # That code takes as long for a short exponent as for a full one. Short ones are public, and go to GMP.
+    if min(_LANE_BITS) <= bits < 3 * exponent.bit_length() and (library := intel.single_buffer_library()):
         return powers_one_by_one(library, bases, exponent, modulus)
     return [int(power) for power in gmpy2.powmod_base_list(bases, exponent, modulus)]
 
