@@ -4,6 +4,7 @@ import json
 from argparse import Namespace
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from protocols.aggregate import owner
@@ -46,9 +47,13 @@ def read_model(path: Path) -> Model:
 def score_table(model: Model, source: Source, settings: DataSettings) -> tuple[pl.DataFrame, Summary]:
     """The id columns, if the settings name any, and `score`, in the order of the rows."""
     stream = read_features(source, settings, model.encoding)
-    parts = [
-        pl.DataFrame([*block.typed_ids, pl.Series("score", model.score(block.features))]) for block in stream
-    ]
+    parts, totals = [], np.zeros(model.encoding.features)
+    for block in stream:
+        parts.append(pl.DataFrame([*block.typed_ids, pl.Series("score", model.score(block.features))]))
+        totals += block.features.sum(axis=0)
+    for word, total in zip(model.encoding.words, totals, strict=False):
+        if word.kind == "pooled" and total:  # Many of these may mean that a level is spelled another way.
+            stream.summary.columns[word.source] += f", {total:,.0f} scored as other"
     if not parts:
         raise InputError(f"{stream.summary.source}: the table has no rows.")
     return pl.concat(parts, how="vertical_relaxed"), stream.summary

@@ -1,6 +1,8 @@
 """`aggregate` from the command line, between real processes."""
 
 import json
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import msgpack
@@ -12,7 +14,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from protocols.crypto import summing
 from protocols.crypto.paillier import PublicKey
 from tests.aggregate.plain import one_hot, optimum, people, split
-from tests.support.commands import cli, simulate
+from tests.support.commands import ROOT, cli, simulate
 from tests.support.hosts import Hosts
 
 EVERYONE = people(1500, 5)
@@ -45,6 +47,20 @@ def test_simulate_then_more_rounds_then_score(tmp_path):
     assert np.allclose(pl.read_csv(scored)["score"], best, atol=1e-6)
     model.write_text(model.read_text()[:-40])
     assert "not a whole model" in cli("score", model, tmp_path / "new.csv", "-o", scored, status=2).stderr
+
+
+def test_other_columns_are_named_and_the_mended_table_then_runs(tmp_path):
+    first, *others = split(EVERYONE)
+    init(tmp_path, [first.rename({"dose": "mg"}), *others])
+    assert "it lacks 'dose'; the others lack 'mg'" in cli("simulate", tmp_path, status=2).stderr
+    first.write_csv(tmp_path / "0.csv")
+    assert simulate(tmp_path)["steps"]["aggregate"]["owners"] == 3
+
+
+def test_the_cloud_and_the_workers_load_neither_polars_nor_numba():
+    modules = "protocols.aggregate.cloud, protocols.crypto.packed_rows, protocols.crypto.summing"
+    script = f"import sys, {modules}; print(sorted({{'polars', 'numba'}} & sys.modules.keys()))"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True) == "[]\n"
 
 
 def test_two_owners_are_too_few(tmp_path):

@@ -91,8 +91,9 @@ def test_missing_values_and_unseen_levels_score_as_at_training():
         + frame["dose"].mean() * weights["dose"]
         + weights["dose:missing"]
     )
-    [score] = scores(model, {"WARD": ["new"], "dose": [None], "age": [40]})
-    assert score == pytest.approx(1 / (1 + np.exp(-logit)))
+    scored, summary = score_table(model, {"WARD": ["new"], "dose": [None], "age": [40]}, DataSettings())
+    assert scored.item() == pytest.approx(1 / (1 + np.exp(-logit)))
+    assert summary.columns["ward"] == "category, 1 scored as other"
 
 
 def test_a_late_owner_beyond_the_bounds_is_not_clipped():

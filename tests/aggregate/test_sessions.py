@@ -119,7 +119,7 @@ def test_changed_rows_get_a_new_job_and_never_the_old_label(parties):
 
 
 def test_rounds_resume_after_an_owner_dies_and_a_label_takes_one_plaintext(parties, monkeypatch):
-    site, answer, made = parties(), owner._answer, {}
+    site, answer, made, refused = parties(), owner._answer, {}, []
     cloud = ["aggregate.rounds=8", "limits.connect_s=0.5"]
 
     async def dying_once(party, key, tag, rows, request):
@@ -130,6 +130,7 @@ def test_rounds_resume_after_an_owner_dies_and_a_label_takes_one_plaintext(parti
             other = steps.Request(round=3, weights=[2 * weight for weight in request.weights])
             with pytest.raises(BlindjoinError, match="has encrypted other sums for this round"):
                 await answer(party, key, tag, rows, other)
+            refused.append(other)
             raise BlindjoinError("it died")
         return ciphertexts
 
@@ -141,7 +142,7 @@ def test_rounds_resume_after_an_owner_dies_and_a_label_takes_one_plaintext(parti
         await site.start("cloud", "aggregate.rounds=8")
         await site.upload(0, 1, 2)
         model = await site.fetch()
-        assert model.converged
+        assert model.converged and refused
         assert_model_of(model, site.frames, rounds=8)
 
     monkeypatch.setattr(owner, "_answer", dying_once)
