@@ -18,12 +18,14 @@ from runtime.messages import Message
 from runtime.party import Party
 from runtime.session import Channel
 from runtime.steps import Entry, Group, OneOf, Repeat, Step, Together
-from runtime.tasks import ahead, together
+from runtime.tasks import ahead, as_async, together
 
 if TYPE_CHECKING:
     from polars import Series
 
 PROVIDER, CLIENT = "provider", "client"
+FEW_IDS = 8
+"""For so few, the work takes less time than handing it to a thread."""
 Rows = Annotated[int, Field(ge=1, le=1 << 30)]
 
 
@@ -88,6 +90,9 @@ class Question:
 async def question(party: Party, ids: "Series") -> AsyncIterator[Question]:
     """The ids must be distinct: equal ids would blind to equal points."""
     blinder, unblinder = curve.fresh_blinding()
+    if len(ids) <= FEW_IDS:
+        yield Question(ids, as_async([curve.blind(ids.to_list(), blinder)]), unblinder)
+        return
     async with ahead(blinding.map_ids(party, curve.blind, ids, blinder)) as points:
         yield Question(ids, points, unblinder)
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from protocols.blocks import blinding, tag_index
-from protocols.blocks.queries import Keyed
+from protocols.blocks.queries import FEW_IDS, Keyed
 from protocols.blocks.spool import BLOCK_BYTES, Spool, Words
 from protocols.crypto import sealing
 from protocols.crypto.sealing import TAG_WORDS, BrokenSealError
@@ -17,6 +17,7 @@ from runtime.party import Party
 from runtime.rowfile import RowFile, RowWriter
 
 _SEAL_CPU_S, _OPEN_CPU_S = 1.2e-5, 3e-6  # Roughly, for one short row.
+_SHORT_WORDS = 1024
 
 
 @dataclass(frozen=True)
@@ -65,16 +66,18 @@ async def opened(
 
     Call it outside the session: its time, and its failure, would tell a peer about the hits.
     """
-    count, label = len(hits.ids), bytes.fromhex(version)
+    workers, count, label = party.workers, len(hits.ids), bytes.fromhex(version)
     calls = (
         (hits.ids[chunk].to_list(), hits.points[chunk], hits.tags[chunk], read(chunk), label)
         for chunk in _chunks(count, words)
     )
     try:
-        async for payloads in party.workers.map(
-            sealing.unseal, party.workers.iterate(calls), count * _OPEN_CPU_S
-        ):
-            yield payloads
+        if count <= FEW_IDS and words <= _SHORT_WORDS:
+            for call in calls:
+                yield sealing.unseal(*call)
+        else:
+            async for payloads in workers.map(sealing.unseal, workers.iterate(calls), count * _OPEN_CPU_S):
+                yield payloads
     except BrokenSealError:
         raise BlindjoinError(
             f"a record is damaged, or is not of version {version}",
