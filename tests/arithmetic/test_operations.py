@@ -141,6 +141,24 @@ def test_wide_products_reach_only_their_side_and_do_not_show_their_factors():
     assert scaled_by_a_secret(values, 0, client=True, provider=False)[CLIENT] == [0] * 4
 
 
+def test_a_revealed_wide_product_is_no_multiple_of_its_secret_factor():
+    factor = 2**61 - 1
+
+    def compute(engine):
+        wide.reveal(engine, wide.blurred(engine, np.zeros(1, object)) * factor, 0, True, True)
+
+    _, wires = run(compute)
+    total = sum(int.from_bytes(wires[side].swapped[-1], "little") for side in (CLIENT, PROVIDER))
+    assert ((total + 2**2047) % 2**2048 - 2**2047) % factor
+
+
+def test_a_side_gets_no_share_of_what_it_may_not_learn():
+    shared = share(words([5, 6]))
+    results, wires = run(lambda engine: engine.reveal(shared[engine.role], [True, False], [False, True]))
+    assert (results[CLIENT].tolist(), results[PROVIDER].tolist()) == ([5, 0], [0, 6])
+    assert wires[CLIENT].swapped[0].view(np.uint64)[1] == wires[PROVIDER].swapped[0].view(np.uint64)[0] == 0
+
+
 def unevenness(octets):
     """The largest deviation of a byte value's count from a uniform share, in standard deviations."""
     expected = len(octets) / 256

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from protocols.blocks.arithmetic.engine import PROVIDER, WIDE_BITS, Engine, Shares
 
-FACTOR_BITS = 840
+FACTOR_BITS = 880
 """The most that a secret factor of a `blurred` value may have."""
 _NOISE_BITS = FACTOR_BITS + 56
 BLUR_BITS = _NOISE_BITS + 64
