@@ -15,6 +15,7 @@ from protocols.blocks.arithmetic import comparing
 from protocols.blocks.arithmetic.engine import Engine, Masked, Shares, words
 from protocols.crypto.matrices import dots
 from protocols.tables.encoding import FRACTION_BITS
+from protocols.train import guards
 from protocols.train.inputs import Inputs
 from protocols.train.steps import GROUP_ROWS
 from runtime.errors import RefusedError
@@ -69,25 +70,12 @@ def _summarise(engine: Engine, inputs: Inputs) -> tuple[deque[Masked], Shares]:
     return blocks, sums
 
 
-def _sum_limits(inputs: Inputs) -> Shares:
-    """The owner's input: an indicator's sum lies between these if neither of its values is rare."""
-    limits = np.zeros((2, inputs.shape.features + 1))
-    for position, word in inputs.own.items():
-        limits[:, position] = -(2.0 ** (62 - CELL_BITS)), 2.0 ** (62 - CELL_BITS)
-        if word.levels:
-            low, high = ((level - word.shift) / word.scale for level in word.levels)
-            margin, rows = (GROUP_ROWS - 0.5) * (high - low), inputs.shape.training
-            limits[:, position] = rows * low + margin, rows * high - margin
-    return words(np.clip(limits, -(2.0 ** (62 - CELL_BITS)), 2.0 ** (62 - CELL_BITS)), CELL_BITS)
-
-
 def _spreads(engine: Engine, inputs: Inputs, sums: Shares) -> Shares:
-    """For each part and column, the contrasts' sizes added up. Zero for an indicator with a rare value."""
-    (low, high), contrasts = _sum_limits(inputs), sums[:, 2:]
-    [negative] = comparing.below(engine, np.vstack([sums[0, 0] - low, high - sums[0, 0], *contrasts]))
-    flipped = comparing.select(engine, negative[2:].reshape(contrasts.shape), contrasts)
-    spreads: Shares = (contrasts - 2 * flipped).sum(axis=1)
-    return spreads - comparing.select(engine, negative[0] + negative[1], spreads)
+    """For each part and column, the contrasts' sizes added up. Zero for a column that is left out."""
+    contrasts = sums[:, 2:]
+    [negative] = comparing.below(engine, contrasts)
+    spreads: Shares = (contrasts - 2 * comparing.select(engine, negative, contrasts)).sum(axis=1)
+    return spreads - comparing.select(engine, guards.left_out(engine, inputs, sums[0, 0], CELL_BITS), spreads)
 
 
 def _gains(engine: Engine, inputs: Inputs, spread: Shares) -> Shares:

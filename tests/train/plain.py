@@ -42,13 +42,19 @@ def word_of(column):
     )
 
 
-def train(features, labels, held_out=0, strength=1.0, unmatched=None, provider_features=None, seed=0):
-    """`unmatched` holds rows of features and label that are in their owners' tables but not in the join."""
+def train(
+    features, labels, held_out=0, strength=1.0, unmatched=None, provider_features=None, levels=0, seed=0
+):
+    """`unmatched` holds rows of features and label that are in their owners' tables but not in the join.
+
+    The first `levels` features are the levels of one category.
+    """
     joined = np.column_stack([features, labels]).astype(float)
     logistic = set(labels) <= {0, 1}
     owned = [
         word_of(column) for column in (joined if unmatched is None else np.vstack([joined, unmatched])).T
     ]
+    owned[:levels] = [word.model_copy(update={"kind": "level"}) for word in owned[:levels]]
     if logistic:
         owned[-1] = owned[-1].model_copy(update={"shift": 0, "scale": 1, "levels": (0, 1)})
     shifts, scales = np.array([(word.shift, word.scale) for word in owned]).T
@@ -77,10 +83,17 @@ def train(features, labels, held_out=0, strength=1.0, unmatched=None, provider_f
     return Trained(coefficients, weights[-1] + shifts[-1] - coefficients @ shifts[:-1], outcomes, wires)
 
 
-def optimum(features, labels, strength=1.0):
-    """The scoring function of the plaintext optimum, which leaves out rare indicators too."""
+def optimum(features, labels, strength=1.0, categories=()):
+    """The scoring function of the plaintext optimum, which leaves out what the guards do.
+
+    `categories` holds the positions of each category's levels, the commonest first.
+    """
     counts = [np.unique(column, return_counts=True)[1] for column in features.T]
     kept = np.array([len(own) != 2 or own.min() >= 10 for own in counts])
+    for levels in map(np.array, categories):
+        kept[levels] &= features[:, levels].std(axis=0) > 0
+        if not kept[levels].all():
+            kept[levels[kept[levels]][:1]] = False
     if set(labels) <= {0, 1}:
         model = LogisticRegression(C=strength, solver="newton-cholesky", tol=1e-11, max_iter=500)
     else:

@@ -41,6 +41,15 @@ def applied(halves, table):
     return np.hstack(parts), sum(half.score(part) for half, part in zip(halves, parts, strict=True))
 
 
+def categories_of(halves):
+    words = [(half.side, word) for half in halves for word in half.encoding.words[: half.encoding.features]]
+    levels = {}
+    for position, (side, word) in sorted(enumerate(words), key=lambda pair: -pair[1][1].shift):
+        if word.kind in ("level", "pooled"):
+            levels.setdefault((side, word.source), []).append(position)
+    return levels.values()
+
+
 def side_of(opened, side):
     return opened.rename(lambda name: name.removeprefix(f"{side}."))
 
@@ -83,7 +92,7 @@ def test_public_files_give_the_plaintext_optimum_and_its_metrics(tmp_path, name)
     labels = (opened[label].cast(str) == positive if positive else opened[label]).to_numpy().astype(float)
     fit, test = slice(step["training_rows"]), slice(step["training_rows"], None)
     assert step["held_out_rows"] == len(labels[test]) == pytest.approx(0.2 * len(labels), abs=10)
-    best = optimum(features[fit], labels[fit])(features)
+    best = optimum(features[fit], labels[fit], categories=categories_of(halves))(features)
     if positive:
         assert log_loss(scores[fit], labels[fit]) == pytest.approx(log_loss(best[fit], labels[fit]), abs=1e-5)
         assert step["metrics"]["auc"] == pytest.approx(roc_auc_score(labels[test], best[test]), abs=0.002)

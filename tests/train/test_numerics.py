@@ -125,6 +125,18 @@ def test_an_indicator_with_a_rare_value_among_the_training_rows_is_zeroed(side, 
     assert abs(trained.scores(features) - optimum(features[:400], labels[:400])(features)).max() < 5e-3
 
 
+@pytest.mark.parametrize(("unmatched_level", "zeroed"), [(1, [0, 1]), (3, [0, 3]), (0, [0, 2])])
+def test_no_level_s_coefficient_moves_with_the_label_of_a_rare_level_s_lone_member(unmatched_level, zeroed):
+    numbers, labels, _ = table(2000, 4)
+    features = np.hstack([np.eye(4)[np.r_[0, np.resize([1, 2, 2, 3], 1999)]], numbers])
+    unmatched = np.eye(9)[[0, *[unmatched_level] * 3000]]
+    either = [train(features, np.r_[own, labels[1:]], unmatched=unmatched, levels=4) for own in (0, 1)]
+    assert np.flatnonzero(either[0].coefficients == 0).tolist() == zeroed
+    assert abs(either[0].coefficients - either[1].coefficients).max() < 0.03
+    assert train(features[1:], labels[1:], levels=4, unmatched=unmatched).coefficients[zeroed[1]] == 0
+    assert train(features[1:, 1:], labels[1:], levels=3).coefficients.all()
+
+
 @pytest.mark.parametrize("labels", [np.arange(300) < 9, np.arange(300) >= 9, np.full(300, 2.5)])
 def test_a_label_with_a_rare_class_or_one_value_is_refused(labels):
     with pytest.raises(RefusedError, match="the label is constant, or has a class of under 10"):
