@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from protocols.blocks import generated, shares
+from protocols.blocks import generated, plain, shares
 from protocols.blocks.model import Floats, ModelHalf
 from protocols.blocks.shares import StoredJoin
 from protocols.tables.encoding import FRACTION_BITS
@@ -17,8 +17,6 @@ from runtime.experiments.design import Point
 from runtime.experiments.trials import Trial, WrongAnswerError
 from runtime.job import Catalog
 from runtime.store import Store
-
-_ALLOWED_GAP = 1e-4
 
 
 def _make(folder: Path, point: Point) -> list[object]:
@@ -51,31 +49,15 @@ def _opened(folder: Path, client: str) -> tuple[Floats, Floats, Floats]:
     return table[:, :-1], table[:, -1], logits[0] + logits[1]
 
 
-def _optimum(features: Floats, labels: Floats, strength: float) -> Floats:
-    """The logits at the plaintext optimum."""
-    design = np.column_stack(
-        [(features - features.mean(axis=0)) / features.std(axis=0), np.ones(len(labels))]
-    )
-    penalty = np.diag([1 / strength] * features.shape[1] + [0])
-    weights = np.zeros(design.shape[1])
-    for _ in range(12):
-        fitted = 1 / (1 + np.exp(-design @ weights))
-        hessian = design.T * (fitted * (1 - fitted)) @ design + penalty
-        weights -= np.linalg.solve(hessian, design.T @ (fitted - labels) + penalty @ weights)
-    logits: Floats = design @ weights
-    return logits
-
-
 def _verify(folder: Path, point: Point, _catalog: Catalog, client: str) -> dict[str, float]:
     rows = json.loads((folder / "out" / client / "report.json").read_text())["steps"]["train"][
         "training_rows"
     ]
     features, labels, logits = (own[:rows] for own in _opened(folder, client))
-    best = _optimum(features, labels, point.settings.get("client.train.C", TrainSettings().C))
-    loss, least = (float(np.mean(np.logaddexp(0, own) - labels * own)) for own in (logits, best))
-    if not abs(loss - least) <= _ALLOWED_GAP:
+    gaps = plain.gaps(features, labels, logits, point.settings.get("client.train.C", TrainSettings().C))
+    if not gaps["log_loss_gap"] <= plain.ALLOWED_LOSS_GAP:
         raise WrongAnswerError("the log-loss is not that of the optimum")
-    return {"log_loss": loss, "log_loss_gap": abs(loss - least)}
+    return gaps
 
 
 TRIAL = Trial(_make, _verify)
