@@ -8,6 +8,7 @@ import os
 import struct
 import zlib
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,8 +27,14 @@ _START = _HEADER.size + 4
 _PAGE_BYTES = 512
 
 
-def _checksum(data: bytes | memoryview, page: int) -> bytes:
-    return zlib.crc32(data, page).to_bytes(4, "little")
+def _checksum(header: bytes) -> bytes:
+    return zlib.crc32(header).to_bytes(4, "little")
+
+
+def _page_checksums(pages: NDArray[np.uint8], numbers: list[int] | range) -> NDArray[np.uint8]:
+    """Each starts from its page's number, so that a page in the wrong place fails too."""
+    contents = pages.view(f"V{pages.shape[1]}").ravel().tolist()
+    return np.fromiter(map(zlib.crc32, contents, numbers), "<u4", len(pages)).view(np.uint8).reshape(-1, 4)
 
 
 class _Paged:
@@ -60,7 +67,7 @@ class RowWriter(_Paged):
                     self._write_pages(self._pending.ljust(self._page_bytes, b"\0"))
                 header = _HEADER.pack(_MAGIC, FORMAT, self.dtype.str.encode(), self.rows, self.columns)
                 self._file.seek(0)
-                self._file.write(header + _checksum(header, 0))
+                self._file.write(header + _checksum(header))
 
     def append(self, rows: NDArray[Any]) -> None:
         if rows.dtype != self.dtype or rows.shape[1:] != (self.columns,):
@@ -71,11 +78,12 @@ class RowWriter(_Paged):
             self._write_pages(self._pending + rows[start : start + step].tobytes())
 
     def _write_pages(self, data: bytes) -> None:
-        size, view, first = self._page_bytes, memoryview(data), self._pages
+        size = self._page_bytes
         count = len(data) // size
-        sums = [zlib.crc32(view[page * size : (page + 1) * size], first + page) for page in range(count)]
         pages = np.frombuffer(data, np.uint8, count * size).reshape(count, size)
-        self._file.write(np.hstack([pages, np.array(sums, "<u4").view(np.uint8).reshape(count, 4)]).data)
+        self._file.write(
+            np.hstack([pages, _page_checksums(pages, range(self._pages, self._pages + count))]).data
+        )
         self._pages += count
         self._pending = data[count * size :]
 
@@ -96,7 +104,7 @@ class RowFile(_Paged):
             raise DamagedError(path) from None
         try:
             start = self._file.read(_START)
-            if _checksum(start[:-4], 0) != start[-4:] or not start.startswith(_MAGIC):
+            if _checksum(start[:-4]) != start[-4:] or not start.startswith(_MAGIC):
                 raise DamagedError(path)
             _, version, dtype, rows, columns = _HEADER.unpack(start[:-4])
             require_format(version, FORMAT, path)
@@ -119,21 +127,14 @@ class RowFile(_Paged):
         self._file.close()
 
     def _verified(self, data: bytes, pages: list[int] | range) -> NDArray[Any]:
-        size, view = self._page_bytes, memoryview(data)
+        size = self._page_bytes
         if len(data) != len(pages) * (size + 4):
             raise DamagedError(self.path)
-        starts = range(0, len(data), size + 4)
-        sums = [
-            zlib.crc32(view[start : start + size], page) for start, page in zip(starts, pages, strict=True)
-        ]
         stored = np.frombuffer(data, np.uint8).reshape(len(pages), size + 4)
-        if stored[:, size:].tobytes() != np.array(sums, "<u4").tobytes():
+        contents = stored[:, :size].copy()
+        if not np.array_equal(stored[:, size:], _page_checksums(contents, pages)):
             raise DamagedError(self.path)
-        return stored[:, :size].copy().view(self.dtype).reshape(-1, self.columns)
-
-    def _read_pages(self, first: int, count: int) -> bytes:
-        stride = self._page_bytes + 4
-        return os.pread(self._file.fileno(), count * stride, _START + first * stride)
+        return contents.view(self.dtype).reshape(-1, self.columns)
 
     def read(self, start: int = 0, stop: int | None = None) -> NDArray[Any]:
         stop = self.rows if stop is None else min(stop, self.rows)
@@ -142,7 +143,9 @@ class RowFile(_Paged):
         for low in range(start, stop if self.columns else 0, step):
             high = min(low + step, stop)
             pages = range(low // self._page_rows, (high - 1) // self._page_rows + 1)
-            rows = self._verified(self._read_pages(pages.start, len(pages)), pages)
+            stride = self._page_bytes + 4
+            data = os.pread(self._file.fileno(), len(pages) * stride, _START + pages.start * stride)
+            rows = self._verified(data, pages)
             result[low - start : high - start] = rows[low % self._page_rows :][: high - low]
         return result
 
@@ -167,8 +170,9 @@ class RowFile(_Paged):
             wanted = order[start : start + step]
             page_of, row_in_page = np.divmod(positions[wanted].astype(np.int64), self._page_rows)
             pages, which = np.unique(page_of, return_inverse=True)
-            numbers = pages.tolist()
-            rows = self._verified(b"".join([self._read_pages(page, 1) for page in numbers]), numbers)
+            read = partial(os.pread, self._file.fileno(), self._page_bytes + 4)
+            offsets = _START + pages * (self._page_bytes + 4)
+            rows = self._verified(b"".join(map(read, offsets.tolist())), pages.tolist())
             result[wanted] = rows[which * self._page_rows + row_in_page]
         return result
 

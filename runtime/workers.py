@@ -17,7 +17,8 @@ from runtime.tasks import as_async
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_WORTH_PROCESSES_S = 0.5
+_WORTH_STARTING_S = 0.5
+_WORTH_SENDING_S = 0.03
 _THREADS = 64  # Far more than cores: a long task of one session must not queue the short ones of others.
 
 
@@ -47,6 +48,7 @@ class Workers:
         # Threads that only wait for a process are kept apart, so that they never crowd out the others.
         self._dispatchers = ThreadPoolExecutor(self.count, "dispatch")
         self._processes = ProcessPool(self.count)
+        self._loaded: set[str] = set()
         self._cluster = Cluster(settings.ray) if settings.ray else None
 
     @property
@@ -95,8 +97,9 @@ class Workers:
         `cost_s` estimates the CPU time of all calls together. Small work stays on threads; the rest goes to
         processes or to the Ray cluster, so `function` must be a pure, importable function.
         """
-        spread = cost_s >= _WORTH_PROCESSES_S
-        cluster = self._cluster if spread else None
+        large = cost_s >= _WORTH_STARTING_S
+        spread = large or (cost_s >= _WORTH_SENDING_S and function.__module__ in self._loaded)
+        cluster = self._cluster if large else None
         width = await self.run(cluster.connect) if cluster else self.count
         running: deque[asyncio.Future[T]] = deque()
 
@@ -116,9 +119,21 @@ class Workers:
                     yield await running.popleft()
             while running:
                 yield await running.popleft()
+            if spread and not cluster:
+                self._loaded.add(function.__module__)
         finally:
             for future in running:
                 future.cancel()
+
+    async def warm(self, function: Callable[..., Any]) -> None:
+        """Have processes ready for `function`, so that work too short to wait for them can use them too."""
+        if function.__module__ not in self._loaded:
+            calls = [
+                self._dispatchers.submit(self._processes.call, (callable, (function,)))
+                for _ in range(self.count)
+            ]
+            await asyncio.gather(*map(asyncio.wrap_future, calls))
+            self._loaded.add(function.__module__)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

@@ -10,7 +10,7 @@ import numpy as np
 from protocols.blocks import shuffle, tag_index
 from protocols.blocks.spool import block_ranges
 from protocols.blocks.tag_index import TagIndex
-from protocols.crypto import bloom
+from protocols.crypto import bloom, curve
 from protocols.crypto.randomness import fresh_seed, random_permutation
 from protocols.join import steps
 from protocols.join.candidates import FILTER_FILE, receive_candidates, require_below, require_version
@@ -25,6 +25,7 @@ from runtime.store import Item, Shelf
 from runtime.tasks import together
 
 _VERSIONS_IN_MEMORY = 8
+_LARGE_TABLE = 100_000
 _TOO_FEW = (
     "fewer than {} ids are common to both tables (join.min_matches). If more were expected, check that both "
     "sides name the same kind of id, written the same way: prefixes, leading zeros, letter case"
@@ -66,6 +67,12 @@ async def _load(session: Session, version: str) -> _Prepared:
     return prepared
 
 
+async def _stand_by(session: Session, version: str) -> None:
+    """Spare the first client the wait. A small table draws only small batches, which need no processes."""
+    if (await _load(session, version)).version.rows >= _LARGE_TABLE:
+        await session.party.workers.warm(curve.tag_blinded)
+
+
 async def prepare(session: Session) -> None:
     provider, run, shelf = session.with_(PROVIDER), session.party.workers.run, _shelf(session)
     request = await session.receive(PROVIDER, steps.Reuse, steps.NewVersion)
@@ -74,7 +81,7 @@ async def prepare(session: Session) -> None:
         session.record.note(version=request.version)
         held = await run(shelf.sound, request.version) is not None
         if held:
-            await _load(session, request.version)
+            await _stand_by(session, request.version)
         await provider.send(steps.Held(held=held))
         return
 
@@ -102,7 +109,7 @@ async def prepare(session: Session) -> None:
             draft.commit(version.id, {"version": version.model_dump(), "key": base_key})
 
     await run(store)
-    await _load(session, version.id)
+    await _stand_by(session, version.id)
     await provider.send(steps.Stored())
 
 
