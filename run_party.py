@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from runtime.errors import explain
 from runtime.job import Catalog, Command, config_arguments
+from runtime.usage import ONE_BLAS_THREAD
 
 JOBS = (
     "protocols.join",
@@ -158,6 +159,7 @@ def _parser() -> ArgumentParser:
 
 
 def main() -> NoReturn:
+    os.environ.update({**ONE_BLAS_THREAD, **os.environ})
     words = sys.argv[1:] or ["--help"]
     arguments = _parser().parse_args(["run", *words] if words[0].endswith((".yaml", ".yml")) else words)
     module, _, function = arguments.target.partition(":")

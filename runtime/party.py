@@ -20,9 +20,11 @@ from runtime.report import StepRecord
 from runtime.session import Session
 from runtime.steps import Protocol
 from runtime.store import Store, new_token
+from runtime.tasks import together
 from runtime.workers import Workers
 
 T = TypeVar("T")
+_GRACE_S = 5.0
 _running_step = ContextVar[StepRecord | None]("running step", default=None)
 
 
@@ -126,11 +128,14 @@ class Party:
                 peers = {role: trust.names[members[role]] for role in protocol.partners(config.role)}
                 record.peers.update(peers)
                 hello = self.hello(protocol, session, members)
-                for role, name in peers.items():
-                    if protocol.dials(config.role, role):
-                        exchange.attach(role, await self.dialler.dial(config, trust, name, hello))
+
+                async def dial(role: str) -> None:
+                    exchange.attach(role, await self.dialler.dial(config, trust, peers[role], hello))
+
+                await together(*(dial(role) for role in peers if protocol.dials(config.role, role)))
                 try:
-                    async with asyncio.timeout(config.limits.connect_s):
+                    # A little longer than a dialler tries, since its error is the one that names the address.
+                    async with asyncio.timeout(config.limits.connect_s + _GRACE_S):
                         await exchange.all_linked.wait()
                 except TimeoutError:
                     absent = min(peers.keys() - exchange.links.keys())

@@ -17,6 +17,7 @@ from typing import Any
 
 from runtime import usage
 from runtime.errors import BlindjoinError
+from runtime.usage import ONE_BLAS_THREAD
 
 Call = tuple[Callable[..., Any], tuple[Any, ...]]
 
@@ -28,7 +29,7 @@ def module_command(module: str) -> list[str]:
 def child_environment(**extra: str) -> dict[str, str]:
     """A child finds the same copy of the product as this process, installed or not."""
     paths = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")]
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths)), **extra}
+    return {**ONE_BLAS_THREAD, **os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths)), **extra}
 
 
 class _Worker:
@@ -37,7 +38,7 @@ class _Worker:
             module_command(__name__),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=child_environment(OPENBLAS_NUM_THREADS="1"),
+            env=child_environment(),
             process_group=0,  # Ctrl-C is for the party to handle.
         )
         self.cpu_s = 0.0

@@ -6,6 +6,8 @@ import resource
 import sys
 from pathlib import Path
 
+ONE_BLAS_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
+"""The workers spread the work over the cores. Threads of OpenBLAS's own would only spin beside them."""
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 

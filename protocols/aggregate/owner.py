@@ -67,7 +67,7 @@ async def aggregate(party: Party, source: "Source | None" = None) -> str:
     """Add the rows of `source`, or of the config's table, to the authority's job. Returns the job's id."""
     run, config = party.workers.run, party.config
     with party.step(STEP, leads=False) as record:
-        source = sources.data_path(config) if source is None else source
+        source = sources.own_table(party) if source is None else source
         table = await run(OwnTable, source, config.section(DataSettings))
         party.log.info("table read", lines=table.summary.lines())
         tag = await run(Tag.of, party.store, table)

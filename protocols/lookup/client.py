@@ -193,7 +193,7 @@ async def lookup(party: Party, source: Source, path: Path) -> NDArray[np.int64]:
 async def _run(party: Party) -> None:
     config = party.config
     path = config.output / f"rows.{config.section(ClientLookupSettings).format}"
-    await lookup(party, sources.data_path(config), path)
+    await lookup(party, sources.own_table(party), path)
 
 
 def _check(party: Party) -> list[str]:

@@ -58,8 +58,10 @@ def add_bank(hosts, name):
 
 def test_parties_start_in_any_order_and_services_stop_cleanly(hosts):
     client = hosts.start("client")
-    [waiting] = hosts.wait_until("client", "waiting for a peer")
-    assert (waiting["peer"], waiting["reason"]) == ("provider", "connection refused")
+    waiting = hosts.wait_until("client", "waiting for a peer", 2)
+    assert {line["peer"]: line["reason"] for line in waiting} == dict.fromkeys(
+        hosts.addresses, "connection refused"
+    )
     hosts.start("provider")
     hosts.wait_until("provider", "waiting for a peer")
     hosts.start("cloud")
@@ -69,6 +71,8 @@ def test_parties_start_in_any_order_and_services_stop_cleanly(hosts):
 
 
 def test_a_peer_that_never_starts_is_named_with_its_address(hosts):
+    hosts.start("cloud")
+    hosts.wait_until("cloud", "listening")
     stderr = hosts.run("client", "limits.connect_s=0.3", status=1).stderr
     assert f"error: provider at {hosts.addresses['provider']} cannot be reached: connection refused" in stderr
 
