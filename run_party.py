@@ -18,6 +18,7 @@ JOBS = (
     "protocols.predict",
     "protocols.lookup",
     "protocols.aggregate",
+    "protocols.overlap",
 )
 CATALOG = Catalog(JOBS)
 SAMPLES_MARK = ".samples"

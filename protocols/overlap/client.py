@@ -1,0 +1,29 @@
+"""The client blinds its ids, and is told a count."""
+
+from protocols.blocks.blinding import BlindedIds, map_ids
+from protocols.crypto import curve
+from protocols.overlap.reading import check, own_ids
+from protocols.overlap.steps import CLOUD, PROVIDER, SESSION, Batch, Common, Unblinder
+from runtime.errors import ProtocolError
+from runtime.job import Part
+from runtime.party import Party
+
+
+async def ask(party: Party) -> None:
+    with party.step("overlap") as record:
+        ids, lines = await party.workers.run(own_ids, party)
+        party.log.info("table read", lines=lines)
+        blinder, unblinder = curve.fresh_blinding()
+        async with party.open(SESSION) as session:
+            provider, cloud = session.with_(PROVIDER), session.with_(CLOUD)
+            await provider.send(Batch(ids=len(ids)))
+            await provider.send_blocks(BlindedIds, map_ids(party, curve.blind, ids, blinder))
+            await cloud.send(Unblinder(scalar=unblinder))
+            common = await cloud.receive(Common)
+            if (common.ids or 0) > len(ids):
+                raise ProtocolError("the cloud counted more ids than the client brought")
+        told = f"fewer than {common.minimum:,}" if common.ids is None else f"{common.ids:,}"
+        record.note(ids=len(ids), common=common.ids, result=f"{told} of {len(ids):,} ids in common")
+
+
+PART = Part(run=ask, check=check)

@@ -1,0 +1,32 @@
+"""The provider raises both sides' ids to a fresh key, and sends them to the cloud in random orders."""
+
+import numpy as np
+
+from protocols.blocks.blinding import BlindedIds, TwiceBlindedIds, map_ids, map_points
+from protocols.crypto import curve
+from protocols.crypto.randomness import random_permutation
+from protocols.overlap.reading import check, own_ids
+from protocols.overlap.settings import OverlapSettings
+from protocols.overlap.steps import CLIENT, CLOUD, SESSION, Batch, ProviderTags, Sizes
+from runtime.job import Answer, Part
+from runtime.session import Session
+
+
+async def answer(session: Session) -> None:
+    client, cloud = session.with_(CLIENT), session.with_(CLOUD)
+    party, run = client.party, client.party.workers.run
+    batch = await client.receive(Batch)
+    ids, lines = await run(own_ids, party)  # Before the charge, so that a bad file costs the client no ids.
+    party.log.info("table read", lines=lines)
+    await party.charge(session.peers[CLIENT], "overlap", ids=batch.ids)
+    key, minimum = curve.fresh_scalar(), party.config.section(OverlapSettings).minimum
+    blocks = [block async for block in map_points(client, BlindedIds, batch.ids, curve.blind_again, key)]
+    # The cloud sees which positions match, so they must mean nothing, even to the client.
+    points = await run(lambda: np.concatenate(blocks)[random_permutation(batch.ids)])
+    order = await run(random_permutation, len(ids))
+    await cloud.send(Sizes(client_ids=batch.ids, provider_ids=len(ids), minimum=minimum))
+    await cloud.send_array(TwiceBlindedIds, points)
+    await cloud.send_blocks(ProviderTags, map_ids(party, curve.tag_ids, ids, key, order))
+
+
+PART = Part(answers=[Answer(SESSION, answer, needs_grant=True)], check=check)

@@ -1,0 +1,14 @@
+"""The provider's settings for `overlap`."""
+
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+
+from runtime.settings import Section
+
+
+class OverlapSettings(Section):
+    key: ClassVar[str] = "overlap"
+
+    minimum: Annotated[int, Field(ge=0, lt=1 << 31)] = 10
+    """With fewer ids in common than this, the client is told only that."""

@@ -1,0 +1,52 @@
+"""The messages of `overlap`, and their order. The cloud compares tags of H(id)^k, for a k used once."""
+
+from pydantic import Field
+
+from protocols.blocks.blinding import BlindedIds, TwiceBlindedIds
+from protocols.blocks.sources import id_terms
+from runtime.messages import Count, Message, Seed, Words
+from runtime.steps import Protocol, Step
+
+CLIENT, PROVIDER, CLOUD = "client", "provider", "cloud"
+
+
+class Batch(Message):
+    ids: Count = Field(ge=1)
+
+
+class Unblinder(Message):
+    scalar: Seed
+
+
+class Sizes(Message):
+    client_ids: Count = Field(ge=1)
+    provider_ids: Count
+    minimum: Count
+
+
+class ProviderTags(Message):
+    tags: Words
+
+
+class Common(Message):
+    ids: Count | None  # None if below the minimum.
+    minimum: Count
+
+
+SESSION = Protocol(
+    name="overlap.session",
+    roles=(CLIENT, PROVIDER, CLOUD),
+    step="overlap",
+    terms=id_terms,
+    table=(
+        Step(CLIENT, PROVIDER, Batch),
+        Step(CLIENT, PROVIDER, BlindedIds, streamed=True),
+        Step(CLIENT, CLOUD, Unblinder),
+        Step(PROVIDER, CLOUD, Sizes),
+        Step(PROVIDER, CLOUD, TwiceBlindedIds, streamed=True),
+        Step(PROVIDER, CLOUD, ProviderTags, streamed=True),
+        Step(CLOUD, CLIENT, Common),
+    ),
+)
+
+PROTOCOLS = (SESSION,)
