@@ -1,12 +1,10 @@
 """Finding what is wrong with a party's config, certificates, data or links, without running a job."""
 
 import contextlib
-import socket
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
-from runtime import host
-from runtime.config import endpoint
+from runtime import host, listening
 from runtime.errors import BlindjoinError, InputError
 from runtime.party import Party
 from runtime.steps import Protocol
@@ -54,11 +52,8 @@ def _check_listening(party: Party, findings: Findings, address: str) -> None:
         if host.service_pid(party.store.root):
             details.append("the service is running")
             return
-        place = endpoint(address)
         try:
-            socket.create_server(
-                place, family=socket.AF_INET6 if ":" in place.host else socket.AF_INET
-            ).close()
+            listening.bind(address).close()
         except OSError as error:
             raise InputError(error.strerror or "it is not possible") from None
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
-from runtime.errors import InputError
+from runtime.errors import InputError, RefusedError
 from runtime.settings import ConfigPath, Section, Settings
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$"
@@ -82,6 +82,13 @@ class Limits(Settings):
     """Ids that a client may bring to one session."""
     batch_cells: int = Field(default=200_000_000, ge=1)
     """Rows times encoded columns that a client may bring to one session."""
+    table_rows: int = Field(default=50_000_000, ge=1)
+    """Rows of a provider's table that a cloud prepares for `join`. It sets memory aside for each."""
+
+    def require_within(self, key: Literal["batch_ids", "batch_cells", "table_rows"], amount: int) -> None:
+        if amount > (limit := getattr(self, key)):
+            whole, unit = key.split("_")
+            raise RefusedError(f"a {whole} may hold {limit} {unit} (limits.{key})")
 
 
 class WorkerSettings(Settings):

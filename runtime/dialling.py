@@ -5,6 +5,7 @@ import os
 import ssl
 import time
 import urllib.request
+from http import HTTPStatus
 
 import aiohttp
 
@@ -40,6 +41,17 @@ def _why(error: Exception) -> str:
         proxy = "proxy: " if isinstance(error, aiohttp.ClientProxyConnectionError) else ""
         return proxy + os.strerror(error.errno).lower()
     return "no answer" if isinstance(error, TimeoutError) else "it hung up"
+
+
+async def _upgrade_only(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """`ws_connect` would follow a redirect, to any host and without TLS."""
+    response = await send(request)
+    if response.status != HTTPStatus.SWITCHING_PROTOCOLS:
+        response.close()
+        raise aiohttp.ClientResponseError(response.request_info, (), status=response.status)
+    return response
 
 
 class Dialler:
@@ -103,7 +115,9 @@ class Dialler:
 
     async def _connect(self, address: str, context: ssl.SSLContext) -> aiohttp.ClientWebSocketResponse:
         if self._http is None:
-            self._http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+            self._http = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0), middlewares=[_upgrade_only]
+            )
         async with asyncio.timeout(_ATTEMPT_S):
             return await self._http.ws_connect(
                 f"wss://{address}{handshake.PATH}",

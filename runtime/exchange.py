@@ -30,6 +30,8 @@ class Exchange:
         self.rounds = 0
         self.stale_at_service = False
         """Another service said that it cannot use a prepared version."""
+        self.aborted_by: str | None = None
+        """The role on whose link the first abort came. The origin that it names is only that peer's word."""
         self.all_linked = asyncio.Event()
         self.closed = asyncio.Event()
         self._limits = limits
@@ -37,7 +39,7 @@ class Exchange:
         self._machine = Machine(protocol, role)
         partners = protocol.partners(role)
         self._link_machines = {other: Machine(protocol, role, other) for other in partners}
-        self._inboxes = {other: asyncio.Queue[tuple[Envelope, int] | None]() for other in partners}
+        self._inboxes = {other: asyncio.Queue[bytes | None]() for other in partners}
         self._done = {other: asyncio.Event() for other in partners}
         self._received_round = 0
         self._waiting_on = Counter[str]()
@@ -100,13 +102,13 @@ class Exchange:
             arrival = await self._inboxes[role].get()
         if arrival is None:
             raise ProtocolError(f"{role} finished early, in {self._machine.state}")
-        envelope, size = arrival
+        envelope = messages.open_envelope(arrival)
         if not accepts(envelope.name):
             raise ProtocolError(f"{envelope.name} from {role} is not due in {self._machine.state}")
         self._machine.advance(Event(role, self.role, envelope.name))
         self._received_round = max(self._received_round, envelope.round)
         self.rounds = max(self.rounds, envelope.round)
-        await self.links[role].consumed(size)
+        await self.links[role].consumed(len(arrival))
         return envelope
 
     async def finish(self) -> None:
@@ -145,7 +147,8 @@ class Exchange:
         try:
             await self._read(role, link)
         except AbortedError as error:
-            # An opener's word must not make a provider prepare, or publish a file that is not ready.
+            self.aborted_by = self.aborted_by or role
+            # An opener's word must not make a provider prepare again.
             if role == self.protocol.roles[0]:
                 error.stale = False
             self.stale_at_service |= error.stale
@@ -154,9 +157,9 @@ class Exchange:
     async def _read(self, role: str, link: Link) -> None:
         machine = self._link_machines[role]
         while (data := await link.next_message()) is not None:
-            envelope = messages.open_envelope(data)
-            machine.advance(Event(role, self.role, envelope.name))
-            self._inboxes[role].put_nowait((envelope, len(data)))
+            # It waits as bytes, which the window bounds. Decoded, it could be seventy times as large.
+            machine.advance(Event(role, self.role, messages.name_in(data)))
+            self._inboxes[role].put_nowait(data)
         machine.finish(role)
         self._inboxes[role].put_nowait(None)
         self._done[role].set()

@@ -28,6 +28,7 @@ _SWITCH_S = 0.0005  # How long the event loop may have to wait for a computing t
 def run_interruptibly(main: Coroutine[Any, Any, T]) -> T:
     """Run a party's coroutine in a process that is there for nothing else."""
     usage.keep_freed_memory()
+    usage.allow_many_files()
     sys.setswitchinterval(_SWITCH_S)
     return asyncio.run(interruptibly(main))
 

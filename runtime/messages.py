@@ -1,5 +1,6 @@
 """Typed messages, and their msgpack form."""
 
+import contextlib
 import math
 from collections.abc import Sized
 from typing import Annotated, Any, NamedTuple, TypeVar
@@ -16,6 +17,7 @@ MAX_MESSAGE_BYTES = 8 << 20
 MAX_CONTAINER_ITEMS = 1 << 15
 MAX_ITEMS = 1 << 18
 MAX_DIMENSIONS = 4
+_NAME_BYTES = 128
 
 
 class Message(BaseModel):
@@ -109,6 +111,16 @@ def unpack(data: bytes | memoryview) -> Any:
         )
     except (ValueError, TypeError, msgpack.UnpackException):
         raise ProtocolError("a message is not msgpack, or holds too many items") from None
+
+
+def name_in(data: bytes) -> str:
+    """An envelope's name, from its first bytes alone."""
+    unpacker = msgpack.Unpacker(read_size=_NAME_BYTES, max_buffer_size=_NAME_BYTES)
+    unpacker.feed(data[:_NAME_BYTES])
+    with contextlib.suppress(ValueError, TypeError, msgpack.UnpackException):
+        if unpacker.read_array_header() == len(Envelope._fields) and type(name := unpacker.unpack()) is str:
+            return name
+    raise ProtocolError("a message is not msgpack, or not [name, round, fields]")
 
 
 def open_envelope(data: bytes | memoryview) -> Envelope:

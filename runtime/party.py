@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 from runtime import logs, policy
 from runtime.config import Config
 from runtime.dialling import Dialler
-from runtime.errors import DamagedError, LinkError, RefusedError, explain
+from runtime.errors import DamagedError, LinkError, explain
 from runtime.exchange import Exchange
 from runtime.handshake import WIRE_VERSION, Hello
 from runtime.identity import Trust
@@ -64,8 +64,7 @@ class Party:
 
     async def charge(self, client: str, job: str, *, sessions: int = 0, ids: int = 0) -> None:
         """Count against a client's quota, durably, or refuse."""
-        if ids > self.config.limits.batch_ids:
-            raise RefusedError(f"a batch may hold {self.config.limits.batch_ids} ids (limits.batch_ids)")
+        self.config.limits.require_within("batch_ids", ids)
         await self.workers.run(policy.charge, self.config, self.store.ledger, client, job, sessions, ids)
 
     @contextlib.contextmanager
@@ -145,3 +144,5 @@ class Party:
         finally:
             record.bytes += sum(link.bytes_sent for link in exchange.links.values())
             record.rounds += exchange.rounds
+            if exchange.aborted_by:
+                record.note(aborted_by=exchange.aborted_by)

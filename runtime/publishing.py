@@ -22,6 +22,8 @@ class Publisher:
         self._awaited: dict[str, asyncio.Task[BlindjoinError | None]] = {}
         self._tasks: set[asyncio.Task[BlindjoinError | None]] = set()
         self._retries: dict[str, asyncio.TimerHandle] = {}
+        self._on_request: dict[str, bool] = {}
+        self._released: dict[str, str] = {}
 
     @property
     def jobs(self) -> list[str]:
@@ -34,13 +36,26 @@ class Publisher:
         """No session would have to wait for a version."""
         return all(task.done() for task in self._awaited.values())
 
-    def publish(
-        self, job: str, hold: bool, pause: float = _RETRY_S[0]
+    def publish(self, job: str, hold: bool) -> asyncio.Task[BlindjoinError | None]:
+        """At the operator's request. With `hold`, new sessions wait, and do not get the version before."""
+        return self._start(job, hold, on_request=True)
+
+    def require_released(self, job: str, fingerprint: str) -> None:
+        """Only the operator releases data. To a retry or a repair, any other file may be half-written."""
+        if self._on_request[job]:
+            self._released[job] = fingerprint
+        elif self._released.get(job) != fingerprint:
+            raise InputError(
+                "the data file has changed since it was published", "run publish when the file is ready."
+            )
+
+    def _start(
+        self, job: str, hold: bool, on_request: bool = False, pause: float = _RETRY_S[0]
     ) -> asyncio.Task[BlindjoinError | None]:
-        """Start an attempt. With `hold`, new sessions wait for it and do not get the version before."""
         if retry := self._retries.pop(job, None):
             retry.cancel()
-        task = asyncio.create_task(self._attempt(job, self._attempts.get(job), pause), context=Context())
+        attempt = self._attempt(job, self._attempts.get(job), on_request, pause)
+        task = asyncio.create_task(attempt, context=Context())
         self._attempts[job] = task
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -51,14 +66,15 @@ class Publisher:
     def repair(self, job: str) -> None:
         """A session found a version unusable. One attempt serves all that found the same."""
         if job in self.jobs and (job not in self._awaited or self._awaited[job].done()):
-            self.publish(job, hold=True)
+            self._start(job, hold=True)
 
     async def _attempt(
-        self, job: str, before: asyncio.Task[BlindjoinError | None] | None, pause: float
+        self, job: str, before: asyncio.Task[BlindjoinError | None] | None, on_request: bool, pause: float
     ) -> BlindjoinError | None:
         party = self._party
         if before:
             await asyncio.wait([before])
+        self._on_request[job] = on_request
         hook = party.catalog.jobs[job].part(party.config.role).publish
         try:
             if hook:
@@ -69,7 +85,7 @@ class Publisher:
             if not isinstance(error, InputError) and self._attempts[job] is asyncio.current_task():
                 later = min(2 * pause, _RETRY_S[1])
                 self._retries[job] = asyncio.get_running_loop().call_later(
-                    pause, self.publish, job, False, later
+                    pause, lambda: self._start(job, hold=False, pause=later)
                 )
             return error
         party.log.info("published", job=job)
@@ -83,9 +99,7 @@ class Publisher:
         item = await self._party.workers.run(shelf.current)
         if item is None and job in self._attempts:
             # With nothing to serve, a client need not sit out the pause before the next try.
-            await asyncio.wait(
-                [self.publish(job, hold=True) if job in self._retries else self._attempts[job]]
-            )
+            await asyncio.wait([self._start(job, hold=True) if job in self._retries else self._attempts[job]])
             item = await self._party.workers.run(shelf.current)
         if item is None:
             raise StaleError(f"it has no prepared version for {job}; its log says why")

@@ -3,15 +3,13 @@
 import asyncio
 import contextlib
 import socket
-import ssl
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, cast
 
 from aiohttp import web
 
-from runtime import audit, config_file, handshake, logs
+from runtime import audit, config_file, handshake, listening, logs
 from runtime.admission import admit
-from runtime.config import endpoint
 from runtime.errors import BlindjoinError, InputError, LinkError, RefusedError, explain
 from runtime.exchange import Exchange
 from runtime.handshake import Hello
@@ -30,6 +28,15 @@ class _Running:
     dialler: str
     exchange: Exchange
     task: asyncio.Task[None]
+
+
+async def _handlers(exits: contextlib.AsyncExitStack, application: web.Application) -> web.Server:
+    runner = web.AppRunner(
+        application, access_log=None, shutdown_timeout=CLOSE_S, keepalive_timeout=handshake.HELLO_S
+    )
+    await runner.setup()
+    exits.push_async_callback(runner.cleanup)
+    return cast(web.Server, runner.server)
 
 
 class Service:
@@ -52,13 +59,18 @@ class Service:
         config = self.party.config
         application = web.Application()
         application.router.add_get(handshake.PATH, self._accept)
-        # A socket's context is fixed, so each connection is handed over to the one with today's pins.
-        front = self.party.trust.listening()
-        front.sni_callback = lambda connection, _name, _context: setattr(connection, "context", self._context)
         async with contextlib.AsyncExitStack() as exits:
-            await self._listen(exits, application, config.listen or "", front, self._listener)
+            listener = exits.enter_context(self._listener or self._bind(config.listen or ""))
+            accepting = listening.accept_forever(
+                listener, await _handlers(exits, application), lambda: self._context
+            )
+            exits.push_async_callback(cancel, asyncio.create_task(accepting))
             if config.monitor:
-                await self._listen(exits, self._monitor.application(), config.monitor, None, None)
+                handlers = await _handlers(exits, self._monitor.application())
+                server = await asyncio.get_running_loop().create_server(
+                    handlers, sock=self._bind(config.monitor)
+                )
+                exits.callback(server.close)
             for job, part in self.parts.items():
                 if part.serve:
                     exits.push_async_callback(cancel, asyncio.create_task(self._serve(job, part.serve)))
@@ -73,24 +85,9 @@ class Service:
             await cancel(*tasks)
         await self._exits.aclose()
 
-    async def _listen(
-        self,
-        exits: contextlib.AsyncExitStack,
-        application: web.Application,
-        address: str,
-        context: ssl.SSLContext | None,
-        listener: socket.socket | None,
-    ) -> None:
-        runner = web.AppRunner(
-            application, access_log=None, shutdown_timeout=CLOSE_S, keepalive_timeout=handshake.HELLO_S
-        )
-        await runner.setup()
-        exits.push_async_callback(runner.cleanup)
+    def _bind(self, address: str) -> socket.socket:
         try:
-            if listener:
-                await web.SockSite(runner, listener, ssl_context=context, backlog=1024).start()
-            else:
-                await web.TCPSite(runner, *endpoint(address), ssl_context=context, backlog=1024).start()
+            return listening.bind(address)
         except OSError as error:
             raise InputError(
                 f"{self.party.config.path}: cannot listen on {address}: {error.strerror}"

@@ -99,6 +99,9 @@ class Shelf:
         try:
             yield Draft(path, self)
         finally:
+            # After an abort a thread may still be committing. Whichever renames first has the whole folder.
+            with contextlib.suppress(OSError):
+                path = path.rename(path.with_suffix(".dropped"))
             shutil.rmtree(path, ignore_errors=True)
 
     def names(self) -> list[str]:

@@ -1,5 +1,6 @@
-"""What this process has used, and how its allocator is set."""
+"""What this process has used, and how its allocator and limits are set."""
 
+import contextlib
 import ctypes
 import platform
 import resource
@@ -17,6 +18,13 @@ def peak_rss_mb() -> float:
         status = Path("/proc/self/status").read_text()
         return int(status.partition("VmHWM:")[2].split()[0]) / 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1 << 20)
+
+
+def allow_many_files() -> None:
+    """The usual 1,024 descriptors are fewer than a service's sessions and strangers may hold together."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):  # macOS states a ceiling that it does not grant.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def keep_freed_memory() -> None:

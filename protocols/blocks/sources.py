@@ -60,6 +60,12 @@ class DataFile:
         stamp = cls._stamp(path)
         return cls(path, settings, await party.workers.run(fingerprint, path, settings), stamp)
 
+    @classmethod
+    async def to_publish(cls, party: Party, job: str) -> "DataFile":
+        data = await cls.of(party)
+        party.publisher.require_released(job, data.fingerprint)
+        return data
+
     def require_unchanged(self) -> None:
         """Call it once the file has been read, or a version could be filed under another's fingerprint."""
         if self._stamp(self.path) != self.stamp:

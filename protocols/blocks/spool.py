@@ -3,12 +3,15 @@
 import contextlib
 import os
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from runtime.rowfile import RowWriter
 
 RESIDENT_BYTES = 256 << 20
 BLOCK_BYTES = 4 << 20
@@ -28,6 +31,7 @@ class Spool:
         self.resident_rows = max(2, RESIDENT_BYTES // (8 * max(1, columns)))
         self._memory: Words | None = None
         self._file = None
+        self._closing = threading.Lock()
         if rows <= self.resident_rows:
             self._memory = np.zeros((rows, columns), np.uint64)
         else:
@@ -40,7 +44,8 @@ class Spool:
     def __exit__(self, *_details: object) -> None:
         self._memory = None
         if self._file:
-            self._file.close()
+            with self._closing:
+                self._file.close()
 
     def _descriptor(self) -> int:
         if self._file is None:
@@ -60,9 +65,14 @@ class Spool:
             self._memory[start : start + len(rows)] = rows
             return
         left, offset = np.ascontiguousarray(rows).reshape(-1).view(np.uint8).data, 8 * start * self.columns
-        while left:
-            written = os.pwrite(self._descriptor(), left, offset)
-            left, offset = left[written:], offset + written
+        with self._closing:  # An abort may close the spool meanwhile, and another file then gets its number.
+            descriptor = os.dup(self._descriptor())
+        try:
+            while left:
+                written = os.pwrite(descriptor, left, offset)
+                left, offset = left[written:], offset + written
+        finally:
+            os.close(descriptor)
 
     @contextlib.contextmanager
     def window(self, start: int, stop: int) -> Iterator[Words]:
@@ -74,6 +84,11 @@ class Spool:
 
     def blocks(self) -> Iterator[Words]:
         return (self.read(start, stop) for start, stop in block_ranges(self.rows, self.columns))
+
+    def save(self, path: Path) -> None:
+        with RowWriter(path, np.uint64, self.columns) as writer:
+            for block in self.blocks():
+                writer.append(block)
 
     def take(self, positions: NDArray[np.integer]) -> Words:
         if self._memory is not None:

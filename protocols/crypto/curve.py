@@ -72,15 +72,15 @@ def hash_to_points(messages: Sequence[bytes], domain: bytes = ID_DOMAIN) -> Poin
     return np.frombuffer(b"".join(reversed(encoded)), np.uint8).reshape(-1, POINT_BYTES)
 
 
-def _each(points: Points) -> list[bytes]:
-    rows: list[bytes] = np.ascontiguousarray(points).view(f"V{POINT_BYTES}").ravel().tolist()
-    return rows
+def as_bytes(rows: NDArray[np.generic]) -> list[bytes]:
+    each: list[bytes] = np.ascontiguousarray(rows).view(f"V{rows.shape[1] * rows.itemsize}").ravel().tolist()
+    return each
 
 
 def require_on_curve(points: Points) -> None:
     """X25519 itself accepts points of the twist, so a peer's are checked first."""
     prime, coefficient, jacobi, read = PRIME, _COEFFICIENT, gmpy2.jacobi, mpz.from_bytes
-    for encoded in _each(points):
+    for encoded in as_bytes(points):
         x = read(encoded, "little")
         if x >= prime or x in _LOW_ORDER or jacobi(((x + coefficient) * x + 1) * x % prime, prime) != 1:
             raise BadPointError
@@ -105,7 +105,7 @@ def fresh_blinding() -> tuple[bytes, bytes]:
 
 def tags_of(points: Points) -> Tags:
     sha256 = hashlib.sha256
-    digests = b"".join([sha256(_TAG_DOMAIN + point).digest() for point in _each(points)])
+    digests = b"".join([sha256(_TAG_DOMAIN + point).digest() for point in as_bytes(points)])
     return np.frombuffer(digests, "<u8").reshape(-1, 4)[:, :2].copy()
 
 

@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.kdf.pbkdf2 import PBKDF2HMAC
 from numpy.typing import NDArray
 
 from protocols.crypto import curve
-from protocols.crypto.curve import Tags
+from protocols.crypto.curve import Tags, as_bytes
 from protocols.crypto.x25519 import Points
 
 TAG_WORDS = 2
@@ -33,21 +33,16 @@ class BrokenSealError(ValueError):
     """A record is not the one that was sealed for this id in this version."""
 
 
-def _each(rows: NDArray[np.generic]) -> list[bytes]:
-    each: list[bytes] = np.ascontiguousarray(rows).view(f"V{rows.shape[1] * rows.itemsize}").ravel().tolist()
-    return each
-
-
 def _ciphers(ids: Sequence[bytes], points: Points) -> Iterator[AESGCM]:
     digest = SHA256()
-    for salt, point in zip(ids, _each(points), strict=True):
+    for salt, point in zip(ids, as_bytes(points), strict=True):
         yield AESGCM(PBKDF2HMAC(digest, _KEY_BYTES, salt, _ITERATIONS).derive(point))
 
 
 def seal(ids: Sequence[bytes], payloads: Words, key: bytes, version: bytes) -> Words:
     """For each id, its tag and then its record."""
     points = curve.blind(ids, key)
-    rows = zip(_ciphers(ids, points), _each(curve.tags_of(points)), _each(payloads), strict=True)
+    rows = zip(_ciphers(ids, points), as_bytes(curve.tags_of(points)), as_bytes(payloads), strict=True)
     sealed = [tag + cipher.encrypt(_NONCE, payload, version + tag) for cipher, tag, payload in rows]
     return np.frombuffer(b"".join(sealed), np.uint64).reshape(len(ids), -1)
 
@@ -60,7 +55,7 @@ def unblind(points: Points, unblinder: bytes) -> tuple[Points, Tags]:
 
 def unseal(ids: Sequence[bytes], points: Points, tags: Tags, records: Words, version: bytes) -> Words:
     """The payloads."""
-    rows = zip(_ciphers(ids, points), _each(tags), _each(records), strict=True)
+    rows = zip(_ciphers(ids, points), as_bytes(tags), as_bytes(records), strict=True)
     try:
         payloads = [cipher.decrypt(_NONCE, record, version + tag) for cipher, tag, record in rows]
     except InvalidTag:

@@ -87,6 +87,7 @@ async def prepare(session: Session) -> None:
 
     version = request.version
     session.record.note(version=version.id, rows=version.rows)
+    session.party.config.limits.require_within("table_rows", version.rows)
     permutation, base_key = await run(random_permutation, version.rows), fresh_seed()
     masks = partial(row_masks(version.mask, version.columns, version.id).expand, base_key)
     await shuffle.as_permuter(provider, request.shuffle, permutation, version.columns, masks)
@@ -125,8 +126,7 @@ async def join(session: Session) -> None:
     provider, client, workers = session.with_(PROVIDER), session.with_(CLIENT), session.party.workers
     query = await provider.receive(steps.Query)
     session.record.note(version=query.version, ids=query.rows)
-    if query.rows > session.party.config.limits.batch_ids:
-        raise RefusedError(f"a batch may hold {session.party.config.limits.batch_ids} ids (limits.batch_ids)")
+    session.party.config.limits.require_within("batch_ids", query.rows)
     prepared = await _load(session, query.version)
     version = prepared.version
 

@@ -15,7 +15,7 @@ from protocols.join.settings import JoinSettings
 from protocols.join.steps import CLOUD, PREPARE
 from protocols.tables.table import Table, read_table
 from runtime.party import Party
-from runtime.rowfile import RowWriter, write_rows
+from runtime.rowfile import write_rows
 from runtime.store import Item, Shelf, new_token
 from runtime.tasks import ahead, together
 
@@ -26,7 +26,7 @@ async def publish(party: Party) -> None:
     """Make the version of today's data current, preparing it only if either side lacks it."""
     run, shelf, settings = party.workers.run, party.store.versions("join"), party.config.section(JoinSettings)
     with party.step("prepare") as record:
-        data = await DataFile.of(party)
+        data = await DataFile.to_publish(party, "join")
         recipe = [data.fingerprint, settings.shuffle, settings.mask]
         version = await run(sources.find_version, shelf, recipe)
         if version and not await _cloud_holds(party, shelf, version):
@@ -64,11 +64,6 @@ async def _prepare(
     order = await run(random_permutation, table.rows)
     with shelf.draft() as draft, Spool(table.rows, version.columns, party.store.scratch) as spool:
 
-        def store_masked_rows() -> None:
-            with RowWriter(draft.path / MASKED_FILE, np.uint64, version.columns) as writer:
-                for block in spool.blocks():
-                    writer.append(block)
-
         async def send_tags() -> None:
             chunks = [chunk async for chunk in tags]
             await cloud.send_blocks(steps.RowTags, chunks)
@@ -83,7 +78,7 @@ async def _prepare(
             await cloud.send(steps.NewVersion(version=version, shuffle=settings.shuffle, kept=shelf.names()))
             await run(spool.fill, table.blocks(), order)
             await shuffle.as_holder(cloud, settings.shuffle, spool)
-            await together(send_tags(), run(store_masked_rows))
+            await together(send_tags(), run(spool.save, draft.path / MASKED_FILE))
             await cloud.receive(steps.Stored)
         facts = {
             "recipe": recipe,

@@ -17,7 +17,6 @@ from protocols.join.masking import row_masks
 from protocols.join.preparing import MASKED_FILE, publish
 from protocols.join.settings import JoinSettings
 from protocols.join.steps import CLIENT, CLOUD, PROVIDER, SESSION
-from runtime.errors import RefusedError
 from runtime.job import Answer, Part
 from runtime.messages import Positions, Words
 from runtime.rowfile import RowFile, RowWriter
@@ -40,10 +39,7 @@ async def join(session: Session) -> None:
     ):
         batch = await client.receive(steps.Batch)
         session.record.note(ids=batch.rows)
-        if batch.rows * batch.columns > party.config.limits.batch_cells:
-            raise RefusedError(
-                f"a batch may hold {party.config.limits.batch_cells} cells (limits.batch_cells)"
-            )
+        party.config.limits.require_within("batch_cells", batch.rows * batch.columns)
         await party.charge(session.peers[CLIENT], "join", ids=batch.rows)
         place = settings.candidate_filter
         await client.send(steps.Terms(version=version, shuffle=settings.shuffle, candidate_filter=place))

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 import numpy as np
 
 from protocols.blocks.downloads import Offer
+from protocols.blocks.locks import Locks
 from protocols.blocks.queries import Done
 from protocols.blocks.spool import block_ranges
 from protocols.lookup import steps
@@ -28,17 +29,20 @@ def _shelf(session: Session) -> Shelf:
 
 
 async def _hold(session: Session, offer: Offer, item: Item | None) -> None:
+    """Sessions take turns, so that the table travels once. A turn never waits for a client."""
     provider, run = session.with_(PROVIDER), session.party.workers.run
-    await provider.send(steps.Held(held=item is not None))
-    if item:
-        require_format(item.facts["format"], FORMAT, item.path)
-        return
-    with _shelf(session).draft() as draft:
-        with RowWriter(draft.path / _FILE, np.uint64, offer.words) as writer:
-            async for block in provider.receive_blocks(steps.Records, (offer.rows, offer.words)):
-                await run(writer.append, block)
-        with contextlib.suppress(RefusedError):  # Another session may have stored the same meanwhile.
-            await run(draft.commit, offer.version, {"format": FORMAT})
+    async with session.party.memory(Locks).named("records", session.peers[PROVIDER], offer.version):
+        item = item or await run(_shelf(session).get, offer.version)
+        await provider.send(steps.Held(held=item is not None))
+        if item:
+            require_format(item.facts["format"], FORMAT, item.path)
+            return
+        with _shelf(session).draft() as draft:
+            with RowWriter(draft.path / _FILE, np.uint64, offer.words) as writer:
+                async for block in provider.receive_blocks(steps.Records, (offer.rows, offer.words)):
+                    await run(writer.append, block)
+            with contextlib.suppress(RefusedError):  # An aborted session's commit may have come through.
+                await run(draft.commit, offer.version, {"format": FORMAT})
     await provider.send(steps.Stored())
 
 
@@ -56,12 +60,11 @@ async def lookup(session: Session) -> None:
     offer, shelf, total = table.offer, _shelf(session), 0
     session.record.note(version=offer.version, ids=total)
     if table.whole:
-        await _hold(session, offer, await workers.run(shelf.get, offer.version))
+        await _hold(session, offer, None)
 
     with RowFile(shelf.path / offer.version / _FILE) if table.whole else contextlib.nullcontext() as file:
         while isinstance(allowed := await session.receive(PROVIDER, steps.Allowance, Done), steps.Allowance):
-            if allowed.ids > (limit := session.party.config.limits.batch_ids):
-                raise RefusedError(f"a batch may hold {limit} ids (limits.batch_ids)")
+            session.party.config.limits.require_within("batch_ids", allowed.ids)
             if file and (file.rows, file.columns) != (allowed.slots, offer.words):
                 raise ProtocolError("provider describes another table than it stored")
             total += allowed.ids

@@ -22,7 +22,7 @@ def with_dummies(hits: NDArray[np.integer], misses: Tags, slots: int) -> Positio
         return np.arange(slots, dtype=np.uint32)
     taken, draws = hits.astype(np.uint32), misses[np.argsort(misses[:, 0])]
     permute = BlockCipher(_STEP).permute
-    while len(draws):
+    while True:  # One round even with no miss, or the cloud could time a lone id.
         draws = permute(draws)
         if 8 * len(taken) < 7 * slots:
             wished = (draws[:, 0] % slots).astype(np.uint32)
@@ -32,7 +32,8 @@ def with_dummies(hits: NDArray[np.integer], misses: Tags, slots: int) -> Positio
         candidates, first = np.unique(wished, return_index=True)
         won = ~np.isin(candidates, taken)
         taken, draws = np.concatenate([taken, candidates[won]]), np.delete(draws, first[won], axis=0)
-    return np.sort(taken)
+        if not len(draws):
+            return np.sort(taken)
 
 
 async def receive_ascending(peer: Channel, kind: type[Message], count: int, limit: int) -> Positions:

@@ -66,7 +66,7 @@ async def publish(party: Party) -> None:
     """Make the versions of today's data current, preparing only those that are missing."""
     run, shelf = party.workers.run, party.store.versions("lookup")
     with party.step("prepare") as record:
-        data = await DataFile.of(party)
+        data = await DataFile.to_publish(party, "lookup")
         versions, reused = [], True
         for view in views(party.config):
             version = await run(sources.find_version, shelf, [FORMAT, data.fingerprint, view])

@@ -6,7 +6,6 @@ import tempfile
 import numpy as np
 
 from protocols.blocks import downloads, queries, sources
-from protocols.blocks.locks import Locks
 from protocols.blocks.spool import block_ranges
 from protocols.crypto.masks import AesMasks
 from protocols.crypto.randomness import fresh_seed
@@ -74,9 +73,8 @@ async def lookup(session: Session) -> None:
         bits, buckets = (await client.receive(steps.CoverChoice)).bits, None
         await run(preparing.note_cover, party, name, bits is None)
         if bits is None:
-            async with party.memory(Locks).named("lookup", offer.version):
-                await cloud.send(steps.Table(offer=offer, whole=True))
-                await preparing.upload(cloud, sealed)
+            await cloud.send(steps.Table(offer=offer, whole=True))
+            await preparing.upload(cloud, sealed)
         elif bits <= covers.bits_for(offer.rows):
             await cloud.send(steps.Table(offer=offer, whole=False))
             buckets = await run(BucketIndex, version.path, members, bits)

@@ -12,7 +12,7 @@ from protocols.blocks.locks import Locks
 from protocols.blocks.model import Floats, ModelHalf
 from protocols.blocks.sealed_rows import sealed
 from protocols.blocks.sources import DataFile
-from protocols.blocks.spool import Spool, Words
+from protocols.blocks.spool import Words
 from protocols.crypto import curve
 from protocols.predict.steps import CLIENT, RECORD_WORDS
 from protocols.tables.applying import read_features
@@ -20,9 +20,8 @@ from protocols.tables.keys import join_ids
 from runtime.errors import InputError, RefusedError
 from runtime.ledger import require_format
 from runtime.party import Party
-from runtime.rowfile import RowWriter
 from runtime.session import Session
-from runtime.store import Draft, Item, Shelf, Store, new_token
+from runtime.store import Item, Shelf, Store, new_token
 
 FORMAT = 1
 _TABLES = "sealed-scores"
@@ -31,7 +30,7 @@ _TABLES = "sealed-scores"
 async def publish(party: Party) -> None:
     """Record which data may be scored. Tables are sealed later, since only a client can name its model."""
     run, shelf = party.workers.run, party.store.versions("predict")
-    data = await DataFile.of(party)
+    data = await DataFile.to_publish(party, "predict")
     version = await run(sources.find_version, shelf, [FORMAT, data.fingerprint])
     if version is None:
         await run(check_table, party)  # A file that cannot be read must not replace the last good one.
@@ -52,20 +51,27 @@ def _keep_only(store: Store, version: str) -> None:
 
 
 async def table_for(session: Session, half: ModelHalf, version: Item) -> Item:
-    """Sessions that want the same table at once wait for one of them to seal it."""
+    """One table at a time is sealed for a client, and sessions that want the same one share it."""
     party, client = session.party, session.peers[CLIENT]
     shelf = party.store.shelf(_TABLES, client)
     require_format(version.facts["recipe"][0], FORMAT, version.path)
-    async with party.memory(Locks).named("predict", client, half.id, version.name):
-        for table in await party.workers.run(shelf.all):
-            if (table.facts["subject"], table.facts["data"]) == (half.id, version.name):
-                session.record.note(sealed_rows=0, sealing_s=0.0)
-                return table
+    session.record.note(sealed_rows=0, sealing_s=0.0)
+
+    async def stored() -> Item | None:
+        tables = await party.workers.run(shelf.all)
+        wanted = half.id, version.name
+        return next((own for own in tables if (own.facts["subject"], own.facts["data"]) == wanted), None)
+
+    async def seal() -> Item:
+        if table := await stored():
+            return table
         started = time.monotonic()
         table = await _seal(party, shelf, half, version)
         rows, seconds = table.facts["offer"]["rows"], round(time.monotonic() - started, 4)
         session.record.note(sealed_rows=rows, sealing_s=seconds)
         return table
+
+    return await stored() or await party.memory(Locks).run_to_end(seal, "predict", client)
 
 
 def _partial_scores(party: Party, data: DataFile, half: ModelHalf) -> tuple[pl.Series, Floats]:
@@ -93,15 +99,10 @@ async def _seal(party: Party, shelf: Shelf, half: ModelHalf, version: Item) -> I
     def read(chunk: slice) -> tuple[list[bytes], Words]:
         return ids[chunk].to_list(), scores[chunk, None].view(np.uint64)
 
-    def store(draft: Draft, rows: Spool) -> Item:
-        with RowWriter(draft.path / tag_index.ROWS_FILE, np.uint64, rows.columns) as writer:
-            for block in rows.blocks():
-                writer.append(block)
-        facts = {"offer": offer.model_dump(), "key": key, "subject": half.id, "data": version.name}
-        return draft.commit(offer.version, facts)
-
     with shelf.draft() as draft:
         async with sealed(party, read, offer.rows, offer.words, key, offer.version) as result:
-            table = await run(store, draft, result.rows)
+            await run(result.rows.save, draft.path / tag_index.ROWS_FILE)
+        facts = {"offer": offer.model_dump(), "key": key, "subject": half.id, "data": version.name}
+        table = await run(draft.commit, offer.version, facts)
     await run(downloads.prune, shelf, table)
     return table

@@ -65,6 +65,15 @@ def test_the_listed_points_really_have_low_order(x):
         x25519.multiply_one_by_one(point(x), bytes(range(32)))
 
 
+@pytest.mark.skipif(intel.library() is None, reason="needs the fast extra and AVX-512 IFMA")
+@pytest.mark.parametrize("lane", range(intel.LANES))
+def test_a_low_order_point_is_reported_from_any_lane(lane):
+    points = curve.hash_to_points(IDS[: intel.LANES]).copy()
+    points[lane] = point(1)
+    with pytest.raises(BadPointError):
+        x25519.multiply_in_lanes(intel.library(), points, bytes(range(32)))
+
+
 def test_the_filter_passes_every_member_and_few_others():
     members, others = np.random.default_rng(1).integers(0, 2**64, (2, 100_000, 2), np.uint64)
     words = bloom.build(members)

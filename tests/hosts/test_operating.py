@@ -101,6 +101,29 @@ def test_a_cloud_that_lost_its_store_is_supplied_again(serving):
     assert_joined(serving.folder, PROVIDER, CLIENT)
 
 
+def test_a_repair_does_not_publish_a_file_that_the_operator_has_not(serving):
+    [masked] = serving.folder.glob("state/provider/items/versions/join/*/masked.rows")
+    masked.write_bytes(masked.read_bytes()[:-1])
+    CHANGED.write_csv(serving.folder / "provider.csv")
+    assert "damaged" in serving.run("client", status=1).stderr
+    assert "no prepared version" in serving.run("client", status=1).stderr
+    assert "changed since it was published" in serving.events("provider", "publishing failed")[0]["error"]
+    serving.run("provider", command="publish")
+    run_join(serving)
+    assert_joined(serving.folder, CHANGED, CLIENT)
+
+
+def test_a_retry_does_not_publish_a_file_that_the_operator_has_not(hosts):
+    hosts.start("cloud", "limits.table_rows=299"), hosts.start("provider")
+    assert (
+        "may hold 299 rows (limits.table_rows)"
+        in hosts.wait_until("provider", "publishing failed")[0]["error"]
+    )
+    PROVIDER.head(200).write_csv(hosts.folder / "provider.csv")
+    wait_for(lambda: "changed since it was published" in hosts.log("provider"), "the retry")
+    assert not hosts.events("provider", "published")
+
+
 def test_a_running_session_finishes_on_its_version_and_old_ones_can_be_removed(serving, monkeypatch):
     as_holder = join_client.shuffle.as_holder
 

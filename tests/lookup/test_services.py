@@ -10,15 +10,16 @@ import polars as pl
 import pytest
 
 from protocols.lookup import client as lookup_client
-from protocols.lookup import covers
+from protocols.lookup import covers, steps
 from protocols.lookup.api import AsyncLookup, Lookup
 from run_party import CATALOG
-from runtime import identity
+from runtime import identity, messages
 from runtime.errors import BlindjoinError, InputError
 from runtime.rowfile import read_rows, write_rows
+from runtime.store import new_token
 from tests.support.commands import cli, shared_file, simulate
 from tests.support.hosts import Hosts, editing, wait_for
-from tests.support.joins import init
+from tests.support.joins import init, party_of
 
 HELD = [f"{number:018d}" for number in range(7, 7 + 13 * 2000, 13)]
 ABSENT = [f"absent-{number:011d}" for number in range(3000)]
@@ -162,6 +163,26 @@ def test_a_client_sees_only_its_columns_under_its_own_key_and_within_its_quota(h
         for name in ("client", "narrow")
     )
     assert len(first) == 2000 and not first & second
+
+
+def test_a_client_that_never_dials_the_cloud_delays_nobody(hosts):
+    async def main():
+        async with party_of(hosts, "client") as party:
+            hello = party.hello(steps.SESSION, new_token(), party.members(steps.SESSION))
+            raw = await party.dialler.dial(party.config, party.trust, "provider", hello)
+            await raw.next_message(), await raw.next_message()  # Columns and Offer.
+            await raw.send(messages.pack(["Wanted", 1, {"wanted": False}]))
+            await raw.send(messages.pack(["CoverChoice", 1, {"bits": None}]))
+            async with AsyncLookup(hosts.config("client"), CATALOG) as lookup:
+                assert (await lookup.fetch([HELD[1]])).rows.equals(expected([HELD[1]]))
+            assert not [
+                line
+                for line in hosts.events("provider", "step ended")
+                if line.get("session") == hello.session
+            ]
+            await raw.close()
+
+    asyncio.run(main())
 
 
 def test_the_provider_sees_the_same_for_hits_and_misses(hosts):

@@ -1,14 +1,18 @@
 """Sessions over real TLS, with peers that misbehave."""
 
 import asyncio
+import socket
 import ssl
 import time
+import tracemalloc
 
 import aiohttp
 import numpy as np
 import pytest
+from aiohttp import web
 
-from runtime import identity, link, messages
+from runtime import identity, link, listening, messages
+from runtime.config import endpoint
 from runtime.errors import AbortedError, BlindjoinError, InputError, LinkError, RefusedError
 from runtime.identity import Trust
 from runtime.link import Frame
@@ -164,6 +168,82 @@ def test_only_mutual_tls_13_is_spoken(weakness):
                 await http.ws_connect(f"wss://{party.config.peers['server'].address}/blindjoin", ssl=context)
 
     staged(test)
+
+
+def test_callers_without_a_certificate_hold_a_bounded_number_of_sockets(monkeypatch):
+    monkeypatch.setattr(listening, "MAX_STRANGERS", 4)
+
+    async def test(party):
+        place = endpoint(party.config.peers["server"].address)
+        idle = [await asyncio.open_connection(*place) for _ in range(10)]
+        assert await ask(party) == 42
+        assert [reader.at_eof() for reader, _ in idle] == [True] * 7 + [False] * 3
+        for _, writer in idle:
+            writer.close()
+
+    staged(test)
+
+
+def test_a_caller_that_never_starts_tls_is_dropped(monkeypatch):
+    monkeypatch.setattr(listening, "HELLO_S", 0.1)
+
+    async def test(party):
+        reader, writer = await asyncio.open_connection(*endpoint(party.config.peers["server"].address))
+        assert await asyncio.wait_for(reader.read(), 30) == b""
+        writer.close()
+
+    staged(test)
+
+
+def test_a_redirect_is_not_followed():
+    paths = []
+
+    async def redirect(request):
+        paths.append(request.path)
+        return web.Response(status=302, headers={"Location": "/elsewhere"})
+
+    async def main():
+        async with stage(ASKING, {"server": double}, connect_s=0.01) as parties:
+            context, listener = parties["server"].trust.listening(), socket.create_server(("127.0.0.1", 0))
+            async with await asyncio.get_running_loop().create_server(
+                web.Server(redirect), sock=listener, ssl=context
+            ):
+                peers = parties["asker"].config.peers
+                address = "{}:{}".format(*listener.getsockname())
+                peers["server"] = peers["server"].model_copy(update={"address": address})
+                with pytest.raises(LinkError, match="it answered HTTP 302"):
+                    await ask(parties["asker"])
+
+    asyncio.run(main())
+    assert set(paths) == {"/blindjoin"}
+
+
+def test_messages_that_wait_take_no_more_memory_than_their_bytes():
+    async def test(party):
+        raw, bloated = await raw_link(party, STREAM), frame("Rows", rows=[[{}] * 30_000] * 4)
+        tracemalloc.start()
+        for _ in range(100):
+            await raw.write(*bloated)
+        assert "more than its window" in await last_words(raw)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < 5 * link.WINDOW_BYTES
+
+    staged(test, STREAM, forever)
+
+
+def test_the_record_says_who_sent_an_abort_whatever_origin_it_names():
+    async def main():
+        records = []
+        async with stage(ASKING, {"server": double}) as parties:
+            parties["server"].observers.append(records.append)
+            raw = await raw_link(parties["asker"])
+            await raw.close(link.Abort(origin="helper", reason="no", refused=True, stale=False))
+        assert [(own.error, own.notes["aborted_by"]) for own in records] == [
+            ("the helper refused: no", "asker")
+        ]
+
+    asyncio.run(main())
 
 
 def test_a_running_session_cannot_be_entered_again():
