@@ -17,7 +17,7 @@ async def count(session: Session) -> None:
     asked = np.concatenate([tags async for tags in tagging])
     held = await provider.receive_array(ProviderTags, (sizes.provider_ids, 2), np.uint64)
     # A repeated tag counts once, or repeats of one id would lift a client over the minimum.
-    common = len(await client.party.workers.run(np.intersect1d, asked.view("V16"), held.view("V16")))
+    common = len(await session.party.workers.run(np.intersect1d, asked.view("V16"), held.view("V16")))
     await client.send(Common(ids=common if common >= sizes.minimum else None, minimum=sizes.minimum))
 
 

@@ -9,15 +9,20 @@ from protocols.overlap.reading import check, own_ids
 from protocols.overlap.settings import OverlapSettings
 from protocols.overlap.steps import CLIENT, CLOUD, SESSION, Batch, ProviderTags, Sizes
 from runtime.job import Answer, Part
+from runtime.party import Party
 from runtime.session import Session
+
+
+async def try_table(party: Party) -> None:
+    """Nothing is prepared, but the operator hears of a bad file before a client does."""
+    party.log.info("table read", lines=await party.workers.run(check, party))
 
 
 async def answer(session: Session) -> None:
     client, cloud = session.with_(CLIENT), session.with_(CLOUD)
-    party, run = client.party, client.party.workers.run
+    party, run = session.party, session.party.workers.run
     batch = await client.receive(Batch)
-    ids, lines = await run(own_ids, party)  # Before the charge, so that a bad file costs the client no ids.
-    party.log.info("table read", lines=lines)
+    ids, _ = await run(own_ids, party)  # Before the charge, so that a bad file costs the client no ids.
     await party.charge(session.peers[CLIENT], "overlap", ids=batch.ids)
     key, minimum = curve.fresh_scalar(), party.config.section(OverlapSettings).minimum
     blocks = [block async for block in map_points(client, BlindedIds, batch.ids, curve.blind_again, key)]
@@ -29,4 +34,4 @@ async def answer(session: Session) -> None:
     await cloud.send_blocks(ProviderTags, map_ids(party, curve.tag_ids, ids, key, order))
 
 
-PART = Part(answers=[Answer(SESSION, answer, needs_grant=True)], check=check)
+PART = Part(answers=[Answer(SESSION, answer, needs_grant=True)], publish=try_table, check=check)

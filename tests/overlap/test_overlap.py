@@ -107,6 +107,12 @@ def test_a_table_without_ids_is_named(hosts):
     assert "client.csv: no row has an id" in hosts.run("client", status=2).stderr
 
 
+def test_a_simulation_names_the_fault_in_the_providers_file(tmp_path):
+    trials.set_up("overlap", Point(rows=50, batch=50), tmp_path, CATALOG)
+    with pytest.raises(blindjoin.BlindjoinError, match='no column "nope"'):
+        blindjoin.simulate(tmp_path, ["provider.data.id=nope"])
+
+
 def test_a_grant_of_another_job_is_not_enough(tmp_path):
     trials.set_up("overlap", Point(rows=50, batch=50), tmp_path, CATALOG)
     with pytest.raises(blindjoin.BlindjoinError, match="does not grant overlap"):
