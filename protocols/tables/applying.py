@@ -2,21 +2,20 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from datetime import datetime
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from protocols.tables import dates, numerals
-from protocols.tables.cells import CellError, as_text, category
+from protocols.tables.cells import CellError, as_text, category, is_moment
 from protocols.tables.chunks import Chunk, Reader
 from protocols.tables.encoding import Column, Encoding
-from protocols.tables.expanding import raw_features
+from protocols.tables.expanding import Floats, raw_features
 from protocols.tables.headers import Header
 from protocols.tables.ids import normalise_id
 from protocols.tables.keys import Keys, join_ids
-from protocols.tables.parsers import Floats, KnownCategoryParser, Parser, parse_chunk
+from protocols.tables.parsers import KnownCategoryParser, Parser, parse_chunk
 from protocols.tables.records import start_summary
 from protocols.tables.repeats import unique_rows
 from protocols.tables.settings import ColumnKind, DataSettings, Source
@@ -24,6 +23,7 @@ from protocols.tables.sources import open_source
 from protocols.tables.streams import Stream
 from protocols.tables.summary import BLANK, EMPTY_ID, Summary
 from protocols.tables.survey import survey
+from runtime.errors import InputError
 
 _BLOCK_CELLS = 2**22
 _MODEL = "the model"
@@ -70,12 +70,14 @@ def encode_record(
     record: Mapping[str, object], settings: DataSettings, encoding: Encoding
 ) -> tuple[bytes | None, NDArray[np.float64]]:
     """One row's id and features, as `read_features` would give them, at a fraction of its fixed cost."""
+    if not hasattr(record, "keys"):
+        raise InputError("the record is not usable.", "pass a dict of the id and the model's columns.")
     columns = encoding.feature_columns
     wanted = [(name, "data.id") for name in settings.id] + [(column.name, _MODEL) for column in columns]
     if all(name in record for name, _ in wanted):
         cells = [record[name] for name, _ in wanted]
     else:
-        header, given = Header(list(record), "the record"), list(record.values())
+        header, given = Header(list(dict(record)), "the record"), list(dict(record).values())
         cells = [given[header.find(name, setting)] for name, setting in wanted]
     parts, values = cells[: len(settings.id)], np.empty((len(columns), 1))
     for row, (column, cell) in enumerate(zip(columns, cells[len(parts) :], strict=True)):
@@ -90,7 +92,7 @@ def _parse_cell(cell: object, column: Column, settings: DataSettings) -> float:
     if column.kind == "category":
         return column.code(category(as_text(cell)))
     if column.kind == "date":
-        if isinstance(cell, datetime):
+        if is_moment(cell):
             return dates.days(cell)
         return dates.parse_date(as_text(cell), None, settings.date_format)
     if isinstance(cell, int | float):
@@ -132,17 +134,7 @@ def _unique_rows(
         id_runs.append(ids.drop_nulls())
         line_runs.append(chunk.lines[present[-1]])
 
-    def chunks() -> Iterator[Chunk]:
-        return (chunk.filter(mask) for chunk, mask in zip(reader.chunks(), present, strict=True))
-
-    keep = unique_rows(
-        join_ids(id_runs),
-        np.concatenate(line_runs),
-        (parse_chunk(parsers, chunk) for chunk in chunks()),
-        reader,
-        settings,
-        summary,
-    )
-    for chunk, ids in zip(chunks(), id_runs, strict=True):
+    keep = unique_rows(join_ids(id_runs), np.concatenate(line_runs), parsers, reader, settings, summary)
+    for chunk, mask, ids in zip(reader.chunks(), present, id_runs, strict=True):
         own, keep = keep[: len(ids)], keep[len(ids) :]
-        yield chunk.filter(own), ids.filter(own)
+        yield chunk.filter(mask).filter(own), ids.filter(own)

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from datetime import datetime, time
+from typing import TypeGuard
 
 from runtime.errors import InputError
 
@@ -10,6 +11,7 @@ _MISSING = frozenset({"", "na", "n/a", "#n/a", "n.a.", "<na>", "nan", "nat", "nu
 # Among numbers and dates these can only mean "no value". Among words they are categories like any other.
 _MISSING_AMONG_NUMBERS = _MISSING | {"none", "nil", "missing", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
 _INVISIBLE = re.compile("[\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
+_SHEET_ERRORS = frozenset({"#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#CALC!"})
 WHOLE_FLOAT = re.compile(r"(-?[0-9]+)\.0+")
 
 
@@ -25,6 +27,14 @@ def trim(text: str) -> str:
     return text.strip() if text.isascii() else _INVISIBLE.sub("", text).strip()
 
 
+def refuse_sheet_error(text: str) -> None:
+    if text in _SHEET_ERRORS:
+        raise CellError(
+            "the cell holds a spreadsheet's error, not a value.",
+            "correct the formula, empty the cell, or list the column in data.drop.",
+        )
+
+
 def is_missing_number(text: str) -> bool:
     return trim(text).lower() in _MISSING_AMONG_NUMBERS
 
@@ -34,8 +44,14 @@ def category(text: str) -> str | None:
     text = unicodedata.normalize("NFC", trim(text))
     if text.lower() in _MISSING:
         return None
+    refuse_sheet_error(text)
     whole = WHOLE_FLOAT.fullmatch(text)
     return whole[1] if whole else text
+
+
+def is_moment(value: object) -> TypeGuard[datetime]:
+    """Pandas' missing date is a `datetime` too, but one that differs from itself."""
+    return isinstance(value, datetime) and value == value
 
 
 def as_text(value: object) -> str:
@@ -46,6 +62,6 @@ def as_text(value: object) -> str:
         return str(value).lower()
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
-    if isinstance(value, datetime) and value.time() == time():
+    if is_moment(value) and value.time() == time():
         return str(value.date())
     return str(value)

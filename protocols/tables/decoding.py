@@ -7,9 +7,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from protocols.tables.encoding import FRACTION_BITS, Column, Encoding, Label, Word
+from protocols.tables.expanding import Floats
 from runtime.errors import InputError
 
-Floats = NDArray[np.float64]
 _DAY_MILLISECONDS = 86_400_000
 _SURE_DIGITS = 12
 _EXACT_POWERS_OF_TEN = 22

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from protocols.tables.encoding import MAX_WORDS, MIN_LEVEL_ROWS, Column, Encoding, Label, Word, WordKind
+from protocols.tables.expanding import Floats
 from protocols.tables.labels import positive_class
 from protocols.tables.loading import FREE_TEXT, Loading, too_many_classes
-from protocols.tables.parsers import CategoryParser, DateParser, Floats, NumberParser, Parser
+from protocols.tables.parsers import CategoryParser, DateParser, NumberParser, Parser
 from protocols.tables.settings import ColumnKind, DataSettings
 from protocols.tables.summary import count
 from protocols.tables.tallies import CategoryTally, NumberTally

@@ -1,6 +1,7 @@
 """Finding the header, and the columns that the settings name."""
 
 import difflib
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -12,27 +13,26 @@ from protocols.tables.settings import DataSettings
 from runtime.errors import InputError
 
 SEARCHED_ROWS = 100
+_SEPARATORS = re.compile(r"(?:[\s_]|-(?![0-9]))+")
+_NOT_BETWEEN_DIGITS = re.compile("(?<![0-9]) | (?![0-9])")
 
 
 @lru_cache(maxsize=4096)
 def header_key(name: str) -> str:
-    """A column's name without what does not matter in it: letter case, spaces and Unicode form."""
-    return "".join(trim(unicodedata.normalize("NFKC", name)).casefold().split())
-
-
-def _loose_key(name: str) -> str:
-    return header_key(name).replace("_", "").replace("-", "")
+    """A column's name without letter case, Unicode form and separators. `x1_11` and `x11_1` stay apart."""
+    folded = trim(unicodedata.normalize("NFKC", name)).casefold()
+    return _NOT_BETWEEN_DIGITS.sub("", _SEPARATORS.sub(" ", folded))
 
 
 def find_header(rows: Sequence[Sequence[str]], settings: DataSettings) -> tuple[int, bool]:
     """The header's position among a table's first rows, and whether it has the id (or else the label)."""
-    wanted = {_loose_key(name) for name in settings.id or filter(None, [settings.label])}
+    wanted = {header_key(name) for name in settings.id or filter(None, [settings.label])}
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
     # A title fills few cells of its row, however many delimiters follow it.
     usual = Counter(filter(None, filled)).most_common(1)
     full = [position for position, cells in enumerate(filled) if usual and 2 * cells > usual[0][0]]
     for position in [*full, *range(len(rows))] if wanted else []:
-        if wanted <= {_loose_key(cell) for cell in rows[position]}:
+        if wanted <= {header_key(cell) for cell in rows[position]}:
             return position, True
     return (full[0] if full else 0), False
 
@@ -51,16 +51,14 @@ class Header:
 
     def matches(self, name: str, setting: str) -> list[int]:
         """The columns that go by a name; at least one."""
-        found = self._positions.get(header_key(name)) or [
-            position for position, own in enumerate(self.names) if _loose_key(own) == _loose_key(name)
-        ]
+        found = self._positions.get(header_key(name))
         if not found:
             # The row is not listed: in a file without a header, it holds someone's values.
             close = difflib.get_close_matches(header_key(name), self._positions, n=1, cutoff=0.7)
             guess = f'did you mean "{self.names[self._positions[close[0]][0]]}"? ' if close else ""
             raise InputError(
                 f'{self.place}: there is no column "{name}", which {setting} names.',
-                f"{guess}check {setting}, and that the table has a header row.",
+                f"{guess}check the name, and that the table has a header row.",
             )
         return [position for position in found if self.names[position] == name] or found
 

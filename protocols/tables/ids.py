@@ -4,16 +4,17 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from protocols.tables.cells import WHOLE_FLOAT, CellError, as_text, trim
+from protocols.tables.cells import WHOLE_FLOAT, CellError, as_text, refuse_sheet_error, trim
 from protocols.tables.settings import DataSettings
 from runtime.errors import InputError
 
 # What databases and data frames print for "no value". Case counts here: Na and Nan are people's names.
 EMPTY_IDS = frozenset(
-    {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "NaN", "nan", "None", "\\N", "?"}
+    {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "NaN", "nan", "NaT", "None", "\\N", "?"}
 )
 _SCIENTIFIC = re.compile(r"-?[0-9](?:[.,][0-9]+[eE]\+?|[eE]\+)[0-9]+")
 _SPREADSHEET_TEXT = re.compile(r'="([^"]*)"')
+_WHOLE_WITH_COMMA = re.compile(r"(-?[0-9]+),00?")  # With three zeros, it may be thousands.
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+")
 FLOAT_LIMIT = 2**53
 
@@ -32,10 +33,11 @@ def normalise_part(value: object, settings: DataSettings) -> str | None:
         text = guarded[1].strip()
     if text in EMPTY_IDS:
         return None
+    refuse_sheet_error(text)
     if _SCIENTIFIC.fullmatch(text):
         raise lost_digits()
-    if whole := WHOLE_FLOAT.fullmatch(text):
-        if abs(float(text)) >= FLOAT_LIMIT:
+    if whole := WHOLE_FLOAT.fullmatch(text) or _WHOLE_WITH_COMMA.fullmatch(text):
+        if abs(float(whole[1])) >= FLOAT_LIMIT:
             raise lost_digits()
         return whole[1]
     if settings.id_case == "fold" or (settings.id_case == "email" and _EMAIL.fullmatch(text)):

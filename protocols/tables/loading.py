@@ -6,8 +6,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from protocols.tables.expanding import Floats
 from protocols.tables.keys import Keys
-from protocols.tables.parsers import CategoryParser, DateParser, Floats, Parser, parse_chunk
+from protocols.tables.parsers import CategoryParser, DateParser, Parser, parse_chunk
 from protocols.tables.settings import DataSettings, Source
 from protocols.tables.sources import check_row_limit, open_source
 from protocols.tables.summary import BLANK, EMPTY_ID, NO_LABEL, Summary

@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 
-from protocols.tables.cells import CellError, is_missing_number, trim
+from protocols.tables.cells import CellError, is_missing_number, refuse_sheet_error, trim
 
 LARGEST = 1e100
 """Squares of larger numbers, summed over a table, would come near the limit of a float."""
@@ -56,6 +56,7 @@ def parse_number(text: str, mark: str | None, *, trust_point: bool = True) -> fl
         return math.nan
     found = readings(text)
     if not found:
+        refuse_sheet_error(text)
         raise not_a_number()
     if mark is None:
         if len(set(found.values())) > 1 and not (trust_point and "." in text):

@@ -12,15 +12,16 @@ from protocols.tables import dates, numerals
 from protocols.tables.cells import CellError, category, is_missing_number
 from protocols.tables.chunks import Chunk
 from protocols.tables.encoding import Column
+from protocols.tables.expanding import Floats
 from protocols.tables.series import distinct, map_cells, text_of
 from protocols.tables.settings import ColumnKind
-
-Floats = NDArray[np.float64]
 
 MAX_LEVELS = 1000
 """A text column with more distinct values is free text, unless it is declared a category."""
 MAX_DECLARED_LEVELS = 1_000_000
 _FEW = 20
+_TRUTHS = frozenset({"true", "false", "yes", "no"})
+"""Each program spells these in a letter case of its own."""
 _TIMESTAMP = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}[ T][0-9]{2}:[0-9]{2}:[0-5][0-9](?:\.[0-9]{1,6})?$"
 
 
@@ -162,10 +163,13 @@ class CategoryParser(Parser):
         name = category(cell)
         if name is None:
             return math.nan
-        code = self._codes.setdefault(name.casefold() if self.fold_case else name, len(self.categories))
+        folded = name.casefold()
+        key = folded if self.fold_case or folded in _TRUTHS else name
+        code = self._codes.setdefault(key, len(self.categories))
         if code == len(self.categories):
             self.categories.append(name)
             self._numbers += bool(numerals.readings(name))
+        self.categories[code] = max(self.categories[code], name)  # Whatever the order of the rows.
         return float(code)
 
     def _check_for_numbers(self, text: pl.Series, chunk: Chunk) -> None:

@@ -9,8 +9,9 @@ from protocols.tables.loading import FREE_TEXT, Loading
 from protocols.tables.parsers import CategoryParser, DateParser
 from protocols.tables.settings import DataSettings, Source
 from protocols.tables.summary import Summary
+from runtime.errors import InputError
 
-__all__ = ["header_key", "positive_class", "read_columns"]
+__all__ = ["positive_class", "read_columns"]
 
 
 def read_columns(source: Source, settings: DataSettings) -> tuple[pl.DataFrame, Summary]:
@@ -20,6 +21,7 @@ def read_columns(source: Source, settings: DataSettings) -> tuple[pl.DataFrame, 
     other. A wholly empty column is kept, with type Null, for the same reason. Id columns are left out.
     """
     loading = Loading(source, settings, with_ids=False)
+    _require_distinct_names(loading)
     runs = [values for _, _, values in loading.rows()]
     summary, columns = loading.summary, []
     for row, parser in enumerate(loading.parsers):
@@ -38,3 +40,14 @@ def read_columns(source: Source, settings: DataSettings) -> tuple[pl.DataFrame, 
         summary.columns[parser.name] = "label" if parser is loading.label else outcome
         columns.append(column.alias(parser.name))
     return pl.DataFrame(columns), summary
+
+
+def _require_distinct_names(loading: Loading) -> None:
+    """Owners pair their columns by `header_key`."""
+    seen: dict[str, str] = {}
+    for name in (parser.name for parser in loading.parsers):
+        if (other := seen.setdefault(header_key(name), name)) != name:
+            raise InputError(
+                f'{loading.reader.header.place}: "{other}" and "{name}" have almost the same name.',
+                "rename one, or leave it out with data.drop.",
+            )

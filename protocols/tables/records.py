@@ -75,8 +75,3 @@ def read_query(source: Source, settings: DataSettings) -> Query:
     return Query(
         ids, pl.concat(typed or [pl.DataFrame(schema=dict.fromkeys(keys.names, pl.String))]), summary
     )
-
-
-def read_ids(source: Source, settings: DataSettings) -> tuple[pl.Series, pl.DataFrame]:
-    """`read_query` without the summary."""
-    return read_query(source, settings)[:2]

@@ -1,13 +1,12 @@
 """Rows that share an id."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from protocols.tables.chunks import Reader
-from protocols.tables.parsers import Floats
+from protocols.tables.parsers import CategoryParser, Parser
+from protocols.tables.series import text_of
 from protocols.tables.settings import DataSettings
 from protocols.tables.summary import IDENTICAL, REPEATED, Summary
 from runtime.errors import InputError
@@ -16,23 +15,18 @@ from runtime.errors import InputError
 def unique_rows(
     ids: pl.Series,
     lines: NDArray[np.int64],
-    values: Iterator[Floats],
+    parsers: list[Parser],
     reader: Reader,
     settings: DataSettings,
     summary: Summary,
 ) -> NDArray[np.bool_]:
-    """Which rows to keep. `values` gives their parsed columns in runs; it is read only if an id repeats."""
+    """Which rows to keep. The table is read again only if an id repeats."""
     keep = np.ones(len(ids), np.bool_)
     suspect = _suspects(ids)
     if not suspect.any():
         return keep
-    digests, start = [], 0
-    for run in values:
-        digests.append(_digests(run[:, suspect[start : start + run.shape[1]]]))
-        start += run.shape[1]
-    rows = pl.DataFrame(
-        {"id": ids.filter(suspect), "row": np.flatnonzero(suspect), "digest": np.concatenate(digests)}
-    )
+    digests = _digests(reader, lines[suspect], parsers, reader.header.find_ids(settings))
+    rows = pl.DataFrame({"id": ids.filter(suspect), "row": np.flatnonzero(suspect), "digest": digests})
     variants = rows.unique(["id", "digest"], keep="first", maintain_order=True)
     if settings.duplicates == "error":
         clashes = variants.with_columns(first=pl.col("row").first().over("id")).filter(
@@ -63,7 +57,30 @@ def _suspects(ids: pl.Series) -> NDArray[np.bool_]:
     return pl.Series(hashes).is_in(pl.Series(repeated).implode()).to_numpy()
 
 
-def _digests(values: Floats) -> NDArray[np.uint64]:
-    if not values.size:
-        return np.zeros(values.shape[1], np.uint64)
-    return pl.DataFrame({str(position): own for position, own in enumerate(values)}).hash_rows().to_numpy()
+def _digests(
+    reader: Reader, lines: NDArray[np.int64], parsers: list[Parser], ids: list[int]
+) -> NDArray[np.uint64]:
+    """Of the rows at `lines`: by value where a column is parsed, else by its text.
+
+    Unused columns count, as they may show that two people share an id. Unnamed ones, like an index, do not.
+    """
+    parsed = {
+        parser.position: parser
+        for parser in parsers
+        if not (isinstance(parser, CategoryParser) and parser.free_text)
+    }
+    compared = [place for place, name in enumerate(reader.header.names) if name and place not in ids]
+    digests = np.zeros(len(lines), np.uint64)
+    for whole in reader.chunks() if compared else ():
+        chunk = whole.filter(np.isin(whole.lines, lines))
+        if len(chunk.lines):
+            cells = {
+                str(place): parsed[place].parse(chunk) if place in parsed else _trimmed(chunk.columns[place])
+                for place in compared
+            }
+            digests[np.searchsorted(lines, chunk.lines)] = pl.DataFrame(cells).hash_rows().to_numpy()
+    return digests
+
+
+def _trimmed(column: pl.Series) -> pl.Series:
+    return text_of(column).fill_null("").str.strip_chars()

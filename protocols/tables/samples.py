@@ -46,7 +46,7 @@ def _people(count: int, seed: int) -> tuple[polars.DataFrame, polars.DataFrame]:
 
 
 def write_samples(folder: Path, bureau_rows: int = 50_000, bank_rows: int = 10_000, seed: int = 1) -> None:
-    """Write those of the sample tables that `folder` lacks. The bureau knows four in five of the others' people."""
+    """Write the sample tables that `folder` lacks. The bureau knows four in five of the others' people."""
     bureau, bank = _people(bureau_rows + bureau_rows // 4, seed)
     everyone = polars.concat([bureau, bank.drop("customer_id")], how="horizontal").drop("customer_id")
     tables = {

@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
+from protocols.tables.cells import as_text
 from protocols.tables.chunks import Chunk, Reader, rows_per_chunk
 from protocols.tables.delimited import open_delimited
 from protocols.tables.encoding import MAX_ROWS
@@ -51,19 +53,33 @@ def _as_frame(source: Source) -> pl.DataFrame:
         return source
     try:
         if isinstance(source, Mapping):
-            return pl.DataFrame({str(name): cells for name, cells in source.items()}, strict=False)
+            return pl.DataFrame({str(name): _kept(cells) for name, cells in source.items()}, strict=False)
         if not isinstance(source, Path):
-            # Polars' own conversion from pandas needs pyarrow.
-            columns = [
-                pl.Series(str(name), cells.astype(object).where(cells.notna(), None).tolist(), strict=False)
-                for name, cells in source.items()
-            ]
-            return pl.DataFrame(columns)
+            return pl.DataFrame([_from_pandas(cells).alias(str(name)) for name, cells in source.items()])
     except (pl.exceptions.PolarsError, AttributeError, TypeError, ValueError, OverflowError):
         pass
     raise InputError(
-        "the table is not usable.", "pass a path, a data frame, or a dict of equally long columns."
+        "the table is not usable.",
+        "pass a path, a data frame whose columns differ in name, or a dict of equally long columns.",
     )
+
+
+def _from_pandas(cells: Any) -> pl.Series:
+    """Polars' own conversion needs pyarrow. A narrow float stays one, since it has lost an id's digits."""
+    column = pl.Series(_kept(cells.astype(object).where(cells.notna(), None).tolist()))
+    return column.cast(pl.Float32) if str(cells.dtype).lower() == "float32" else column
+
+
+def _kept(cells: Any) -> Any:
+    """A list as a column. Polars alone would cut numpy's floats to integers, and drop cells that misfit."""
+    if not isinstance(cells, list | tuple):
+        return cells
+    if len(set(map(type, cells)) - {type(None)}) > 1:
+        cells = [cell.item() if isinstance(cell, np.integer | np.floating) else cell for cell in cells]
+    column = pl.Series(cells, strict=False)
+    if column.null_count() and column.null_count() > sum(cell is None for cell in cells):
+        return pl.Series([None if cell is None else as_text(cell) for cell in cells], dtype=pl.String)
+    return column
 
 
 @contextmanager

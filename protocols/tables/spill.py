@@ -23,7 +23,7 @@ class Spill:
         if values.size:
             self._file.write(np.ascontiguousarray(values).data)
 
-    def runs(self, keep: NDArray[np.bool_] | None = None) -> Iterator[NDArray[np.float64]]:
+    def runs(self, keep: NDArray[np.bool_]) -> Iterator[NDArray[np.float64]]:
         """What was appended, as (columns, rows), less the rows that `keep` rules out."""
         offset = row = 0
         for shape in self._shapes:
@@ -32,7 +32,7 @@ class Spill:
                 with self._lock:
                     self._file.seek(offset)
                     offset += self._file.readinto(values.data)
-            if keep is not None and not (kept := keep[row : row + shape[1]]).all():
+            if not (kept := keep[row : row + shape[1]]).all():
                 values = values.compress(kept, axis=1)
             row += shape[1]
             if values.shape[1]:

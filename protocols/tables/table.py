@@ -13,7 +13,6 @@ from protocols.tables.expanding import encoded_cells
 from protocols.tables.fitting import Feed, fit
 from protocols.tables.keys import join_ids
 from protocols.tables.loading import Loading
-from protocols.tables.parsers import CategoryParser
 from protocols.tables.repeats import unique_rows
 from protocols.tables.settings import DataSettings, Source
 from protocols.tables.spill import Spill
@@ -79,8 +78,5 @@ def _load(loading: Loading, spill: Spill, settings: DataSettings) -> tuple[pl.Se
         spill.append(values)
     ids, lines = join_ids(id_runs), np.concatenate(line_runs)
     del id_runs, line_runs
-    # Free text is not parsed to the end, so it cannot be compared.
-    used = [not (isinstance(parser, CategoryParser) and parser.free_text) for parser in loading.parsers]
-    runs = (values.compress(used, axis=0) for values in spill.runs())
-    keep = unique_rows(ids, lines, runs, loading.reader, settings, loading.summary)
+    keep = unique_rows(ids, lines, loading.parsers, loading.reader, settings, loading.summary)
     return (ids if keep.all() else ids.filter(keep)), keep

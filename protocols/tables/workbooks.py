@@ -1,6 +1,7 @@
 """Excel and OpenDocument workbooks. A sheet is read whole: it has at most 2^20 rows."""
 
 import logging
+import zipfile
 from pathlib import Path
 
 import fastexcel
@@ -10,6 +11,7 @@ import polars as pl
 from protocols.tables.chunks import Chunk, Reader
 from protocols.tables.headers import SEARCHED_ROWS, Header, find_header, header_key
 from protocols.tables.settings import DataSettings
+from protocols.tables.sheet_errors import error_cells
 from runtime.errors import InputError
 
 _EXCEL_LIMIT = 1e15  # Excel keeps 15 digits, and turns the others into zeros.
@@ -20,8 +22,12 @@ def open_workbook(path: Path, settings: DataSettings) -> Reader:
     try:
         book = fastexcel.read_excel(path)
         sheet, position, names = _choose_sheet(book, path.name, settings)
-        columns = _typed_columns(book, sheet, position + 1)
-    except fastexcel.FastExcelError:
+        columns = _typed_columns(book, sheet, position + 1, error_cells(path, sheet))
+    except fastexcel.CalamineCellError:
+        raise InputError(
+            f"{path.name}: a cell holds an error, such as #NAME?.", "correct it, or save the sheet as .xlsx."
+        ) from None
+    except (fastexcel.FastExcelError, zipfile.BadZipFile):
         raise InputError(
             f"{path.name}: this is not a workbook that can be read.",
             "unpack it or remove its password, or save it again as .xlsx or CSV.",
@@ -33,16 +39,26 @@ def open_workbook(path: Path, settings: DataSettings) -> Reader:
 
 
 def _load(
-    book: fastexcel.ExcelReader, sheet: str, skip: int, dtype: fastexcel.DType | None, rows: int | None = None
-) -> pl.DataFrame:
-    """With no `dtype`, each column has the type that fits all its cells."""
+    book: fastexcel.ExcelReader,
+    sheet: str,
+    skip: int,
+    dtypes: fastexcel.DType | fastexcel.DTypeMap | None,
+    rows: int | None = None,
+) -> fastexcel.ExcelSheet:
+    """A column that `dtypes` leaves open has the type that fits all its cells."""
     return book.load_sheet(
-        sheet, header_row=None, skip_rows=skip, n_rows=rows, schema_sample_rows=None, dtypes=dtype
-    ).to_polars()
+        sheet, header_row=None, skip_rows=skip, n_rows=rows, schema_sample_rows=None, dtypes=dtypes
+    )
 
 
-def _typed_columns(book: fastexcel.ExcelReader, sheet: str, skip: int) -> list[pl.Series]:
-    columns = _load(book, sheet, skip, None).get_columns()
+def _typed_columns(
+    book: fastexcel.ExcelReader, sheet: str, skip: int, errors: dict[int, dict[int, str]]
+) -> list[pl.Series]:
+    """A column with `errors` is text, and has them spelled out, as it would in a CSV file."""
+    known = _load(book, sheet, skip, "string").selected_columns if errors else []
+    faulty = [column for column in known if max(errors.get(column.absolute_index, [-1])) >= skip]
+    as_text: fastexcel.DTypeMap = {column.name: "string" for column in faulty}
+    columns = _load(book, sheet, skip, as_text or None).to_polars().get_columns()
     mixed = [
         position
         for position, column in enumerate(columns)
@@ -51,13 +67,17 @@ def _typed_columns(book: fastexcel.ExcelReader, sheet: str, skip: int) -> list[p
     if mixed:
         # Among text, numbers come rounded, and a long id no longer shows that it was a float.
         # Only cells that are not text have a truth value, which tells them apart.
-        numbers, truths = _load(book, sheet, skip, "float"), _load(book, sheet, skip, "boolean")
+        numbers = _load(book, sheet, skip, "float").to_polars()
+        truths = _load(book, sheet, skip, "boolean").to_polars()
         for position in mixed:
             text, number = columns[position], numbers.to_series(position)
             exact = number.cast(pl.String)
             exact = exact.str.strip_suffix(".0").zip_with(number.abs() < _EXCEL_LIMIT, exact)
             is_number = truths.to_series(position).is_not_null() & ~text.is_in(["true", "false"])
             columns[position] = exact.zip_with(is_number.fill_null(False), text)
+    for column in faulty:
+        cells = {row - skip: text for row, text in errors[column.absolute_index].items() if row >= skip}
+        columns[column.index].scatter(list(cells), list(cells.values()))
     return [column.cast(pl.Int64) if _is_whole(column) else column for column in columns]
 
 
@@ -79,7 +99,8 @@ def _choose_sheet(
     named: list[tuple[str, int, list[str]]] = []
     others: list[tuple[str, int, list[str]]] = []
     for sheet in sheets:
-        rows = [[cell or "" for cell in row] for row in _load(book, sheet, 0, "string", SEARCHED_ROWS).rows()]
+        head = _load(book, sheet, 0, "string", SEARCHED_ROWS).to_polars()
+        rows = [[cell or "" for cell in row] for row in head.rows()]
         if rows:
             position, has_names = find_header(rows, settings)
             (named if has_names else others).append((sheet, position, rows[position]))

@@ -9,14 +9,18 @@ from pathlib import Path
 import polars as pl
 
 from protocols.tables.series import text_of
+from runtime.errors import InputError
 
 _FORMULA = r"^(?:[\t\r]|\s*[-=+@])"
 _PLAIN_NUMBER = r"^ *[-+][0-9., ]*(?:[0-9][eE][-+]?[0-9]+)?%?$"
 _ROWS_AT_ONCE = 2**16
+_NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".gz", ".zip", ".json")
 
 
 def write_table(frame: pl.DataFrame, path: Path) -> None:
     """Write Parquet if the name ends in `.parquet` or `.pq`, TSV if in `.tsv`, else CSV."""
+    if path.is_dir() or path.suffix.lower() in _NOT_WRITTEN:
+        raise InputError(f"{path} cannot hold a table.", "name a file that ends in .csv, .tsv or .parquet.")
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:

@@ -7,7 +7,9 @@ import random
 import subprocess
 import sys
 from datetime import date
+from types import SimpleNamespace
 
+import numpy as np
 import polars as pl
 import pytest
 import xlsxwriter
@@ -83,9 +85,73 @@ def test_typed_sources_give_the_clean_result(read, tmp_path):
         assert_clean(read(source))
 
 
+class Cells:
+    """As much of a pandas series as is used, for where pandas is not installed."""
+
+    def __init__(self, cells):
+        self.cells = np.array(cells, object)
+        self.dtype = np.array(cells).dtype
+
+    def astype(self, _kind):
+        return self
+
+    def notna(self):
+        return self.cells == self.cells  # Only NaN differs from itself.
+
+    def where(self, keep, other):
+        return np.where(keep, self.cells, other)
+
+
+def test_a_frame_like_those_of_pandas(read):
+    columns = {
+        "id": ["007", "008", "009"],
+        "amount": [1.5, 2250.25, np.nan],
+        "city": [row[1] for row in ROWS],
+    }
+    assert_clean(read(SimpleNamespace(items=lambda: [(name, Cells(own)) for name, own in columns.items()])))
+
+
+def test_no_cell_of_a_frame_is_cut_or_dropped(read, refusal):
+    table = read({"id": [1, 10**40], "x": [np.int64(1), np.float32(2.5)]})
+    assert (table.ids, table["x"]) == ([b"1", b"1" + b"0" * 40], [1, 2.5])
+    narrow = SimpleNamespace(items=lambda: [("id", Cells(np.float32([123456789, 5])))])
+    assert "last digits are gone" in refusal(narrow)
+
+
 def test_a_pandas_frame_needs_no_pyarrow(read):
     pandas = pytest.importorskip("pandas")
     assert_clean(read(pandas.read_csv(io.StringIO(CLEAN), dtype={"id": str})))
+
+
+def with_error(path, column, error):
+    """A sheet from B2 on, whose row 4 has a failed formula."""
+    with xlsxwriter.Workbook(path, {"default_date_format": "yyyy-mm-dd"}) as book:
+        book.add_worksheet("notes").write_formula(0, 0, "=1/0", None, "#DIV/0!")
+        sheet = book.add_worksheet("data")
+        sheet.write_row(1, 1, ["id", "x", "city", "day"])
+        for row in (2, 3, 4):
+            sheet.write_row(row, 1, [row, row / 8 + 1e-11, "Paris", date(2024, 1, row)])
+        sheet.write_formula(3, 1 + ["id", "x", "city", "day"].index(column), "=1/0", None, error)
+    return path
+
+
+@pytest.mark.parametrize("error", ["#DIV/0!", "#REF!", "#NAME?"])
+@pytest.mark.parametrize("column", ["id", "x", "city", "day"])
+def test_an_excel_error_is_no_missing_value(column, error, read, refusal, tmp_path):
+    path = with_error(tmp_path / "a.xlsx", column, error)
+    assert f'row 4, column "{column}"' in refusal(path)
+    if column != "id":
+        assert read(path, drop=column).ids == [b"2", b"3", b"4"]
+        assert next(read_records(path, DataSettings(id="id"))).frame[column][1] == error
+
+
+def test_excels_not_available_is_a_missing_value(read, tmp_path):
+    path = tmp_path / "a.xlsx"
+    assert read(with_error(path, "x", "#N/A"))["x"] == pytest.approx(
+        [0.25 + 1e-11, None, 0.5 + 1e-11], abs=1e-13
+    )
+    assert read(with_error(path, "day", "#N/A"))["day"] == [date(2024, 1, 2), None, date(2024, 1, 4)]
+    assert read(with_error(path, "id", "#N/A")).ids == [b"2", b"4"]
 
 
 def test_excel_cells_keep_their_values(read, refusal, tmp_path):

@@ -7,13 +7,13 @@ import polars as pl
 import pytest
 
 from protocols.tables.ids import normalise_id
-from protocols.tables.records import read_ids
+from protocols.tables.records import read_query
 from protocols.tables.settings import DataSettings
 from runtime.errors import InputError
 
 
 def ids_of(cells, **settings):
-    return read_ids({"id": cells}, DataSettings(id="id", **settings))[0].to_list()
+    return read_query({"id": cells}, DataSettings(id="id", **settings))[0].to_list()
 
 
 def test_ids_are_text(read):
@@ -103,7 +103,17 @@ def test_differing_rows_name_both_lines(read, refusal):
     assert read("id,x\na,1\na,2\na,1\nb,5\n", duplicates="last")["x"] == [1, 5]
 
 
-def test_repeats_across_chunks_ignore_free_text(read, small_chunks):
+def test_rows_differ_in_columns_that_are_not_used_too(read, refusal, small_chunks):
+    text = ",id,name,x\n0,1,Ann,5\n1,2,Bo,6\n2,1,Cy,5\n"
+    assert "repeats line 2" in refusal(text, drop="name")
+    assert "repeats line 2" in refusal(text, columns=[])
+    assert read(text, drop="name", duplicates="first").summary.skipped == {"repeated id": 1}
+    assert read(text.replace("Cy", "Ann "), drop="name").ids == [b"1", b"2"]
+    notes = "".join(f"{number},1,note {number}\n" for number in range(1100))
+    assert "repeats line 9" in refusal(f"id,x,note\n{notes}7,1,another\n")
+
+
+def test_identical_rows_across_chunks_may_hold_free_text(read, small_chunks):
     rows = [f"{number},{number % 7},note {number}\n" for number in range(1100)]
     table = read("id,x,note\n" + "".join(rows + rows[:3]))
     assert table["x"] == [number % 7 for number in range(1100)]
@@ -126,5 +136,9 @@ def test_one_id_normalises_as_a_column_does(id_case):
             rows.append(row)
         except InputError:
             with pytest.raises(InputError):
-                read_ids({"a": row[:1], "b": row[1:]}, settings)
-    assert read_ids(pl.DataFrame(rows, ["a", "b"], orient="row"), settings)[0].to_list() == expected
+                read_query({"a": row[:1], "b": row[1:]}, settings)
+    assert read_query(pl.DataFrame(rows, ["a", "b"], orient="row"), settings)[0].to_list() == expected
+
+
+def test_a_float_column_with_decimal_commas_matches_too(read):
+    assert read("id;x\n123,0;1\n124,00;2\n125,000;3\n").ids == [b"123", b"124", b"125,000"]

@@ -9,8 +9,9 @@ import polars as pl
 import pytest
 
 from protocols.tables.applying import encode_record, read_features
-from protocols.tables.profile import header_key, read_columns
-from protocols.tables.records import read_ids, read_query, read_records
+from protocols.tables.headers import header_key
+from protocols.tables.profile import read_columns
+from protocols.tables.records import read_query, read_records
 from protocols.tables.settings import DataSettings
 from protocols.tables.writing import write_table
 from runtime.errors import InputError
@@ -85,6 +86,22 @@ def test_the_providers_rows_are_unique(file, encoding, small_chunks):
     assert blocks.summary.skipped == {"empty id": 1, "identical to an earlier row": 1, "repeated id": 1}
 
 
+def test_a_record_may_come_from_pandas(encoding):
+    class NotATime(datetime):
+        def __eq__(self, _other):
+            return False
+
+        def __str__(self):
+            return "NaT"
+
+    names = ["id", *(column.name for column in encoding.feature_columns)]
+    key, features = encode_record(dict.fromkeys(names, NotATime(1, 1, 1, 1)), SETTINGS, encoding)
+    assert key is None
+    assert features.tolist() == encode_record(dict.fromkeys(names), SETTINGS, encoding)[1].tolist()
+    with pytest.raises(InputError, match="the record is not usable"):
+        encode_record("007", SETTINGS, encoding)
+
+
 def test_one_record_encodes_as_a_table_does(encoding):
     generator = random.Random(2)
     typed = {
@@ -136,7 +153,7 @@ def test_a_query_keeps_every_row(file):
     query = read_query(file("id,x\n 1,a\n,b\n1,c\n"), DataSettings(id="id"))
     assert (query.ids.to_list(), query.typed_ids["id"].to_list()) == ([b"1", None, b"1"], [" 1", None, "1"])
     assert "1 row with an empty id, which never matches" in query.summary.lines()
-    ids, typed = read_ids(file("id\n"), DataSettings(id="id"))
+    ids, typed, _ = read_query(file("id\n"), DataSettings(id="id"))
     assert (ids.dtype, len(ids), typed.columns) == (pl.Binary, 0, ["id"])
 
 
@@ -148,6 +165,20 @@ def test_an_owners_columns(file):
     assert frame.rows() == [(1.5, "a", 2.0, None, "yes"), (None, None, None, None, "yes")]
     assert (summary.rows, summary.skipped) == (2, {"missing label": 1})
     assert header_key(" Blood  Pressure") == header_key("bloodpressure") != header_key("blood")
+
+
+def test_owners_columns_pair_whatever_their_separators(file):
+    assert len({header_key(name) for name in ("Loan Amount 2", "loan_amount_2", "loan-amount2")}) == 1
+    assert len({header_key(name) for name in ("x1_11", "x11_1", "x111", "x-111")}) == 4
+    with pytest.raises(InputError, match='"a b" and "a_b" have almost the same name'):
+        read_columns(file("a b,a_b,y\n1,2,3\n"), DataSettings(label="y"))
+    assert read_columns(file("a b,a_b,y\n1,2,3\n"), DataSettings(label="y", drop="a b"))[0].row(0) == (2, 3)
+
+
+@pytest.mark.parametrize("name", ["joined.xlsx", "joined.csv.gz", ""])
+def test_a_result_is_not_written_under_a_name_that_misleads(name, tmp_path):
+    with pytest.raises(InputError, match="cannot hold a table"):
+        write_table(pl.DataFrame({"x": [1]}), tmp_path / name)
 
 
 def test_a_csv_result_cannot_run_a_formula(tmp_path):

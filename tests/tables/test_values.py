@@ -172,3 +172,9 @@ def test_unusable_labels(refusal, column):
     assert "more than two classes" in refusal(column(["yes", "no", "yse"]), label="x")
     assert "data.positive" in refusal(column(["yes", "no"]), label="x", positive="maybe")
     assert "missing label: 2" in refusal(column(["", ""]), label="x")
+
+
+def test_truth_words_are_one_level_in_any_letter_case(read, column):
+    cells = ["True", "TRUE", "FALSE", "False", "a", "A"] * 10
+    for ordered in (cells, cells[::-1]):
+        assert read(column(ordered)).encoding.columns[0].categories == ["A", "False", "True", "a"]
