@@ -3,7 +3,7 @@ PEERS ?= ../shared/peers
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint faults docs bench scale experiments
+.PHONY: demo test lint faults installs docs bench scale experiments
 
 demo: .venv/.product
 	@$(BIN)/run-party demo
@@ -20,6 +20,9 @@ lint: .venv/.everything
 # Every fault at every step, and the long load tests. `make test` runs a sample of them.
 faults: .venv/.everything
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 tests/faults --whole
+
+installs: .venv/.everything
+	$(BIN)/pytest tests/install --whole
 
 docs: .venv/.everything
 	$(BIN)/python -m docs.generate

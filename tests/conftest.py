@@ -3,7 +3,7 @@ import pytest
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--whole", action="store_true", help="every fault at every step, and the long load tests"
+        "--whole", action="store_true", help="also the long tests: every fault, load and installing"
     )
 
 

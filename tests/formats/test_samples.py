@@ -1,0 +1,72 @@
+"""What each release stored must still open, whole, and be used without being made again."""
+
+import json
+import shutil
+
+import numpy as np
+import polars
+import pytest
+
+from protocols.aggregate.collection import Collection
+from protocols.aggregate.dealing import Deal
+from protocols.aggregate.owner import Sent, Tag
+from run_party import CATALOG
+from runtime import logs
+from runtime.experiments.trials import trial_of
+from runtime.store import Store
+from tests.formats.make_sample import RUNS, SAMPLES
+from tests.support.commands import cli, simulate
+
+
+@pytest.fixture(scope="module", params=sorted(SAMPLES.glob("*.tar.xz")), ids=lambda path: path.name)
+def sample(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sample")
+    shutil.unpack_archive(request.param, folder)
+    return folder
+
+
+def verify(sample, name, job=None, party="client"):
+    return trial_of(job or RUNS[name][0], CATALOG).verify(sample / name, RUNS[name][1], CATALOG, party)
+
+
+def assert_nothing_was_set_aside(folder):
+    assert list(folder.glob("state/*/damaged")) == []
+
+
+def test_versions_shares_models_sealed_scores_and_quotas(sample):
+    folder = sample / "predict"
+    verify(sample, "predict", "join")
+    verify(sample, "predict", "train")
+    before = polars.read_csv(folder / "out" / "client" / "scores.csv")
+    steps = simulate(folder, "client.jobs=[predict, train, join]")["steps"]
+    assert polars.read_csv(folder / "out" / "client" / "scores.csv").equals(before)
+    assert steps["prepare"]["reused"]
+    assert not steps["predict"].get("sealed_rows")
+    verify(sample, "predict", "join")
+    verify(sample, "predict", "train")
+    status = cli("status", folder / "provider.yaml", "--set", "policy.client.join={per: ever}").stdout
+    assert "998 of 1,000 sessions" in status
+    assert "unreadable" not in status
+    assert_nothing_was_set_aside(folder)
+
+
+@pytest.mark.parametrize("name", ["lookup", "lwr"])
+def test_other_prepared_versions(sample, name):
+    settings = [f"{key}={value}" for key, value in RUNS[name][1].settings.items()]
+    assert simulate(sample / name, *settings)["steps"]["prepare"]["reused"]
+    verify(sample, name)
+    assert_nothing_was_set_aside(sample / name)
+
+
+def test_the_keys_sums_and_model_of_aggregate(sample):
+    folder = sample / "aggregate"
+    model = json.loads((folder / "out" / "cloud" / "model.json").read_text())
+    stores = {
+        name: Store(folder / "state" / name, logs.make_log()) for name in ("authority", "cloud", "owner1")
+    }
+    assert Deal.load(stores["authority"]).job == Collection.load(stores["cloud"]).job
+    assert Sent.load(stores["owner1"], f"{model['job']}/1").tag == Tag.load(stores["owner1"]).tag
+    cli("score", folder / "out" / "cloud" / "model.json", folder / "site0.csv", "-o", folder / "scores.csv")
+    rows = polars.read_csv(folder / "site0.csv").select(list(model["coefficients"])).to_numpy()
+    logits = rows @ list(model["coefficients"].values()) + model["intercept"]
+    assert np.allclose(polars.read_csv(folder / "scores.csv")["score"], 1 / (1 + np.exp(-logits)))
