@@ -50,6 +50,7 @@ SCENARIOS = {
     "lookup after a cover": Scenario("lookup", SMALL, before=("lookup.cover=20",)),
     "lookup at an emptied cloud": Scenario("lookup", SMALL, before=(), emptied="cloud"),
     "lookup as data changes": Scenario("lookup", SMALL, before=(), outdated=True),
+    "overlap": Scenario("overlap", SMALL),
     "aggregate": Scenario("aggregate", OWNERS, PATIENCE, then="fetch"),
     "aggregate in rounds": Scenario(
         "aggregate", OWNERS, {**PATIENCE, "cloud.aggregate.rounds": 3}, then="fetch"
