@@ -15,6 +15,7 @@ from protocols.lookup.api import AsyncLookup, Lookup
 from run_party import CATALOG
 from runtime import identity, messages
 from runtime.errors import BlindjoinError, InputError
+from runtime.link import Abort
 from runtime.rowfile import read_rows, write_rows
 from runtime.store import new_token
 from tests.support.commands import cli, shared_file, simulate
@@ -175,14 +176,10 @@ def test_a_client_that_never_dials_the_cloud_delays_nobody(hosts):
             await raw.send(messages.pack(["CoverChoice", 1, {"bits": None}]))
             async with AsyncLookup(hosts.config("client"), CATALOG) as lookup:
                 assert (await lookup.fetch([HELD[1]])).rows.equals(expected([HELD[1]]))
-            assert not [
-                line
-                for line in hosts.events("provider", "step ended")
-                if line.get("session") == hello.session
-            ]
-            await raw.close()
+            await raw.close(Abort(origin="client", reason="still stalling", refused=False, stale=False))
 
     asyncio.run(main())
+    wait_for(lambda: "still stalling" in hosts.log("provider"), "the stalled session to have lasted", 20)
 
 
 def test_the_provider_sees_the_same_for_hits_and_misses(hosts):
