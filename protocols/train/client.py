@@ -15,7 +15,7 @@ from runtime.files import write_json
 from runtime.job import Part
 from runtime.party import Party
 
-_NO_R2 = "the held-out labels are all equal, or a held-out value is thousands of deviations out"
+_NO_METRIC = "the held-out labels are all equal, or a held-out value is thousands of deviations out"
 
 
 def _stored_join(party: Party, settings: TrainSettings) -> StoredJoin:
@@ -46,7 +46,7 @@ def _summary(measured: list[Metrics], shape: steps.Shape) -> str:
     name, title = ("auc", "AUC") if shape.kind == "logistic" else ("r2", "R²")
     joint, alone = (own[name] for own in measured)
     if joint is None or alone is None:
-        return f"no {title}: " + ("the held-out rows are of one class" if name == "auc" else _NO_R2)
+        return f"no {title}: {_NO_METRIC}; a new join holds out other rows"
     return f"{title} {joint:.2f} with the provider's data, {alone:.2f} without"
 
 

@@ -10,6 +10,34 @@ from protocols.crypto.matrices import dots
 from protocols.train.inputs import Inputs
 from protocols.train.steps import GROUP_ROWS
 
+_MOST_RUNS = 1024
+
+
+class Runs:
+    """Each column's sums over equally long runs of training rows. The rows' order is random.
+
+    Comparing these finds a column that is nearly constant, at a cost that does not grow with the rows.
+    """
+
+    def __init__(self, inputs: Inputs) -> None:
+        shape = inputs.shape
+        self.length = -(-shape.training // _MOST_RUNS)
+        self.sums = np.zeros((shape.features + 1, shape.training // self.length), np.uint64)
+
+    def add(self, start: int, cells: Shares) -> None:
+        """Take in the rows from `start` on. Those after the last whole run are passed over."""
+        cells = cells[:, : max(self.sums.shape[1] * self.length - start, 0)]
+        runs, firsts = np.unique((start + np.arange(cells.shape[1])) // self.length, return_index=True)
+        self.sums[:, runs] += np.add.reduceat(cells, firsts, axis=1)
+
+    def unusual(self, engine: Engine) -> Shares:
+        """For each column, how many runs differ from the most common one. Exact if that is under ten."""
+        usual = comparing.median(engine, self.sums[:, : 2 * GROUP_ROWS - 1])
+        slack = 2 * self.length  # With `lwr` masks, a cell may be off by 1.
+        under = comparing.below(engine, self.sums - usual[:, None], (-slack, slack + 1))
+        counts: Shares = comparing.counted(engine, comparing.negated(engine, under[0] + under[1])).sum(axis=1)
+        return counts
+
 
 def _sum_limits(inputs: Inputs, fraction_bits: int) -> Shares:
     """The owner's input: a column's sum lies between these unless it has two values, and one is rare."""
@@ -22,6 +50,13 @@ def _sum_limits(inputs: Inputs, fraction_bits: int) -> Shares:
             limits[:, position] = rows * low + margin, rows * high - margin
     widest = 2.0 ** (62 - fraction_bits)
     return words(np.clip(limits, -widest, widest), fraction_bits)
+
+
+def _runs_needed(inputs: Inputs) -> Shares:
+    """The owner's input. A column with two values needs none: its sum counts its rows exactly."""
+    needed = np.zeros(inputs.shape.features + 1, np.uint64)
+    needed[[position for position, word in inputs.own.items() if not word.levels]] = GROUP_ROWS
+    return needed
 
 
 def _votes(inputs: Inputs) -> tuple[Shares, Shares]:
@@ -46,16 +81,17 @@ def _votes(inputs: Inputs) -> tuple[Shares, Shares]:
     return votes, quorums
 
 
-def left_out(engine: Engine, inputs: Inputs, sums: Shares, fraction_bits: int) -> Shares:
-    """A bit for each column, from its sum over the training rows.
+def left_out(engine: Engine, inputs: Inputs, sums: Shares, fraction_bits: int, runs: Runs) -> Shares:
+    """A bit for each column. It is rare if under ten training rows differ from the rest.
 
     Zeroing a rare level is not enough: the category's other levels would then fit its rows through the
     intercept, and all their coefficients would move with one person's label. So the commonest level is
     zeroed too, and the rare rows hide among its rows.
     """
     low, high = _sum_limits(inputs, fraction_bits)
-    [outside] = comparing.below(engine, np.stack([sums - low, high - sums]))
-    rare = comparing.counted(engine, outside[0] + outside[1])
+    margins = np.stack([sums - low, high - sums, runs.unusual(engine) - _runs_needed(inputs)])
+    [short] = comparing.below(engine, margins)
+    rare = comparing.counted(engine, short[0] + short[1] + short[2])  # At most one of them is set.
     votes, quorums = _votes(inputs)
     both = engine.mask(np.vstack([votes, rare]))
     verdicts: Shares = comparing.below(

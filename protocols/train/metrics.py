@@ -14,6 +14,7 @@ Metrics = dict[str, float | None]
 _RANGE_DEVIATIONS = 6
 _COARSE_BITS = 14  # Few enough that a sum of squares fits a word.
 _RATIO_BITS = 30
+_LARGE_CLASS = 500  # One row of so many, wherever it is ranked, moves AUC by 0.002 at most.
 
 
 def _sums_of_squares(engine: Engine, values: Shares, fraction_bits: int) -> Shares:
@@ -48,8 +49,11 @@ def _histograms(engine: Engine, logits: Shares, positive: Shares) -> Shares:
     return curves.histogram(engine, places, place_bits, 2 * bins).reshape(-1, 2, bins)
 
 
-def _ranking(engine: Engine, counts: Shares, rows: int) -> Shares:
-    """For each model: AUC, KS, and whether both classes occur, with `_RATIO_BITS` fraction bits."""
+def _ranking(engine: Engine, counts: Shares, rows: int, fits: Shares) -> Shares:
+    """For each model: AUC, KS and 1, with `_RATIO_BITS` fraction bits.
+
+    All are zero if a class is empty or, unless every score `fits`, so small that a wrong one would show.
+    """
     running = engine.mask(counts.cumsum(axis=-1))
     negatives, positives = running[:, 0], running[:, 1]
     pairs = engine.product(np.multiply, negatives[:, -1], positives[:, -1])
@@ -68,9 +72,11 @@ def _ranking(engine: Engine, counts: Shares, rows: int) -> Shares:
     dropped = bits + 1 - 60
     counted = engine.mask(np.column_stack([twice_won, 2 * widest]), dropped)
     ratios = engine.truncate(engine.product(np.multiply, counted, inverses[:, 0]), 60 - _RATIO_BITS)
-    [empty] = comparing.below(engine, pairs[:, None], (1,), bits=46)
-    results = np.hstack([ratios, engine.public(words(np.ones_like(empty), _RATIO_BITS))])
-    return comparing.select(engine, comparing.negated(engine, empty), results)
+    sizes = counts[0].sum(axis=-1) + comparing.counted(engine, fits) * (_LARGE_CLASS - 1)
+    [small] = comparing.below(engine, sizes, (_LARGE_CLASS,), bits=26)
+    large = comparing.negated(engine, small)
+    results = np.hstack([ratios, engine.public(words(np.ones((len(ratios), 1)), _RATIO_BITS))])
+    return comparing.select(engine, comparing.select(engine, large[:1], large[1:]), results)
 
 
 def logistic(engine: Engine, scores: Shares, labels: Shares, scaled: Scaled) -> list[Metrics]:
@@ -82,18 +88,19 @@ def logistic(engine: Engine, scores: Shares, labels: Shares, scaled: Scaled) -> 
     if_positive = comparing.select(engine, comparing.negated(engine, negative), np.vstack([logits, ones]))
     losses = (curves.softplus(engine, logits, under) - if_positive[:-1]).sum(axis=-1)
     clamped = comparing.clamp(engine, logits, under, int(curves.SATURATED * 2**curves.BITS))
-    ranking = _ranking(engine, _histograms(engine, clamped, if_positive[-1]), rows)
+    fits = scaling.held_out_fits(engine, scaled)
+    ranking = _ranking(engine, _histograms(engine, clamped, if_positive[-1]), rows, fits)
     sums = np.append(losses, engine.public(words([1], _RATIO_BITS)))
-    sums = comparing.select(engine, scaling.held_out_fits(engine, scaled), sums)
+    sums = comparing.select(engine, fits, sums)
     table = np.column_stack([ranking, sums[:-1], sums[-1:].repeat(len(losses))])
     opened = numbers(engine.reveal(table, provider=False), _RATIO_BITS)
     return [
         {
-            "auc": min(max(auc, 0.0), 1.0) if both_classes else None,
-            "ks": min(max(ks, 0.0), 1.0) if both_classes else None,
-            "log_loss": max(math.ldexp(loss, _RATIO_BITS - curves.BITS) / rows, 0.0) if fits else None,
+            "auc": min(max(auc, 0.0), 1.0) if ranked else None,
+            "ks": min(max(ks, 0.0), 1.0) if ranked else None,
+            "log_loss": max(math.ldexp(loss, _RATIO_BITS - curves.BITS) / rows, 0.0) if has_loss else None,
         }
-        for auc, ks, both_classes, loss, fits in opened.tolist()
+        for auc, ks, ranked, loss, has_loss in opened.tolist()
     ]
 
 
@@ -103,16 +110,21 @@ def linear(
     """RMSE and R² together say just what the two sums of squares do, so those are opened."""
     errors = np.vstack([scores - (labels << scaling.BITS), _centred(engine, labels) << scaling.BITS])
     squares = _sums_of_squares(engine, errors, newton.SCORE_BITS)
-    factors = np.append(squares, scaled.units[-1])
-    widened = wide.widen(engine, comparing.select(engine, scaling.held_out_fits(engine, scaled), factors))
-    in_cells = engine.multiply(
-        wide.blurred(engine, widened[:-1]), engine.multiply(widened[-1:], widened[-1:])
-    )
+    # Large coefficients can take a sum past its word, which the same sum without fraction bits shows.
+    rough = _sums_of_squares(engine, errors, newton.SCORE_BITS + _COARSE_BITS)
+    most, rounding = 1 << 60 - 2 * _COARSE_BITS, 3 * len(labels)
+    limits = engine.public(words([most] * len(rough) + [-rounding]))
+    [sound] = comparing.below(engine, np.append(rough, -squares[-1:]) - limits)
+    sound[-2] = comparing.select(engine, sound[-2:-1], sound[-1:])[0]  # Equal labels have no R².
+    # A unit of zero leaves nothing of its sum, not even the blur.
+    unit = comparing.select(engine, scaling.held_out_fits(engine, scaled), scaled.units[-1:])
+    sums, units = wide.widen(engine, np.stack([squares, comparing.select(engine, sound[:-1], unit)]))
+    in_cells = engine.multiply(wide.blurred(engine, sums), engine.multiply(units, units))
     *missed, total = wide.reveal(engine, in_cells, 2 * (_COARSE_BITS + scaling.CELL_BITS), True, False)
     return [
         {
             "rmse": label_scale * math.sqrt(max(own, 0) / len(labels)) if own else None,
-            "r2": 1 - own / total if total > 0 else None,
+            "r2": 1 - own / total if own and total else None,
         }
         for own in missed
     ]

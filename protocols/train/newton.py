@@ -126,9 +126,8 @@ def minimise(engine: Engine, shape: Shape, scaled: Scaled) -> tuple[Shares, int]
         along = engine.product(_row_dots, gradients, last_steps)
         tests = np.stack([slopes, last_slopes + 4 * along, last_slopes - 2 * along])
         negative, small = comparing.below(engine, tests, (-tolerance, tolerance), unit_bits, 41)
-        settled = (
-            negative[0] + small[0]
-        )  # Both bounds count, so that an overflow cannot pass for convergence.
+        # Both bounds count, so that an overflow cannot pass for convergence.
+        settled = negative[0] + small[0]
         both_hold = comparing.select(
             engine, np.append(searching, settled[0]), np.append(negative[2], settled[-1])
         )
@@ -152,7 +151,7 @@ def minimise(engine: Engine, shape: Shape, scaled: Scaled) -> tuple[Shares, int]
         sums = engine.product(dots, features, residuals).T + engine.product(
             np.multiply, masked_penalties, both[0]
         )
-        if roots:
+        if roots is not None:
             hessians = _sketched_hessians(engine, features, roots)
             inverses, inverse_bits = _inverses(engine, shape, hessians, penalties, used)
     raise BlindjoinError(

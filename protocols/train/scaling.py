@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from protocols.blocks.arithmetic import comparing
-from protocols.blocks.arithmetic.engine import Engine, Masked, Shares, words
+from protocols.blocks.arithmetic.engine import PROVIDER, Engine, Masked, Shares, words
 from protocols.crypto.matrices import dots
 from protocols.tables.encoding import FRACTION_BITS
 from protocols.train import guards
@@ -47,9 +47,9 @@ class Scaled:
     held_out_spreads: Shares
 
 
-def _summarise(engine: Engine, inputs: Inputs) -> tuple[deque[Masked], Shares]:
+def _summarise(engine: Engine, inputs: Inputs, runs: guards.Runs) -> tuple[deque[Masked], Shares]:
     """The cells, masked in blocks. And for the training rows, then the held-out ones: each column's sum,
-    its sum over as many rows as the largest power of two, and random contrasts.
+    its sum over as many rows as the largest power of two, and random contrasts. It fills `runs` too.
     """
     shape = inputs.shape
     parts = [(0, shape.training), (shape.training, shape.rows)]
@@ -59,7 +59,11 @@ def _summarise(engine: Engine, inputs: Inputs) -> tuple[deque[Masked], Shares]:
     step = _BLOCK_CELLS // max(shape.features, 16)
     for start in range(0, shape.rows, step):
         stop = min(start + step, shape.rows)
-        blocks.append(engine.mask(inputs.read(start, stop), FRACTION_BITS - CELL_BITS))
+        cells = inputs.read(start, stop)
+        runs.add(start, cells)
+        blocks.append(engine.mask(cells, FRACTION_BITS - CELL_BITS))
+        if engine.role == PROVIDER:
+            continue  # Its shares of masked cells are zero, and so are their sums.
         # A contrast's weights add up to zero over a part, so the column's mean drops out.
         heads, tails = (np.unpackbits(own[start:stop], axis=1) for own in (coins, neighbours))
         leading = np.arange(start, stop) < 1 << shape.training.bit_length() - 1
@@ -70,12 +74,12 @@ def _summarise(engine: Engine, inputs: Inputs) -> tuple[deque[Masked], Shares]:
     return blocks, sums
 
 
-def _spreads(engine: Engine, inputs: Inputs, sums: Shares) -> Shares:
+def _spreads(engine: Engine, sums: Shares, left_out: Shares) -> Shares:
     """For each part and column, the contrasts' sizes added up. Zero for a column that is left out."""
     contrasts = sums[:, 2:]
     [negative] = comparing.below(engine, contrasts)
     spreads: Shares = (contrasts - 2 * comparing.select(engine, negative, contrasts)).sum(axis=1)
-    return spreads - comparing.select(engine, guards.left_out(engine, inputs, sums[0, 0], CELL_BITS), spreads)
+    return spreads - comparing.select(engine, left_out, spreads)
 
 
 def _gains(engine: Engine, inputs: Inputs, spread: Shares) -> Shares:
@@ -99,13 +103,13 @@ def held_out_fits(engine: Engine, scaled: Scaled) -> Shares:
 
 
 def scale(engine: Engine, inputs: Inputs) -> Scaled:
-    shape = inputs.shape
-    blocks, sums = _summarise(engine, inputs)
-    spreads = _spreads(engine, inputs, sums)
+    shape, runs = inputs.shape, guards.Runs(inputs)
+    blocks, sums = _summarise(engine, inputs, runs)
+    spreads = _spreads(engine, sums, guards.left_out(engine, inputs, sums[0, 0], CELL_BITS, runs))
     gains, units, kept = _gains(engine, inputs, spreads[0])
     if not engine.announce(kept[-1:].astype(np.uint8)):
         raise RefusedError(
-            f"among the training rows the label is constant, or has a class of under {GROUP_ROWS} rows",
+            f"the label is the same in all training rows, or in all but under {GROUP_ROWS}",
             "bring more ids, or lower train.holdout.",
         )
     centres = engine.truncate(sums[0, 1], shape.training.bit_length() - 1)

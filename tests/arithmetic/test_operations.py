@@ -64,10 +64,12 @@ def test_comparison_is_exact_up_to_the_edges_of_its_range(draw, bits):
     assert np.array_equal(under & 1, values < np.array([[-2], [0], [3]]))
 
 
-def test_selection_stairs_and_maximum(draw):
+def test_selection_stairs_median_and_maximum(draw):
     values, bits = integers(draw, 40, 3, 64), draw.integers(0, 2, (3, 64), np.uint8)
     assert np.array_equal(evaluate(comparing.select, bits, values), bits * values)
     assert np.array_equal(numbers(evaluate(comparing.maximum, values)), numbers(values).max(axis=1))
+    tied = words(draw.integers(-3, 4, (50, 19)))
+    assert np.array_equal(numbers(evaluate(comparing.median, tied)), np.median(numbers(tied), axis=1))
 
     def stairs(engine, own):
         return comparing.stairs(engine, comparing.below(engine, own, (0, 5)), words([[7], [-1], [9]]))

@@ -89,7 +89,7 @@ def optimum(features, labels, strength=1.0, categories=()):
     `categories` holds the positions of each category's levels, the commonest first.
     """
     counts = [np.unique(column, return_counts=True)[1] for column in features.T]
-    kept = np.array([len(own) != 2 or own.min() >= 10 for own in counts])
+    kept = np.array([len(own) == 1 or own.sum() - own.max() >= 10 for own in counts])
     for levels in map(np.array, categories):
         kept[levels] &= features[:, levels].std(axis=0) > 0
         if not kept[levels].all():

@@ -125,6 +125,17 @@ def test_an_indicator_with_a_rare_value_among_the_training_rows_is_zeroed(side, 
     assert abs(trained.scores(features) - optimum(features[:400], labels[:400])(features)).max() < 5e-3
 
 
+@pytest.mark.parametrize(("rows", "members"), [(400, 1), (400, 9), (400, 10), (70_001, 9), (70_001, 10)])
+@pytest.mark.parametrize("side", [0, 3])
+def test_a_number_that_is_constant_but_for_a_few_training_rows_is_zeroed(side, rows, members):
+    features, labels, _ = table(rows + 100, 4)
+    features[:rows, side] = 3
+    features[np.arange(members) * (rows // 200), side] = np.resize([7.5, -1, 4], members)
+    trained = train(features, labels, 100)
+    assert (trained.coefficients[side] != 0) == (members == 10)
+    assert np.count_nonzero(trained.coefficients) >= 3
+
+
 @pytest.mark.parametrize(("unmatched_level", "zeroed"), [(1, [0, 1]), (3, [0, 3]), (0, [0, 2])])
 def test_no_level_s_coefficient_moves_with_the_label_of_a_rare_level_s_lone_member(unmatched_level, zeroed):
     numbers, labels, _ = table(2000, 4)
@@ -137,9 +148,11 @@ def test_no_level_s_coefficient_moves_with_the_label_of_a_rare_level_s_lone_memb
     assert train(features[1:, 1:], labels[1:], levels=3).coefficients.all()
 
 
-@pytest.mark.parametrize("labels", [np.arange(300) < 9, np.arange(300) >= 9, np.full(300, 2.5)])
+@pytest.mark.parametrize(
+    "labels", [np.arange(300) < 9, np.arange(300) >= 9, np.full(300, 2.5), np.arange(300).clip(0, 9)]
+)
 def test_a_label_with_a_rare_class_or_one_value_is_refused(labels):
-    with pytest.raises(RefusedError, match="the label is constant, or has a class of under 10"):
+    with pytest.raises(RefusedError, match="in all training rows, or in all but under 10"):
         train(table(300, 2)[0], labels * 1.0)
 
 
@@ -148,10 +161,34 @@ def test_metrics_that_cannot_be_had_are_none():
     assert train(features, np.r_[labels[:-40], np.zeros(40)], 40).metrics[0]["auc"] is None
     features[-1, 0] = 1e7
     trained = train(features, labels, 100)
-    assert trained.metrics[0]["log_loss"] is None
-    assert trained.metrics[0]["auc"] > 0.8
+    assert trained.metrics[0] == {"auc": None, "ks": None, "log_loss": None}
     assert abs(trained.scores(features) - optimum(features[:300], labels[:300])(features))[:-1].max() < 5e-3
     assert train(features, scores, 100).metrics[0] == {"rmse": None, "r2": None}
+
+
+def test_a_far_held_out_value_leaves_the_auc_of_large_classes():
+    features, labels, _ = table(4000, 4)
+    features[-1, 0] = 1e7
+    trained = train(features, labels, 1500)
+    exact = roc_auc_score(labels[-1500:], trained.scores(features)[-1500:])
+    assert trained.metrics[0]["auc"] == pytest.approx(exact, abs=0.002)
+
+
+def test_equal_held_out_labels_have_an_rmse_but_no_r2():
+    features, _, scores = table(400, 4)
+    scores[-40:] = 0.3
+    trained = train(features, scores, 40)
+    exact = root_mean_squared_error(scores[-40:], trained.scores(features)[-40:])
+    assert trained.metrics[0] == {"rmse": pytest.approx(exact, rel=1e-3), "r2": None}
+
+
+def test_a_sum_of_squares_that_overflows_gives_no_metric():
+    first, gap = np.random.default_rng(0).normal(size=(2, 5000))
+    features = np.column_stack([first, first + gap / 300])
+    features[-1, 0] = 1500
+    joint, alone = train(features, gap, 1000, strength=1000).metrics
+    assert joint == {"rmse": None, "r2": None}
+    assert alone["rmse"] == pytest.approx(1, abs=0.1)
 
 
 def test_a_run_that_does_not_converge_fails(monkeypatch):

@@ -5,7 +5,7 @@ array of words at each party, and the three arrays add up to it. Sums and public
 The dealer's array never depends on the data: it starts at zero and gathers products of masks.
 
 engine      openings, dealt shares, products, truncation
-comparing   comparison, selection, clamping, maximum
+comparing   comparison, selection, clamping, median, maximum
 curves      the sigmoid and other functions from a table; histograms
 inverse     matrix inversion
 wide        integers of 2,048 bits, for results that no word can hold

@@ -95,6 +95,16 @@ def clamp(engine: Engine, values: Shares, under: Shares, limit: int) -> Shares:
     return result
 
 
+def median(engine: Engine, values: Shares) -> Shares:
+    """The middle one along the last axis, which is short: all pairs are compared at once."""
+    size = values.shape[-1]
+    tie_breaks = engine.public(np.tri(size, k=-1, dtype=np.uint64))
+    [smaller] = below(engine, values[..., None, :] - values[..., None] - tie_breaks)
+    under = below(engine, counted(engine, smaller).sum(axis=-1), (size // 2, size // 2 + 1), bits=16)
+    result: Shares = select(engine, under[0] + under[1], values).sum(axis=-1)
+    return result
+
+
 def maximum(engine: Engine, values: Shares, shift: int = 0, bits: int = 64) -> Shares:
     """The largest along the last axis, whose length is a power of two. See `below` for shift and bits."""
     while values.shape[-1] > 1:
