@@ -8,7 +8,7 @@ from datetime import date
 
 from pydantic import ValidationError
 
-from protocols.aggregate.schema import MAX_FEATURES, Column, Schema, Support, count_features, misfits
+from protocols.aggregate.schema import MAX_FEATURES, Column, Schema, Support, by_key, count_features, misfits
 from protocols.aggregate.settings import MIN_OWNERS, StatedColumn
 from protocols.aggregate.steps import Profile
 from protocols.tables.cells import category
@@ -53,13 +53,14 @@ def _spellings(columns: Sequence[Column]) -> list[set[str | None]]:
 
 def _outline(profiles: Sequence[Profile]) -> list[Column]:
     """The names and types that most owners have."""
-    keys = [frozenset(column.key for column in profile.columns) for profile in profiles]
-    typical = profiles[keys.index(Counter(keys).most_common(1)[0][0])]
-    kinds = Counter((column.key, column.kind) for profile in profiles for column in profile.columns)
+    tables = [by_key(profile.columns) for profile in profiles]
+    keys = [frozenset(table) for table in tables]
+    typical = tables[keys.index(Counter(keys).most_common(1)[0][0])]
+    kinds = Counter((key, column.kind) for table in tables for key, column in table.items())
     usual = {key: kind for (key, kind), _ in reversed(kinds.most_common()) if kind != "empty"}
     return [
-        Column(name=column.name, kind=usual.get(column.key, "empty"), bounds=[], levels=[])
-        for column in typical.columns
+        Column(name=column.name, kind=usual.get(key, "empty"), bounds=[], levels=[])
+        for key, column in typical.items()
     ]
 
 
@@ -96,17 +97,22 @@ def agree(offered: dict[int, Profile], owners: int) -> Agreement:
     if not shapers:
         raise RefusedError("the owners' columns differ in type: compare what `check` says of each table")
     profiles = [offered[seat] for seat in shapers]
-    by_key = [{column.key: column for column in profile.columns} for profile in profiles]
-    varied = Counter(profile.columns[place].key for profile in profiles for place in set(profile.varied))
+    tables = [by_key(profile.columns) for profile in profiles]
+    varied = Counter(
+        key
+        for profile, table in zip(profiles, tables, strict=True)
+        for place, key in enumerate(table)
+        if place in profile.varied
+    )
     enough = owners - MIN_OWNERS + 1
     columns, assured = [], []
-    for column in outline:
-        own = [columns_of_one[column.key] for columns_of_one in by_key]
+    for key, column in by_key(outline).items():
+        own = [table[key] for table in tables]
         holders = Counter(level for levels in _spellings(own) for level in levels)
         levels = sorted(holders, key=lambda level: (level is None, level))
         columns.append(column.model_copy(update={"bounds": _widened(own), "levels": levels}))
         common = [level for level in levels if holders[level] >= enough]
-        assured.append(Support.model_construct(levels=common, varied=varied[column.key] >= enough))
+        assured.append(Support.model_construct(levels=common, varied=varied[key] >= enough))
     return Agreement(_within_limit(columns, _label(profiles), stated=False), assured, shapers)
 
 

@@ -1,20 +1,15 @@
-"""An owner's table: what it tells the authority of it, and how it fits it to the job's schema.
-
-Whoever is alone in a level, in a missing-value flag or beside an otherwise constant number has a row of the
-sums to themselves, which is their whole record. So each such group has no rows here, or ten, unless the
-authority assures that some other owner of the sum brings ten.
-"""
+"""An owner's table: what it tells the authority of it, and how it fits it to the job's schema."""
 
 import hashlib
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
+from protocols.aggregate import standing_out
 from protocols.aggregate.design import Design, Floats
-from protocols.aggregate.schema import MAX_FEATURES, Column, Schema, Support, count_features, misfits
+from protocols.aggregate.schema import MAX_FEATURES, Column, Schema, Support, by_key, count_features, misfits
 from protocols.aggregate.steps import Profile
 from protocols.tables import encoding
 from protocols.tables.cells import as_text, category
@@ -35,39 +30,16 @@ def _numbers(cells: pl.Series) -> Floats:
     return cells.cast(pl.Float64).to_numpy()
 
 
-def _present(values: Floats) -> Floats:
-    missing = np.isnan(values)
-    return values[~missing] if missing.any() else values
-
-
-def _usual(present: Floats) -> tuple[float, int]:
-    """If a few rows differ from all the rest: the rest's value, and how many differ. If not, at least ten."""
-    candidates, counts = np.unique(present[:MIN_ROWS], return_counts=True)
-    usual = float(candidates[counts.argmax()])
-    return usual, int(np.count_nonzero(present != usual))
-
-
-def _coarse_bounds(present: Floats) -> list[float]:
-    """Rounded outwards by as much as half the range or more, so that neither is some person's value."""
-    usual, others = _usual(present)
-    if others < MIN_LEVEL_ROWS:
-        return [usual, usual]
-    low, high = float(present.min()), float(present.max())
-    step = math.ldexp(0.5, math.frexp(high - low)[1])
-    return [math.floor(low / step) * step, math.ceil(high / step) * step]
-
-
 def _describe(cells: pl.Series, outcome: str) -> Column:
     levels: list[str | None] = [None] * (cells.null_count() >= MIN_LEVEL_ROWS)
     if cells.dtype == pl.String:
         counts = cells.rename("level").drop_nulls().value_counts()
         common = sorted(level for level, rows in counts.rows() if rows >= MIN_LEVEL_ROWS)
         return Column.model_construct(name=cells.name, kind="category", bounds=[], levels=common + levels)
-    present = _present(_numbers(cells))
     return Column(
         name=cells.name,
         kind="empty" if cells.dtype == pl.Null else "date" if outcome.startswith("date") else "number",
-        bounds=_coarse_bounds(present) if len(present) >= MIN_LEVEL_ROWS else [],
+        bounds=standing_out.coarse_bounds(standing_out.present_in(_numbers(cells))),
         levels=levels,
     )
 
@@ -80,28 +52,8 @@ def _codes(cells: pl.Series, column: encoding.Column) -> Floats:
     return cells.replace_strict(distinct, codes, return_dtype=pl.Float64).to_numpy()
 
 
-def _pool(codes: Floats, column: encoding.Column, support: Support) -> Floats:
-    """Rare levels go to `other`, and if that stays rare, to the most common level."""
-    other, slots = len(column.categories), codes.astype(np.intp)
-    counts, targets = np.bincount(slots, minlength=other + 1), np.arange(other + 1)
-    rare = counts < MIN_LEVEL_ROWS
-    rare[[column.code(level) for level in support.levels]] = False
-    rare[other] = True
-    targets[rare] = other if counts[rare].sum() >= MIN_LEVEL_ROWS else np.where(rare, -1, counts).argmax()
-    return targets[slots].astype(np.float64)
-
-
-def _level_out(values: Floats, column: Column, support: Support) -> Floats:
-    """A few numbers that stand out, by their value or by being there or missing, become like the rest."""
-    present, missing = _present(values), np.isnan(values)
-    if not len(present) or (len(present) < MIN_LEVEL_ROWS and not support.varied):
-        return np.full(len(values), np.nan)
-    usual, others = _usual(present)
-    if others < MIN_LEVEL_ROWS and not support.varied:
-        values, present = np.where(missing, np.nan, usual), np.array([usual])
-    if missing.any() and not (column.levels and (support.levels or missing.sum() >= MIN_LEVEL_ROWS)):
-        values = np.where(missing, np.median(present), values)
-    return values
+def _changes(given: Floats, kept: Floats) -> int:
+    return 0 if kept is given else int(((kept != given) & ~(np.isnan(kept) & np.isnan(given))).sum())
 
 
 def _listed(names: list[str]) -> str:
@@ -128,7 +80,7 @@ class Rows:
             positives = np.count_nonzero(self.labels)
             return [min(int(rows), MIN_LEVEL_ROWS) for rows in (len(self.labels) - positives, positives)]
         # A label that is constant here must vary elsewhere, or nothing can be fitted.
-        return [MIN_LEVEL_ROWS, min(_usual(self.labels)[1], MIN_LEVEL_ROWS)]
+        return [MIN_LEVEL_ROWS, min(standing_out.usual_in(self.labels)[1], MIN_LEVEL_ROWS)]
 
     def blocks(self) -> Iterator[tuple[Floats, Floats]]:
         step = _BLOCK_CELLS // self.design.size
@@ -159,7 +111,7 @@ class OwnTable:
                 f"{self.summary.source}: its columns and levels are more than {MAX_FEATURES}, the limit.",
                 "use data.columns or data.drop.",
             )
-        self._cells = {column.key: cells for column, cells in zip(columns, features, strict=True)}
+        self._cells = dict(zip(by_key(columns), features, strict=True))
         varied = [place for place, column in enumerate(columns) if len(set(column.bounds)) == 2]
         self.profile = Profile(
             columns=columns, varied=varied, label=self._own_label(), positive=settings.positive
@@ -173,7 +125,7 @@ class OwnTable:
         return Column(
             name=cells.name,
             kind="category" if cells.dtype == pl.String else "number",
-            bounds=[] if cells.dtype == pl.String else _coarse_bounds(_numbers(cells)),
+            bounds=[] if cells.dtype == pl.String else standing_out.coarse_bounds(_numbers(cells)),
             levels=classes if len(classes) <= 2 else [],
         )
 
@@ -196,33 +148,37 @@ class OwnTable:
                 "rename columns, leave them out with data.drop, or set data.types.",
             )
         design, altered = Design(schema), {}
-        used = [(column, own) for column, own in zip(schema.columns, assured, strict=True) if column.is_used]
-        values = np.empty((len(used), self.summary.rows))
-        for row, (column, support), encoded in zip(
-            values, used, design.encoding.feature_columns, strict=True
-        ):
-            cells = self._cells[column.key]
+        values = np.empty((len(design.encoding.feature_columns), self.summary.rows))
+        used = zip(values, design.encoding.feature_columns, strict=True)
+        for (key, column), support in zip(by_key(schema.columns).items(), assured, strict=True):
+            cells = self._cells[key]
+            if not column.is_used:
+                altered[cells.name] = cells.count()
+                continue
+            row, encoded = next(used)
             if column.kind == "category":
                 given = _codes(cells, encoded)
-                row[:] = kept = _pool(given, encoded, support)
+                kept = standing_out.pooled(given, encoded, support)
             else:
                 given = _numbers(cells)
-                row[:] = kept = _level_out(self._clipped(given, cells.name, column, schema), column, support)
-            if kept is not given and (
-                changed := ((kept != given) & ~(np.isnan(kept) & np.isnan(given))).sum()
-            ):
-                altered[cells.name] = int(changed)
-        for column in schema.columns:
-            cells = self._cells[column.key]
-            if not column.is_used and cells.count():
-                altered[cells.name] = cells.count()
-        return Rows(design, values, self._labels(schema, design), altered)
+                kept = standing_out.levelled(
+                    self._clipped(given, cells.name, column, schema), column, support
+                )
+            row[:], altered[cells.name] = kept, _changes(given, kept)
+        labels = self._labels(schema, design)
+        if not schema.label.levels:
+            given, name = labels, self._label.name
+            clipped = self._clipped(given, name, schema.label, schema)
+            # The authority gives no key unless ten labels of the set differ from their owners' usual ones.
+            kept = standing_out.reined_in(clipped, schema.label.bounds, varied_elsewhere=True)
+            labels, altered[name] = (kept - design.label.shift) / design.label.scale, _changes(given, kept)
+        return Rows(design, values, labels, {name: count for name, count in altered.items() if count})
 
     def _clipped(self, values: Floats, name: str, column: Column, schema: Schema) -> Floats:
         """Agreed bounds only set the scale: the slots have room for a late owner's values beyond them."""
         if not schema.stated:
             return values
-        (low, high), present = column.bounds, _present(values)
+        (low, high), present = column.bounds, standing_out.present_in(values)
         if len(present) and 0 < np.ptp(present) < _NARROWEST_SPREAD * (high - low):
             raise InputError(
                 f'{self.summary.source}: the stated bounds of "{name}" are far too wide for its values.',
@@ -248,6 +204,4 @@ class OwnTable:
             return labels
         if cells.dtype == pl.String or wanted is not None:
             raise InputError(f"{where} is a number in this job, and has no classes.", "check data.label.")
-        return (
-            self._clipped(_numbers(cells), cells.name, schema.label, schema) - design.label.shift
-        ) / design.label.scale
+        return _numbers(cells)

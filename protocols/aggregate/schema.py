@@ -1,5 +1,6 @@
 """The columns that all owners of a job share, and the words that a row becomes under them."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
@@ -31,12 +32,16 @@ class Column(Message):
         return self
 
     @property
-    def key(self) -> str:
-        return header_key(self.name)
-
-    @property
     def is_used(self) -> bool:
         return self.kind == "category" or bool(self.bounds)
+
+
+def by_key(columns: Sequence[Column]) -> dict[str, Column]:
+    """Case and spaces do not matter in a name. Nor do `_` and `-`, unless they alone tell two apart."""
+    exact = {header_key(column.name): column for column in columns}
+    loose = {key: key.replace("_", "").replace("-", "") for key in exact}
+    times = Counter(loose.values())
+    return {loose[key] if times[loose[key]] == 1 else key: column for key, column in exact.items()}
 
 
 Columns = Annotated[list[Column], Field(max_length=MAX_FEATURES)]
@@ -62,7 +67,7 @@ class Schema(Message):
         classes = self.label.levels
         if not (len(set(classes) - {None}) == len(classes) == 2 if classes else self.label.bounds):
             raise ValueError("not a label")
-        if len({column.key for column in self.columns}) < len(self.columns):
+        if len(by_key(self.columns)) < len(self.columns):
             raise ValueError("a column is there twice")
         if count_features(self.columns) > MAX_FEATURES:
             raise ValueError("too many features")
@@ -75,14 +80,14 @@ def count_features(columns: Sequence[Column]) -> int:
 
 def misfits(own: Sequence[Column], agreed: Sequence[Column]) -> dict[str, list[str]]:
     """For each way in which an owner's columns differ from the agreed ones, their names."""
-    kinds, keys = {column.key: column.kind for column in agreed}, {column.key for column in own}
+    ours, theirs = by_key(own), by_key(agreed)
     faults = {
-        "it lacks": [column.name for column in agreed if column.key not in keys],
-        "the others lack": [column.name for column in own if column.key not in kinds],
+        "it lacks": [column.name for key, column in theirs.items() if key not in ours],
+        "the others lack": [column.name for key, column in ours.items() if key not in theirs],
         "the others hold another type in": [
             column.name
-            for column in own
-            if len({column.kind, kinds.get(column.key, "empty")} - {"empty"}) > 1
+            for key, column in ours.items()
+            if len({column.kind, theirs.get(key, column).kind} - {"empty"}) > 1
         ],
     }
     return {fault: names for fault, names in faults.items() if names}

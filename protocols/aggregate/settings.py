@@ -79,5 +79,5 @@ class CloudSettings(Section):
 class OwnerSettings(Section):
     key: ClassVar[str] = "aggregate"
 
-    max_rounds: int = Field(default=20, ge=1, le=MAX_ROUNDS)
+    max_rounds: int = Field(default=8, ge=1, le=MAX_ROUNDS)
     """The most sums that this owner adds to in one job. With 1, it never weights its rows for the cloud."""

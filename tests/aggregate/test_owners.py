@@ -87,11 +87,52 @@ def test_a_level_is_used_by_one_with_few_rows_only_if_every_three_owners_have_te
 
 def test_bounds_do_not_follow_an_extreme_value_and_are_widened_by_noise():
     tables = [
-        OwnTable(with_first(owners()[0], "dose", 1, top), DataSettings(label="ill")) for top in (4100, 8100)
+        OwnTable(with_first(owners()[0], "dose", 10, top), DataSettings(label="ill")) for top in (4100, 8100)
     ]
     assert tables[0].profile == tables[1].profile
     highs = [agree({0: tables[0].profile}, 3).schema.columns[1].bounds[1] for _ in range(20)]
     assert len(set(highs)) == 20 and 8192 < min(highs) < max(highs) < 1.5 * 8192
+
+
+@pytest.mark.parametrize("far", [[1e3], [-1e9, 1e5], [999_999] * 9])
+@pytest.mark.parametrize("label", ["ill", "age"])
+def test_numbers_that_dwarf_their_column_are_pulled_in_and_do_not_show_in_the_bounds(far, label):
+    frames = owners()
+    rest = frames[0]["age"][len(far) :]
+    frames[0] = frames[0].with_columns(age=pl.concat([pl.Series(far, dtype=pl.Float64), rest]))
+    plain = Plain(frames, label)
+    assert plain.rows[0].altered == {"age": len(far)}
+    profile = plain.tables[0].profile
+    assert max(map(abs, (profile.label if label == "age" else profile.columns[0]).bounds)) <= 128
+    frames[0] = frames[0].with_columns(pl.col("age").clip(rest.min(), rest.max()))
+    assert plain.train().coefficients == pytest.approx(Plain(frames, label).train().coefficients, rel=1e-6)
+
+
+def test_pulling_in_leaves_no_small_group_behind():
+    frames = [with_first(frame, "dose", 0, 0.0, 0.0) for frame in owners()]
+    frames[0] = with_first(with_first(frames[0], "dose", 10, 1.0), "dose", 5, -1e6)
+    assert not Plain(frames, "ill").rows[0].values[1].any()
+
+
+def test_a_lone_number_that_others_vouch_for_is_held_to_their_bounds():
+    frames = owners()
+    frames[0] = with_first(frames[0], "dose", 1, 1e6, 0.0)
+    plain = Plain(frames, "ill")
+    assert plain.rows[0].values[1].max() == plain.agreement.schema.columns[1].bounds[1] < 100
+
+
+def test_ten_numbers_that_all_differ_give_no_one_s_value_as_a_bound():
+    few = pl.when(pl.int_range(pl.len()) < 10).then("dose")
+    plain = Plain([frame.with_columns(few) for frame in owners()], "ill")
+    assert plain.tables[0].profile.columns[1].bounds == []
+    assert plain.rows[0].altered == {"dose": 10}
+
+
+def test_underscores_matter_only_where_they_tell_two_columns_apart():
+    frames = [frame.rename({"age": "q1_1", "dose": "q11", "ward": "home ward"}) for frame in owners()]
+    expected = Plain(frames, "ill").train().coefficients
+    frames[1] = frames[1].select("q11", "home ward", "q1_1", "ill").rename({"home ward": "Home_Ward"})
+    assert Plain(frames, "ill").train().coefficients == pytest.approx(expected, rel=1e-6)
 
 
 def test_empty_free_text_and_date_columns():
