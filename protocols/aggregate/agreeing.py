@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
+from statistics import mode
 
 from pydantic import ValidationError
 
@@ -55,17 +56,18 @@ def _outline(profiles: Sequence[Profile]) -> list[Column]:
     """The names and types that most owners have."""
     tables = [by_key(profile.columns) for profile in profiles]
     keys = [frozenset(table) for table in tables]
-    typical = tables[keys.index(Counter(keys).most_common(1)[0][0])]
+    typical = tables[keys.index(mode(keys))]
     kinds = Counter((key, column.kind) for table in tables for key, column in table.items())
     usual = {key: kind for (key, kind), _ in reversed(kinds.most_common()) if kind != "empty"}
+    names = {key: mode(table[key].name for table in tables if key in table) for key in typical}
     return [
-        Column(name=column.name, kind=usual.get(key, "empty"), bounds=[], levels=[])
-        for key, column in typical.items()
+        Column(name=name, kind=usual.get(key, "empty"), bounds=[], levels=[]) for key, name in names.items()
     ]
 
 
 def _label(profiles: Sequence[Profile]) -> Column:
     labels = [profile.label for profile in profiles]
+    name = mode(label.name for label in labels)
     classes = sorted({level for label in labels for level in label.levels if level})
     if all(label.levels for label in labels) and len(classes) <= 2:
         if len(classes) < 2:
@@ -78,10 +80,10 @@ def _label(profiles: Sequence[Profile]) -> Column:
         except InputError:
             raise RefusedError("an owner's data.positive is neither of the label's two classes") from None
         negative = classes[classes[0] == positive]
-        return Column(name=labels[0].name, kind="category", bounds=[], levels=[negative, positive])
+        return Column(name=name, kind="category", bounds=[], levels=[negative, positive])
     if not all(label.bounds for label in labels):
         raise RefusedError("the owners' labels have more than two classes between them: spell them alike")
-    return Column(name=labels[0].name, kind="number", bounds=_widened(labels), levels=[])
+    return Column(name=name, kind="number", bounds=_widened(labels), levels=[])
 
 
 def _within_limit(columns: list[Column], label: Column, stated: bool) -> Schema:

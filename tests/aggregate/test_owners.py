@@ -131,7 +131,7 @@ def test_ten_numbers_that_all_differ_give_no_one_s_value_as_a_bound():
 def test_underscores_matter_only_where_they_tell_two_columns_apart():
     frames = [frame.rename({"age": "q1_1", "dose": "q11", "ward": "home ward"}) for frame in owners()]
     expected = Plain(frames, "ill").train().coefficients
-    frames[1] = frames[1].select("q11", "home ward", "q1_1", "ill").rename({"home ward": "Home_Ward"})
+    frames[0] = frames[0].select("q11", "home ward", "q1_1", "ill").rename({"home ward": "Home_Ward"})
     assert Plain(frames, "ill").train().coefficients == pytest.approx(expected, rel=1e-6)
 
 
