@@ -34,7 +34,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
         with path.open("rb") as file:
             text = file.read(MAX_CONFIG_BYTES + 1)
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
+        hint = "name one of the .yaml files in it." if path.is_dir() else None
+        raise InputError(f"{path}: {error.strerror}", hint) from None
     if len(text) > MAX_CONFIG_BYTES:
         raise InputError(f"{path}: a config may hold at most {MAX_CONFIG_BYTES} bytes")
     document = parse_yaml(text, path)
@@ -110,6 +111,7 @@ def _override(document: dict[str, Any], assignment: str) -> None:
 def load(path: Path, catalog: Catalog, overrides: Sequence[str] = ()) -> Config:
     """`overrides` are KEY=VALUE, with dots between nested keys and YAML for the value."""
     document = read_yaml(path)
+    overrides = [overrides] if isinstance(overrides, str) else overrides
     for assignment in overrides:
         _override(document, assignment)
     role = document.get("role")
@@ -143,7 +145,7 @@ def load_folder(folder: Path, catalog: Catalog, overrides: Sequence[str] = ()) -
     if not paths:
         raise InputError(f"{folder} holds no role configs", "make them with: run-party init")
     own: dict[str, list[str]] = {name: [] for name in paths}
-    for override in overrides:
+    for override in [overrides] if isinstance(overrides, str) else overrides:
         name, _, assignment = override.partition(".")
         if name not in own:
             raise InputError(f'--set: there is no party "{name}", only {", ".join(paths)}')

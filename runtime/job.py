@@ -12,6 +12,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from runtime.errors import InputError
 from runtime.settings import Section
 
 if TYPE_CHECKING:
@@ -108,6 +109,11 @@ class Catalog:
         jobs: list[Job] = [import_module(package).JOB for package in packages]
         self.jobs = {job.name: job for job in jobs}
         self.roles = sorted({role for job in jobs for role in job.roles})
+
+    def job(self, name: str) -> Job:
+        if name not in self.jobs:
+            raise InputError(f'there is no job "{name}", only {", ".join(self.jobs)}')
+        return self.jobs[name]
 
     def jobs_of(self, role: str) -> list[Job]:
         return [job for job in self.jobs.values() if role in job.roles]

@@ -6,7 +6,7 @@ import textwrap
 from argparse import ArgumentParser
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
@@ -55,6 +55,8 @@ def _lines(model: type[BaseModel], values: Mapping[str, Any], indent: str) -> It
 
 
 def require_unused(folder: Path) -> None:
+    if folder.is_file():
+        raise InputError(f"{folder} is a file", "name the folder for the configs first.")
     if existing := sorted(folder.glob("*.yaml")):
         raise InputError(f"{existing[0]} exists already", "choose another folder, or edit the configs there.")
 
@@ -79,11 +81,16 @@ def write(folder: Path, plans: list[PartyPlan], catalog: Catalog) -> None:
         (folder / f"{plan.name}.yaml").write_text("\n".join([head, *lines, ""]), "utf-8")
 
 
+class _RaisingParser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{self.prog}: {message}")
+
+
 def plans_for(job: str, folder: Path, inputs: Sequence[object], catalog: Catalog) -> list[PartyPlan]:
     """From `inputs` as they would be typed after `init JOB DIR`."""
-    parser = ArgumentParser(f"init {job}")
-    catalog.jobs[job].init_arguments(parser)
-    return catalog.jobs[job].plan(parser.parse_args([str(folder.absolute()), *map(str, inputs)]))
+    parser = _RaisingParser(f"init {job}", add_help=False)
+    catalog.job(job).init_arguments(parser)
+    return catalog.job(job).plan(parser.parse_args([str(folder.absolute()), *map(str, inputs)]))
 
 
 def init(job: str, folder: Path, inputs: Sequence[object], catalog: Catalog) -> None:

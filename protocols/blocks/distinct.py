@@ -4,6 +4,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from protocols.tables.repeats import suspects
+
 EMPTY = -1
 
 
@@ -11,13 +13,9 @@ def distinct(ids: pl.Series) -> tuple[pl.Series, NDArray[np.int64]]:
     """The distinct ids in the order of their first rows, and each row's number among them, or `EMPTY`."""
     rows = np.arange(len(ids))
     present, first = ids.is_not_null().to_numpy(), rows.copy()
-    # Only ids whose hash repeats are grouped, which takes a fraction of the memory.
-    hashes = ids.hash().to_numpy()
-    ordered = np.sort(hashes)
-    if len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
-        suspects = np.flatnonzero(pl.Series(hashes).is_in(pl.Series(repeated).implode()).to_numpy())
-        frame = pl.DataFrame({"id": ids.gather(suspects), "row": suspects})
-        first[suspects] = frame.select(pl.col("row").min().over("id")).to_series().to_numpy()
+    if len(grouped := np.flatnonzero(suspects(ids))):
+        frame = pl.DataFrame({"id": ids.gather(grouped), "row": grouped})
+        first[grouped] = frame.select(pl.col("row").min().over("id")).to_series().to_numpy()
     leads = present & (first == rows)
     numbers = np.where(present, (np.cumsum(leads) - 1)[first], EMPTY)
     return (ids if leads.all() else ids.filter(leads)), numbers

@@ -9,7 +9,8 @@ import polars
 from protocols.blocks import shares
 from protocols.blocks.shares import StoredJoin
 from protocols.tables.decoding import decode
-from protocols.tables.writing import write_table
+from protocols.tables.settings import DataSettings
+from protocols.tables.writing import require_other_file, write_table
 from runtime import logs
 from runtime.config import Config
 from runtime.config_file import load_folder
@@ -60,6 +61,10 @@ def open_join(folder: Path, catalog: Catalog, client_name: str | None = None) ->
 
 
 def command(arguments: Namespace, catalog: Catalog) -> None:
+    configs = load_folder(arguments.folder, catalog)
+    require_other_file(
+        arguments.output, *(own.section(DataSettings).path for own in configs if own.has(DataSettings))
+    )
     table = open_join(arguments.folder, catalog, arguments.client)
     if not table.width:
         raise InputError("both sides brought ids alone, so the join has a number of matches and no columns")

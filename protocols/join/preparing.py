@@ -38,7 +38,7 @@ async def publish(party: Party) -> None:
             table = await run(read_table, data.path, data.settings, party.store.scratch)
             with contextlib.closing(table):
                 data.require_unchanged()
-                party.log.info("table read", file=data.path.name, lines=table.summary.lines())
+                party.log.info("table read", lines=table.summary.lines())
                 version = await _prepare(party, shelf, settings, data, table, recipe)
         await run(shelf.make_current, version)
         rows = version.facts["version"]["rows"]

@@ -1,6 +1,6 @@
 """Lookups from Python, on a link that stays open."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -9,6 +9,7 @@ from protocols.blocks.clients import AsyncClient, BlockingClient
 from protocols.blocks.distinct import distinct
 from protocols.lookup.client import Link, open_rows
 from protocols.tables.ids import normalise_id
+from runtime.errors import InputError
 from runtime.party import Party
 
 
@@ -23,9 +24,11 @@ class AsyncLookup(AsyncClient[Link]):
     async def _link_for(self, party: Party) -> Link:
         return Link(party)
 
-    async def fetch(self, ids: Iterable[object]) -> Result:
+    async def fetch(self, ids: Iterable[object] | int) -> Result:
         """Each id is a value or, for a key of several columns, a tuple of them."""
-        link, given = self._open, [ids] if isinstance(ids, str | bytes) else list(ids)
+        if hasattr(ids, "columns") or isinstance(ids, Mapping):
+            raise InputError("fetch takes ids, not a table", "pass the id column, or a list of tuples.")
+        link, given = self._open, [ids] if isinstance(ids, str | bytes | int) else list(ids)
 
         def normalised() -> pl.Series:
             keys: list[Sequence[object]] = [own if isinstance(own, tuple | list) else [own] for own in given]
@@ -39,6 +42,6 @@ class AsyncLookup(AsyncClient[Link]):
 class Lookup(BlockingClient[AsyncLookup]):
     _kind = AsyncLookup
 
-    def fetch(self, ids: Iterable[object]) -> Result:
+    def fetch(self, ids: Iterable[object] | int) -> Result:
         """Each id is a value or, for a key of several columns, a tuple of them."""
         return self._call(self._client.fetch, ids)

@@ -1,6 +1,7 @@
 """Rows of any column types as msgpack, and back."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import polars as pl
 from protocols.lookup.steps import Column
 from runtime.errors import ProtocolError
 
+_MOST_ARRAY_CELLS = 1 << 15
 _AS_THEY_ARE = (
     *("String", "Binary", "Boolean", "Null", "Float16", "Float32", "Float64"),
     *(f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)),
@@ -51,8 +53,12 @@ def describe(name: str, dtype: Any) -> list[Column]:
     return [Column(name=name, inner=len(inner), **details), *itertools.chain(*inner)]
 
 
-def _dtype(column: Column, following: Iterator[Column], carried: bool) -> Any:
-    inner = {own.name: _dtype(own, following, carried) for own in itertools.islice(following, column.inner)}
+def _dtype(column: Column, following: Iterator[Column], carried: bool, cells: int = 1) -> Any:
+    # An empty cell of a fixed-size array takes all its room, so the sizes that a peer announces are bounded.
+    if column.type == "Array" and (cells := cells * math.prod(column.sizes)) > _MOST_ARRAY_CELLS:
+        raise UnknownTypeError
+    held = itertools.islice(following, column.inner)
+    inner = {own.name: _dtype(own, following, carried, cells) for own in held}
     match column:
         case Column(type="Array", sizes=[size]) if not carried:
             return pl.Array(inner[""], size)

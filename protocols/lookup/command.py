@@ -7,7 +7,8 @@ from argparse import Namespace
 from protocols.blocks import sources
 from protocols.lookup.client import lookup
 from protocols.lookup.steps import CLIENT
-from protocols.tables.settings import Source
+from protocols.tables.settings import DataSettings, Source
+from protocols.tables.writing import require_other_file
 from runtime import commands, host
 from runtime.errors import InputError
 from runtime.job import Catalog
@@ -31,6 +32,8 @@ def command(arguments: Namespace, catalog: Catalog) -> None:
                 raise InputError(
                     f"{arguments.config} is the config of a {party.config.role}, not of a client"
                 )
+            if arguments.output:
+                require_other_file(arguments.output, party.config.section(DataSettings).path)
             table = _table(arguments.ids, sources.keyed_settings(party.config).id)
             with party.store.shelf().draft() as scratch:
                 path = arguments.output or scratch.path / "rows.csv"

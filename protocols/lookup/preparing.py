@@ -87,7 +87,7 @@ async def _prepare(party: Party, data: DataFile, view: View) -> Item:
     ):
         table = await run(records.read, data.path, data.settings, view, limit, file)
         data.require_unchanged()
-        party.log.info("table read", file=data.path.name, lines=table.summary.lines())
+        party.log.info("table read", lines=table.summary.lines())
         offer, key = Offer(version=new_token(), rows=len(table.ids), words=table.words), curve.fresh_scalar()
         hashes = np.empty(offer.rows, np.uint32)
 

@@ -141,7 +141,8 @@ async def predict(party: Party) -> None:
     run, config = party.workers.run, party.config
     with party.step("predict") as record:
         half = await run(load_half, party)
-        batch = await run(Batch.read, _path(config), config, half)
+        given = None if "join" in config.jobs else party.given_table
+        batch = await run(Batch.read, _path(config) if given is None else given, config, half)
         party.log.info("table read", lines=batch.summary.lines())
         async with Link(party, half) as link:
             answered = await link.ask(batch.ids)

@@ -78,7 +78,7 @@ def _partial_scores(party: Party, data: DataFile, half: ModelHalf) -> tuple[pl.S
     blocks = read_features(data.path, data.settings, half.encoding, unique=True)
     runs = [(block.ids, half.score(block.features)) for block in blocks]
     data.require_unchanged()
-    party.log.info("table read", file=data.path.name, lines=blocks.summary.lines())
+    party.log.info("table read", lines=blocks.summary.lines())
     return join_ids([ids for ids, _ in runs]), np.concatenate([scores for _, scores in runs])
 
 

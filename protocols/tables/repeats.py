@@ -22,7 +22,7 @@ def unique_rows(
 ) -> NDArray[np.bool_]:
     """Which rows to keep. The table is read again only if an id repeats."""
     keep = np.ones(len(ids), np.bool_)
-    suspect = _suspects(ids)
+    suspect = suspects(ids)
     if not suspect.any():
         return keep
     digests = _digests(reader, lines[suspect], parsers, reader.header.find_ids(settings))
@@ -47,7 +47,7 @@ def unique_rows(
     return keep
 
 
-def _suspects(ids: pl.Series) -> NDArray[np.bool_]:
+def suspects(ids: pl.Series) -> NDArray[np.bool_]:
     """Rows whose id's hash repeats. Sorting hashes takes a fraction of the memory of grouping ids."""
     hashes = ids.hash().to_numpy()
     ordered = np.sort(hashes)

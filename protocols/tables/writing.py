@@ -17,6 +17,12 @@ _ROWS_AT_ONCE = 2**16
 _NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".gz", ".zip", ".json")
 
 
+def require_other_file(output: Path, *inputs: Path | None) -> None:
+    for path in inputs:
+        if path and path.exists() and output.exists() and output.samefile(path):
+            raise InputError(f"{output} is an input, and would be overwritten.", "name another output file.")
+
+
 def write_table(frame: pl.DataFrame, path: Path) -> None:
     """Write Parquet if the name ends in `.parquet` or `.pq`, TSV if in `.tsv`, else CSV."""
     if path.is_dir() or path.suffix.lower() in _NOT_WRITTEN:

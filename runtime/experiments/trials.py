@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from runtime import scaffold, simulation
-from runtime.errors import BlindjoinError, InputError
+from runtime.errors import BlindjoinError
 from runtime.experiments.design import Point
 from runtime.job import Catalog, PartyPlan
 from runtime.logs import Log
@@ -66,9 +66,7 @@ def _flat(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def trial_of(job: str, catalog: Catalog) -> Trial:
-    if job not in catalog.jobs:
-        raise InputError(f'there is no job "{job}", only {", ".join(catalog.jobs)}')
-    trial: Trial = import_module(f"{catalog.jobs[job].package}.trial").TRIAL
+    trial: Trial = import_module(f"{catalog.job(job).package}.trial").TRIAL
     return trial
 
 

@@ -145,3 +145,9 @@ def test_growth_or_a_larger_cover_never_narrows_the_buckets(tmp_path):
     steps = [(6400, 100), (640_000, 100), (640_000, 200), (1600, 100), (640_000, 100), (640_000, 1)]
     assert [covers.pinned_bits(ledger, "bureau", *step) for step in steps] == [6, 6, 6, 4, 4, 15]
     ledger.close()
+
+
+def test_nested_arrays_cannot_announce_a_huge_cell():
+    array = Column(name="", type="Array", sizes=[1 << 15], inner=1)
+    with pytest.raises(ProtocolError):
+        columns.unpack(b"\x91\xc0", [array, array, array, Column(name="", type="Int64")])
