@@ -81,8 +81,12 @@ def _label(profiles: Sequence[Profile]) -> Column:
             raise RefusedError("an owner's data.positive is neither of the label's two classes") from None
         negative = classes[classes[0] == positive]
         return Column(name=name, kind="category", bounds=[], levels=[negative, positive])
-    if not all(label.bounds for label in labels):
-        raise RefusedError("the owners' labels have more than two classes between them: spell them alike")
+    # Classes 0 and 1 at one owner and 1 and 2 at another must not pass for a number.
+    if any(len(label.levels) == 2 or not label.bounds for label in labels):
+        raise RefusedError(
+            "the owners' labels have more than two classes between them: spell them alike or, if the label "
+            "is a number, say so in each owner's data.types"
+        )
     return Column(name=name, kind="number", bounds=_widened(labels), levels=[])
 
 

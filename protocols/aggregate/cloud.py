@@ -68,10 +68,12 @@ async def _take_rounds(owner: Channel, trainer: Trainer, job: str, seat: int) ->
         if trainer.error and trainer.error is not earlier_error:
             raise BlindjoinError(trainer.error.reason)
         absent = set(collection.seats) - set(uploaded) - set(+trainer.online)
-        if not absent or not collection.frozen or not collection.is_open:
+        # Before the set is frozen, an owner that has not come yet has until the deadline.
+        failed = absent if collection.frozen else absent & trainer.online.keys()
+        if not failed or not collection.is_open:
             all_here = time.monotonic()
         elif time.monotonic() - all_here > party.config.limits.connect_s:
-            names = _names(party, collection, absent)
+            names = _names(party, collection, failed)
             raise LinkError(f"round {collection.request.round} lacks {names}: run the owners again to go on")
         await pause(news, TICK_S)
         await owner.send(steps.Waiting(here=len(collection.seats) - len(absent), due=len(collection.seats)))

@@ -13,7 +13,7 @@ from protocols.aggregate.settings import OWNER
 from protocols.tables.applying import read_features
 from protocols.tables.settings import DataSettings, Source
 from protocols.tables.summary import Summary
-from protocols.tables.writing import write_table
+from protocols.tables.writing import require_other_file, write_table
 from runtime import config_file, host
 from runtime.commands import party_of
 from runtime.errors import InputError
@@ -60,6 +60,7 @@ def score_table(model: Model, source: Source, settings: DataSettings) -> tuple[p
 
 
 def score(arguments: Namespace, _catalog: Catalog) -> None:
+    require_other_file(arguments.output, arguments.file, arguments.model)
     reading = {"id": arguments.id.split(",")} if arguments.id else {}
     for assignment in arguments.set:
         key, _, text = assignment.partition("=")

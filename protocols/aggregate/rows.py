@@ -15,6 +15,7 @@ from protocols.tables import encoding
 from protocols.tables.cells import as_text, category
 from protocols.tables.encoding import MIN_LEVEL_ROWS
 from protocols.tables.expanding import raw_features
+from protocols.tables.headers import header_key
 from protocols.tables.loading import FREE_TEXT, too_many_classes
 from protocols.tables.profile import positive_class, read_columns
 from protocols.tables.settings import DataSettings, Source
@@ -114,19 +115,21 @@ class OwnTable:
         self._cells = dict(zip(by_key(columns), features, strict=True))
         varied = [place for place, column in enumerate(columns) if len(set(column.bounds)) == 2]
         self.profile = Profile(
-            columns=columns, varied=varied, label=self._own_label(), positive=settings.positive
+            columns=columns, varied=varied, label=self._own_label(settings), positive=settings.positive
         )
 
-    def _own_label(self) -> Column:
+    def _own_label(self, settings: DataSettings) -> Column:
         cells = self._label
         classes = [category(as_text(value)) for value in cells.unique().sort().head(3)]
+        declared = {header_key(name): kind for name, kind in settings.types.items()}
+        numeric = declared.get(header_key(cells.name)) in ("number", "integer")
         if cells.dtype == pl.String and len(classes) > 2:
             raise too_many_classes(self.summary.source, cells.name)
         return Column(
             name=cells.name,
             kind="category" if cells.dtype == pl.String else "number",
             bounds=[] if cells.dtype == pl.String else standing_out.coarse_bounds(_numbers(cells)),
-            levels=classes if len(classes) <= 2 else [],
+            levels=classes if len(classes) <= 2 and not numeric else [],
         )
 
     def digest(self) -> bytes:

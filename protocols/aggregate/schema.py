@@ -1,6 +1,5 @@
 """The columns that all owners of a job share, and the words that a row becomes under them."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
@@ -37,11 +36,7 @@ class Column(Message):
 
 
 def by_key(columns: Sequence[Column]) -> dict[str, Column]:
-    """Case and spaces do not matter in a name. Nor do `_` and `-`, unless they alone tell two apart."""
-    exact = {header_key(column.name): column for column in columns}
-    loose = {key: key.replace("_", "").replace("-", "") for key in exact}
-    times = Counter(loose.values())
-    return {loose[key] if times[loose[key]] == 1 else key: column for key, column in exact.items()}
+    return {header_key(column.name): column for column in columns}
 
 
 Columns = Annotated[list[Column], Field(max_length=MAX_FEATURES)]

@@ -32,6 +32,7 @@ class Trainer:
         self.news = asyncio.Event()
         """Set, and replaced, after each pass."""
         self.online = Counter[int]()
+        """Open sessions, for each seat that has had one."""
         self.error: BlindjoinError | None = None
         self._trained: tuple[CloudSettings, Model] | None = None
         self._untested = False
@@ -52,7 +53,7 @@ class Trainer:
                     seating = await session.receive(AUTHORITY, steps.Seating)
                     accept_key(seating.job.modulus, KEY_BITS, AUTHORITY)
                 await party.workers.run(Collection.begin, party.store, seating)
-                self.error = None
+                self.error, self.online = None, +self.online
 
     async def serve(self, party: Party) -> None:
         while True:

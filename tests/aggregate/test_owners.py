@@ -57,6 +57,13 @@ def test_labels_must_have_two_classes_between_the_owners():
         Plain(frames, "ill")
     with pytest.raises(InputError, match="neither of the job's two classes"):
         Plain(frames, "ill", on_time=2)
+    numbered = [
+        frame.with_columns(ill=(pl.col("ill") == "yes") + pl.lit(site % 2))
+        for site, frame in enumerate(owners())
+    ]
+    with pytest.raises(RefusedError, match="more than two classes"):
+        Plain(numbered, "ill")
+    assert Plain(numbered, "ill", types={"ill": "number"}).train().kind == "linear"
     label = Plain(owners(), "ill", positive="no").train().encoding.label
     assert (label.positive, label.negative) == ("no", "yes")
 

@@ -4,6 +4,7 @@ import contextlib
 import json
 import shutil
 import subprocess
+import time
 from dataclasses import dataclass, field
 
 import pytest
@@ -92,6 +93,8 @@ class Run(Hosts):
             if name not in self.processes or self.processes[name].poll() is not None:
                 settings = [*self.settings[name], *(job_settings if name in self.jobs else ())]
                 self.start(name, *settings, environment=environments.get(name))
+                if faults and name == self.jobs[0] and len(self.jobs) > 1:
+                    time.sleep(1.5)  # So that the first, which gets the fault, has to wait for the others.
         statuses = {name: self.processes[name].wait(NO_HANG_S) for name in self.jobs}
         failures = {name: (status, self.log(name)) for name, status in statuses.items() if status}
         if self.scenario.then and not failures:
