@@ -11,7 +11,8 @@ import aiohttp
 
 from runtime import handshake
 from runtime.config import Config, endpoint
-from runtime.errors import BlindjoinError, InputError, LinkError, RefusedError
+from runtime.errors import InputError, LinkError, RefusedError, explain
+from runtime.exchange import Exchange
 from runtime.handshake import Hello
 from runtime.identity import Trust
 from runtime.link import CLOSE_S, SOCKET_MESSAGE_LIMIT, Abort, Link
@@ -59,7 +60,9 @@ class Dialler:
         self._log = log
         self._http: aiohttp.ClientSession | None = None
 
-    async def dial(self, config: Config, trust: Trust, name: str, hello: Hello) -> Link:
+    async def dial(
+        self, config: Config, trust: Trust, name: str, hello: Hello, exchange: Exchange | None = None
+    ) -> Link:
         """Keep trying for `limits.connect_s`, or just once for a probe, and then shake hands."""
         address = config.peers[name].address
         if address is None:
@@ -109,7 +112,8 @@ class Dialler:
             await link.close()
             raise LinkError(f"{peer} did not answer the handshake") from None
         except BaseException as error:
-            await link.close(Abort.of(error, hello.role) if isinstance(error, BlindjoinError) else None)
+            # The peer may count this link as part of the session already, so it is owed the reason.
+            await link.close(Abort.of((exchange and exchange.error) or explain(error), hello.role))
             raise
         return link
 

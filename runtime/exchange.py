@@ -45,14 +45,14 @@ class Exchange:
         self._waiting_on = Counter[str]()
         self._idle_ticks = 0
         self._finished = False
-        self._error: BlindjoinError | None = None
+        self.error: BlindjoinError | None = None
         self._owner: asyncio.Task[Any] | None = None
         self._background: list[asyncio.Task[None]] = []
 
     async def __aenter__(self) -> None:
-        if self._error:
-            await self._close(self._error)
-            raise self._error
+        if self.error:
+            await self._close(self.error)
+            raise self.error
         self._owner = asyncio.current_task()
         self._spawn(self._watch())
 
@@ -60,13 +60,13 @@ class Exchange:
         self, _kind: type[BaseException] | None, raised: BaseException | None, _trace: TracebackType | None
     ) -> None:
         owner, self._owner = self._owner, None
-        if self._error and owner:
+        if self.error and owner:
             if not isinstance(raised, asyncio.CancelledError):
                 with contextlib.suppress(asyncio.CancelledError):
                     await asyncio.sleep(0)  # The interruption is still on its way.
             if owner.uncancel() == 0:
-                await self._close(self._error)
-                raise self._error from None
+                await self._close(self.error)
+                raise self.error from None
         await self._close(explain(raised) if raised else None)
 
     def attach(self, role: str, link: Link) -> None:
@@ -80,8 +80,8 @@ class Exchange:
         return role not in self.links and not self._finished
 
     def fail(self, error: BlindjoinError) -> None:
-        if self._error is None and not self._finished:
-            self._error = error
+        if self.error is None and not self._finished:
+            self.error = error
             if self._owner:
                 self._owner.cancel()
 

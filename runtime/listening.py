@@ -33,6 +33,7 @@ async def accept_forever(
 
     async def shake_hands(connection: socket.socket) -> None:
         with contextlib.suppress(OSError):
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             await loop.connect_accepted_socket(
                 protocol, connection, ssl=context(), ssl_handshake_timeout=HELLO_S
             )

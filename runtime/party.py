@@ -129,7 +129,9 @@ class Party:
                 hello = self.hello(protocol, session, members)
 
                 async def dial(role: str) -> None:
-                    exchange.attach(role, await self.dialler.dial(config, trust, peers[role], hello))
+                    exchange.attach(
+                        role, await self.dialler.dial(config, trust, peers[role], hello, exchange)
+                    )
 
                 await together(*(dial(role) for role in peers if protocol.dials(config.role, role)))
                 try:
