@@ -3,6 +3,8 @@
 import asyncio
 import json
 import logging
+import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -12,15 +14,40 @@ from pathlib import Path
 from run_party import CATALOG
 from runtime import logs
 from runtime.experiments.design import Point
-from runtime.experiments.trials import run_trial
+from runtime.experiments.trials import run_trial, trial_of
+from tests.support.commands import cli
+from tests.support.hosts import Hosts
+
+SESSIONS = 5
+
+
+def _trial(job, point, folder):
+    return asyncio.run(run_trial(job, point, folder, CATALOG, logs.make_log(logging.WARNING)))
 
 
 def ours(job, **point):
     """One simulation, checked against plain text."""
     with tempfile.TemporaryDirectory() as folder:
-        return asyncio.run(
-            run_trial(job, Point(**point), Path(folder), CATALOG, logs.make_log(logging.WARNING))
-        )
+        return _trial(job, Point(**point), Path(folder))
+
+
+def ours_on_hosts(job, **point):
+    """The same, and `session_s`: the median of further sessions, as they run in a deployment.
+
+    The services stay up. Each session is a new client process with an empty store. The last is checked.
+    """
+    with tempfile.TemporaryDirectory() as name:
+        folder, point, times = Path(name), Point(**point), []
+        figures = _trial(job, point, folder)
+        with Hosts(folder) as hosts:
+            hosts.start("cloud"), hosts.start("provider")
+            hosts.wait_until("provider", "published")
+            for _ in range(SESSIONS):
+                shutil.rmtree(folder / "state" / "client")
+                cli("run", hosts.config("client"), env={**os.environ, "no_proxy": "*"})
+                times.append(hosts.report("client")["steps"][job]["wall_s"])
+        trial_of(job, CATALOG).verify(folder, point, CATALOG, "client")
+    return {**figures, "session_s": statistics.median(times)}
 
 
 def peer(drivers, script, *arguments):
@@ -28,8 +55,10 @@ def peer(drivers, script, *arguments):
     command = [sys.executable, "-m", "uv", "run", "--quiet", "--no-project", "--python", "3.11"]
     with tempfile.TemporaryDirectory() as folder:
         words = [*command, drivers.resolve() / script, *map(str, arguments)]
-        output = subprocess.run(words, cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout
-    phases = json.loads(output.splitlines()[-1])["phases"]
+        done = subprocess.run(words, cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{script} failed:\n{done.stderr}")
+    phases = json.loads(done.stdout.splitlines()[-1])["phases"]
     return {f"{phase}.{key}": value for phase, figures in phases.items() for key, value in figures.items()}
 
 

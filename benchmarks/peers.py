@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 from functools import partial
 from pathlib import Path
 
-from benchmarks.measuring import in_turn, ours, peer, print_table
+from benchmarks.measuring import in_turn, ours, ours_on_hosts, peer, print_table
 
 HOMOMORPHIC = {
     "provider.join.shuffle": "paillier",
@@ -28,13 +28,11 @@ def ratio(work, own_s, peer_s, target):
 def join(drivers, repeats):
     own, tags, theirs = in_turn(
         repeats,
-        partial(ours, "join", rows=1_000_000, columns=20, batch=10_000),
+        partial(ours_on_hosts, "join", rows=1_000_000, columns=20, batch=10_000),
         partial(ours, "join", rows=1_000_000, columns=0, batch=100),
         partial(peer, drivers, "secretflow_psi.py", "--rows", 1_000_000, "--queries", 10_000),
     )
-    yield ratio(
-        "Join session, 10,000 ids against 1M x 20", own["join.wall_s"], theirs["query_10000.wall_s"], 2
-    )
+    yield ratio("Join session, 10,000 ids against 1M x 20", own["session_s"], theirs["query_10000.wall_s"], 2)
     yield ratio("Prepare 1M x 20", own["prepare.wall_s"], theirs["gen_cache.wall_s"], 1)
     yield ratio("Prepare 1M ids alone, CPU time", tags["prepare.cpu_s"], theirs["gen_cache.cpu_s"], 2)
 
@@ -56,23 +54,38 @@ def tno(drivers, _repeats):
 
 
 def train(drivers, repeats):
-    """100,000 rows to train on, as the peer has. Ours also holds out 25,000, and computes metrics on them."""
-    own, theirs = in_turn(
+    """The peer trains one model and measures nothing. By default we also train a second, and measure both."""
+    alike, default, theirs = in_turn(
         repeats,
+        partial(
+            ours,
+            "train",
+            rows=100_000,
+            columns=50,
+            batch=100_000,
+            overlap=1,
+            settings={"client.train.holdout": 0},
+        ),
         partial(ours, "train", rows=125_000, columns=50, batch=125_000, overlap=1),
         partial(peer, drivers, "secretflow_lr.py"),
     )
-    yield ratio("Train 100,000 x 50", own["train.wall_s"], theirs["train.wall_s"], 2)
+    yield ratio("Train 100,000 x 50", alike["train.wall_s"], theirs["train.wall_s"], 2)
+    yield ratio(
+        "... with a second model, and metrics on 25,000 rows more",
+        default["train.wall_s"],
+        theirs["train.wall_s"],
+        1,
+    )
 
 
 def lookup(drivers, repeats):
     own, theirs = in_turn(
         repeats,
-        partial(ours, "lookup", rows=100_000, columns=0, text_bytes=32, batch=1000),
+        partial(ours_on_hosts, "lookup", rows=100_000, columns=0, text_bytes=32, batch=1000),
         partial(peer, drivers, "secretflow_apsi.py", "--rows", 100_000, "--queries", 1000),
     )
     yield ratio("Lookup: prepare 100,000 rows", own["prepare.wall_s"], theirs["build_db.wall_s"], 10)
-    yield ratio("Lookup: fetch 1,000", own["lookup.wall_s"], theirs["query_1000.wall_s"], 10)
+    yield ratio("Lookup: fetch 1,000", own["session_s"], theirs["query_1000.wall_s"], 10)
 
 
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (join, tno, train, lookup)}

@@ -14,7 +14,7 @@ import phe
 import polars
 
 import blindjoin
-from benchmarks.measuring import in_turn, ours, print_table
+from benchmarks.measuring import in_turn, ours, ours_on_hosts, print_table
 from protocols.crypto import x25519
 from run_party import CATALOG
 from runtime.experiments import trials
@@ -68,9 +68,8 @@ def start_up():
 
 
 def join():
-    sessions = 20
     small, million, large = (
-        ours("join", rows=rows, columns=20, batch=10_000, sessions=sessions) for rows in (10**5, 10**6, 10**7)
+        ours_on_hosts("join", rows=10**power, columns=20, batch=10_000) for power in (5, 6, 7)
     )
     yield from costs("Prepare 1M x 20", million, "prepare", 25, 1500)
     yield row("... traffic", million["prepare.bytes"] / 1e9, " GB")
@@ -78,7 +77,7 @@ def join():
     yield row("... over the time for 1M", large["prepare.wall_s"] / million["prepare.wall_s"], "x", 14)
     yield row(
         "Sessions against 10M rows, over those against 100,000",
-        large["join.wall_s"] / small["join.wall_s"],
+        large["session_s"] / small["session_s"],
         "x",
         1.25,
     )

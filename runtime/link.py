@@ -17,7 +17,7 @@ from runtime import messages
 from runtime.errors import AbortedError, BlindjoinError, LinkError, ProtocolError
 from runtime.messages import MAX_MESSAGE_BYTES, Message
 
-FRAME_BYTES = 1 << 17
+FRAME_BYTES = 1 << 18
 SOCKET_MESSAGE_LIMIT = FRAME_BYTES + 1024
 WINDOW_BYTES = 8 << 20
 MAX_REASON = 1000

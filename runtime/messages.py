@@ -17,6 +17,7 @@ MAX_MESSAGE_BYTES = 8 << 20
 MAX_CONTAINER_ITEMS = 1 << 15
 MAX_ITEMS = 1 << 18
 MAX_DIMENSIONS = 4
+_SHORT_CONTAINER_ITEMS = 64
 _NAME_BYTES = 128
 
 
@@ -95,20 +96,26 @@ def unpack(data: bytes | memoryview) -> Any:
     def refuse_extension(_code: int, _data: bytes) -> None:
         raise ValueError("extension type")
 
-    try:
-        # Decoding reserves room for each list as announced. This dry run shows that the items are there.
-        dry_run = msgpack.Unpacker(read_size=max(1, len(data)), max_buffer_size=MAX_MESSAGE_BYTES)
-        dry_run.feed(data)
-        dry_run.skip()
+    def decode(longest: int) -> Any:
         return msgpack.unpackb(
             data,
             list_hook=count,
             object_hook=count,
             ext_hook=refuse_extension,
             max_ext_len=0,
-            max_array_len=MAX_CONTAINER_ITEMS,
-            max_map_len=MAX_CONTAINER_ITEMS,
+            max_array_len=longest,
+            max_map_len=longest,
         )
+
+    try:
+        with contextlib.suppress(ValueError):
+            return decode(_SHORT_CONTAINER_ITEMS)
+        # Decoding reserves room for each list as announced. This dry run shows that long ones are all there.
+        dry_run = msgpack.Unpacker(read_size=max(1, len(data)), max_buffer_size=MAX_MESSAGE_BYTES)
+        dry_run.feed(data)
+        dry_run.skip()
+        budget = MAX_ITEMS
+        return decode(MAX_CONTAINER_ITEMS)
     except (ValueError, TypeError, msgpack.UnpackException):
         raise ProtocolError("a message is not msgpack, or holds too many items") from None
 
