@@ -1,6 +1,7 @@
 """Who may run which job, and how much of it. Use is counted in the ledger, so it survives a restart."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 from runtime.config import Config, Grant
 from runtime.errors import RefusedError
@@ -16,33 +17,30 @@ def grant_for(config: Config, client: str, job: str) -> Grant:
     return grant
 
 
-def _key(client: str, job: str, per: str) -> str:
-    return f"quota/{client}/{job}/{per}"
+def _spent(ledger: Ledger, client: str, job: str) -> dict[str, dict[str, Any]]:
+    """The use in each of the running periods. All are counted, so that changing `per` gives nothing back."""
+    stored, now, spent = ledger.get(f"quota/{client}/{job}") or {}, datetime.now(UTC), {}
+    for per, period_format in _PERIOD_FORMATS.items():
+        fresh = {"period": now.strftime(period_format), "sessions": 0, "ids": 0}
+        spent[per] = stored[per] if stored.get(per, {}).get("period") == fresh["period"] else fresh
+    return spent
 
 
 def used(ledger: Ledger, client: str, job: str, per: str) -> dict[str, int]:
-    record = ledger.get(_key(client, job, per))
-    if record and record["period"] == datetime.now(UTC).strftime(_PERIOD_FORMATS[per]):
-        return {"sessions": record["sessions"], "ids": record["ids"]}
-    return {"sessions": 0, "ids": 0}
+    spent = _spent(ledger, client, job)[per]
+    return {"sessions": spent["sessions"], "ids": spent["ids"]}
 
 
 def charge(config: Config, ledger: Ledger, client: str, job: str, sessions: int, ids: int) -> None:
     """Count use before it is served. A failed session is not refunded, since failures can probe too."""
     grant = grant_for(config, client, job)
-    asked = {"sessions": sessions, "ids": ids}
     with ledger.transaction():
-        for unit, spent in used(ledger, client, job, grant.per).items():
+        spent = _spent(ledger, client, job)
+        for unit, asked in (("sessions", sessions), ("ids", ids)):
             limit = getattr(grant, unit)
-            if asked[unit] and spent + asked[unit] > limit:
+            if asked > (left := max(0, limit - spent[grant.per][unit])):
                 period = "in all" if grant.per == "ever" else f"a {grant.per}"
-                left = max(0, limit - spent)
-                raise RefusedError(
-                    f"the {job} quota of {limit} {unit} {period} has {left} left, not {asked[unit]}"
-                )
-        # Every period is counted, so that changing `per` gives nothing back.
-        for per, period_format in _PERIOD_FORMATS.items():
-            totals = {unit: spent + asked[unit] for unit, spent in used(ledger, client, job, per).items()}
-            ledger.put(
-                _key(client, job, per), {"period": datetime.now(UTC).strftime(period_format), **totals}
-            )
+                raise RefusedError(f"the {job} quota of {limit} {unit} {period} has {left} left, not {asked}")
+            for totals in spent.values():
+                totals[unit] += asked
+        ledger.put(f"quota/{client}/{job}", spent)

@@ -22,6 +22,7 @@ class Publisher:
         self._awaited: dict[str, asyncio.Task[BlindjoinError | None]] = {}
         self._tasks: set[asyncio.Task[BlindjoinError | None]] = set()
         self._retries: dict[str, asyncio.TimerHandle] = {}
+        self._known: dict[str, tuple[object, Item]] = {}
         self._on_request: dict[str, bool] = {}
         self._released: dict[str, str] = {}
 
@@ -93,6 +94,10 @@ class Publisher:
 
     async def current(self, job: str) -> Item:
         """The version on which a new session of `job` runs."""
+        attempt = self._attempts.get(job)
+        if attempt and (known := self._known.get(job)) and known[0] is attempt:
+            return known[1]
+        settled = attempt if attempt and attempt.done() else None
         shelf = self._party.store.versions(job)
         if job in self._awaited:
             await asyncio.wait([self._awaited[job]])
@@ -103,6 +108,8 @@ class Publisher:
             item = await self._party.workers.run(shelf.current)
         if item is None:
             raise StaleError(f"it has no prepared version for {job}; its log says why")
+        if settled:
+            self._known[job] = settled, item  # Only a further attempt can change it, and every query asks.
         return item
 
     async def close(self) -> None:

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from polars import Series
 
 T = TypeVar("T")
+FEW_IDS = 8
+"""Work on so few takes less time than handing it to a thread."""
 _CPU_S = {"ipp-crypto": 1e-5, "cryptography": 4e-5}[x25519.backend()]  # Roughly, for one point.
 
 
@@ -51,12 +53,14 @@ async def map_ids(
 ) -> AsyncIterator[T]:
     """`function(chunk, scalar)` on all cores, over `ids` or `ids[order]`."""
     count, size = len(ids), chunk_rows(len(ids))
-    chunks = (slice(start, start + size) for start in range(0, count, size))
-    calls = (
-        ((ids[chunk] if order is None else ids.gather(order[chunk])).to_list(), scalar) for chunk in chunks
-    )
+
+    def calls() -> Iterator[tuple[list[bytes], bytes]]:
+        ordered = ids if order is None else ids.gather(order)
+        for start in range(0, count, size):
+            yield ordered[start : start + size].to_list(), scalar
+
     with party.progress("blinding ids", count) as advance:
-        async for result in party.workers.map(function, party.workers.iterate(calls), count * _CPU_S):
+        async for result in party.workers.map(function, party.workers.iterate(calls()), count * _CPU_S):
             advance(size)
             yield result
 
@@ -74,6 +78,10 @@ async def map_points(
 
     blocks = channel.receive_blocks(kind, (count, POINT_BYTES))
     with rejecting_bad_points(channel.peer), channel.party.progress("blinding points", count) as advance:
+        if count <= FEW_IDS:
+            async for block in blocks:
+                yield function(block, scalar)
+            return
         async for result in channel.party.workers.map(function, calls(blocks), count * _CPU_S):
             advance(size)
             yield result

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from protocols.blocks import blinding
-from protocols.blocks.blinding import BlindedIds, TwiceBlindedIds
+from protocols.blocks.blinding import FEW_IDS, BlindedIds, TwiceBlindedIds
 from protocols.crypto import curve, sealing
 from protocols.crypto.curve import Tags
 from protocols.crypto.x25519 import POINT_BYTES, Points
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
     from polars import Series
 
 PROVIDER, CLIENT = "provider", "client"
-FEW_IDS = 8
-"""For so few, the work takes less time than handing it to a thread."""
 Rows = Annotated[int, Field(ge=1, le=1 << 30)]
 
 
@@ -74,7 +72,9 @@ class Keyed:
     tags: Tags
 
     def take(self, which: NDArray[np.int64]) -> "Keyed":
-        return Keyed(self.ids.gather(which), self.points[which], self.tags[which])
+        # A gather costs polars half a millisecond however small, and a lone id needs none.
+        ids = self.ids[: len(which)] if len(self.ids) == 1 >= len(which) else self.ids.gather(which)
+        return Keyed(ids, self.points[which], self.tags[which])
 
 
 @dataclass(frozen=True)

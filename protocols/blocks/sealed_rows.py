@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from protocols.blocks import blinding, tag_index
-from protocols.blocks.queries import FEW_IDS, Keyed
+from protocols.blocks.blinding import FEW_IDS
+from protocols.blocks.queries import Keyed
 from protocols.blocks.spool import BLOCK_BYTES, Spool, Words
 from protocols.crypto import sealing
 from protocols.crypto.sealing import TAG_WORDS, BrokenSealError

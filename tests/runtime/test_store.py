@@ -124,5 +124,12 @@ def test_quotas_bind_across_restarts_and_a_refusal_costs_nothing(tmp_path):
 
 def test_a_new_period_starts_afresh(tmp_path):
     with contextlib.closing(Ledger(tmp_path / "ledger.sqlite")) as ledger:
-        ledger.put("quota/bank/join/day", {"period": "2020-01-01", "sessions": 9, "ids": 9})
+        ledger.put(
+            "quota/bank/join",
+            {
+                "day": {"period": "2020-01-01", "sessions": 9, "ids": 9},
+                "ever": {"period": "ever", "sessions": 9, "ids": 9},
+            },
+        )
+        assert policy.used(ledger, "bank", "join", "ever") == {"sessions": 9, "ids": 9}
         assert policy.used(ledger, "bank", "join", "day") == {"sessions": 0, "ids": 0}
