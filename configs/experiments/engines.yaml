@@ -1,4 +1,4 @@
-# paillier sends less and computes far more.
+# paillier's traffic a row does not grow with the rows, but it computes far more.
 title: Preparing 40 columns with each engine
 job: join
 fixed: {columns: 40, batch: 40}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from runtime.errors import InputError
 from runtime.experiments.design import Design, Plot
@@ -43,6 +43,9 @@ def draw(design: Design, plot: Plot, rows: list[dict[str, Any]], path: Path) -> 
             axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
         if measure.endswith("bytes"):
             axes.yaxis.set_major_formatter(EngFormatter("B"))
+            if plot.log_y:
+                axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+                axes.yaxis.set_minor_formatter(NullFormatter())
         axes.set(xlabel=_literal(plot.x), ylabel=_literal(measure))
         axes.grid(alpha=0.3)
     if others:
