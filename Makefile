@@ -8,8 +8,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 demo: .venv/.product
 	@$(BIN)/run-party demo
 
+# Tests start hundreds of processes, so the code is compiled first, and they often wait, so there are three.
 test: lint
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+	$(BIN)/python -m compileall -q run_party.py runtime protocols
+	$(BIN)/pytest --numprocesses=3 --dist=loadfile
 
 lint: .venv/.everything
 	$(BIN)/ruff check
@@ -19,7 +21,7 @@ lint: .venv/.everything
 
 # Every fault at every step, and the long load tests. `make test` runs a sample of them.
 faults: .venv/.everything
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 tests/faults --whole
+	$(BIN)/pytest --numprocesses=4 tests/faults --whole
 
 installs: .venv/.everything
 	$(BIN)/pytest tests/install --whole

@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from run_party import CATALOG
+from runtime.experiments import trials
+from runtime.experiments.design import Point
 from tests.support.commands import ROOT
 from tests.support.hosts import Hosts, wait_for
 from tests.support.joins import assert_joined, join_folder, random_tables
@@ -58,3 +61,21 @@ def test_a_join_is_right_although_a_worker_is_killed_midway(cluster, tmp_path):
         hosts.run("client")
         assert hosts.stop("provider") == 0
     assert_joined(tmp_path, provider, client)
+
+
+@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="needs Linux's /proc")
+@pytest.mark.parametrize(
+    ("job", "point", "settings"),
+    [
+        ("lookup", Point(rows=100_000, columns=1, batch=100), []),
+        ("join", Point(rows=400, columns=10, batch=30), ["join.shuffle=paillier"]),
+    ],
+    ids=["sealing", "paillier"],
+)
+def test_other_row_parallel_work_runs_there_too(cluster, tmp_path, job, point, settings):
+    trials.set_up(job, point, tmp_path, CATALOG)
+    with Hosts(tmp_path) as hosts:
+        hosts.start("cloud"), hosts.start("provider", f"workers.ray={cluster.address}", *settings)
+        wait_for(lambda: any(map(busy_workers, cluster.list_all_nodes())), "work on the cluster")
+        hosts.run("client")
+    trials.trial_of(job, CATALOG).verify(tmp_path, point, CATALOG, "client")
