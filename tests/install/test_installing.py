@@ -22,7 +22,7 @@ def test_the_demo_runs_from_an_installed_copy(tmp_path, whole, source, extra):
         subprocess.run(words, cwd=tmp_path, env=environment, check=True)
 
     run(sys.executable, "-m", "venv", "environment")
-    pip, location = tmp_path / "environment" / "bin" / "pip", f"git+{ROOT.as_uri()}"
+    pip, location = tmp_path / "environment" / "bin" / "pip", f"git+file://localhost{ROOT}"
     if source == "wheel":
         run(pip, "wheel", "--quiet", "--no-deps", location)
         [location] = [wheel.as_uri() for wheel in tmp_path.glob("*.whl")]
