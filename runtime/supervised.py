@@ -13,6 +13,7 @@ import os
 import socket
 import sys
 import threading
+import warnings
 from pathlib import Path
 from typing import NoReturn
 
@@ -83,6 +84,8 @@ def main() -> None:
                 job.part(orders.role)
     gc.freeze()
     gc.enable()
+    # The only other threads are the housekeepers that polars starts on import. No query has run.
+    warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
     while everyone:
         orders = everyone.pop()
         if os.fork() == 0:
