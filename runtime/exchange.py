@@ -28,8 +28,8 @@ class Exchange:
         self.role = role
         self.links: dict[str, Link] = {}
         self.rounds = 0
-        self.stale_at_service = False
-        """Another service said that it cannot use a prepared version."""
+        self.on_stale: Callable[[], None] = lambda: None
+        """Called as soon as another service is said to lack its side of a prepared version."""
         self.aborted_by: str | None = None
         """The role on whose link the first abort came. The origin that it names is only that peer's word."""
         self.all_linked = asyncio.Event()
@@ -148,10 +148,9 @@ class Exchange:
             await self._read(role, link)
         except AbortedError as error:
             self.aborted_by = self.aborted_by or role
-            # An opener's word must not make a provider prepare again.
-            if role == self.protocol.roles[0]:
-                error.stale = False
-            self.stale_at_service |= error.stale
+            # The opener's own store is no reason to prepare again. What it relays may come first.
+            if error.stale and error.origin != self.protocol.roles[0]:
+                self.on_stale()
             raise
 
     async def _read(self, role: str, link: Link) -> None:

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from runtime import audit, config_file, handshake, listening, logs
 from runtime.admission import admit
-from runtime.errors import BlindjoinError, InputError, LinkError, RefusedError, explain
+from runtime.errors import AbortedError, BlindjoinError, InputError, LinkError, RefusedError, explain
 from runtime.exchange import Exchange
 from runtime.handshake import Hello
 from runtime.identity import Trust
@@ -178,6 +178,7 @@ class Service:
         if sum(opener == key[0] for opener, _ in self._sessions) >= limits.sessions_per_peer:
             raise BlindjoinError(f"it holds its limit of {limits.sessions_per_peer} sessions for this peer")
         exchange = self.party.exchange(answer.protocol)
+        exchange.on_stale = lambda: self.party.publisher.repair(job)
         task = asyncio.create_task(self._play(hello, job, answer, exchange))
         task.add_done_callback(lambda _task: self._sessions.pop(key))
         self._sessions[key] = _Running(hello, fingerprint, exchange, task)
@@ -194,7 +195,7 @@ class Service:
                     await answer.play(session)
         except Exception as raised:
             error = explain(raised)
-            if error.stale or exchange.stale_at_service:
+            if error.stale and not isinstance(error, AbortedError):
                 party.publisher.repair(job)
             if "at" in (fields := logs.describe(error)):
                 party.log.error("session failed", **fields)
