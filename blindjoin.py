@@ -13,9 +13,12 @@ from protocols.lookup import api as lookup
 from protocols.predict import api as predict
 from protocols.tables.settings import Source
 from run_party import CATALOG
-from runtime import config_file, host, logs, scaffold, simulation
+from runtime import logs, scaffold
+from runtime.config import loader
 from runtime.errors import BlindjoinError, InputError
 from runtime.party import Party
+from runtime.service import host
+from runtime.sim import simulation
 
 __all__ = [
     "AsyncLookup",
@@ -52,12 +55,12 @@ async def run_async(
     config: str | Path, data: "Source | None" = None, overrides: Sequence[str] = ()
 ) -> Report:
     """Run a client's or owner's jobs in this process, on `data` if given. `overrides` are KEY=VALUE."""
-    loaded = config_file.load(Path(config), CATALOG, overrides)
+    loaded = loader.load(Path(config), CATALOG, overrides)
     if loaded.listen:
         raise InputError(f"{config} is the config of a service", "start it with: run-party run")
-    async with Party(loaded, CATALOG, logs.make_log(logging.WARNING)) as party:
+    async with Party(loaded, logs.make_log(logging.WARNING)) as party:
         party.given_table = Path(data) if isinstance(data, str) else data
-        return await host.run_jobs(party)
+        return await host.run_jobs(party, host.jobs_to_run(party, CATALOG))
 
 
 def run(config: str | Path, data: "Source | None" = None, overrides: Sequence[str] = ()) -> Report:

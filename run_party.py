@@ -8,9 +8,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
+from runtime.compute.usage import ONE_BLAS_THREAD
 from runtime.errors import explain
 from runtime.job import Catalog, Command, config_arguments
-from runtime.usage import ONE_BLAS_THREAD
 
 JOBS = (
     "protocols.join",
@@ -37,12 +37,13 @@ def init(arguments: Namespace, catalog: Catalog) -> None:
 def simulate(arguments: Namespace, catalog: Catalog, level: int = logging.INFO) -> None:
     import asyncio
 
-    from runtime import logs, report, simulation
+    from runtime import logs, report
+    from runtime.sim import simulation
     from runtime.tasks import interruptibly
 
     folder: Path = arguments.folder
     if (folder / SAMPLES_MARK).exists():
-        from protocols.tables.samples import write_samples
+        from protocols.trials.samples import write_samples
 
         write_samples(folder / "data")
     running = simulation.simulate(folder, catalog, logs.make_log(level), arguments.set)
@@ -51,7 +52,7 @@ def simulate(arguments: Namespace, catalog: Catalog, level: int = logging.INFO) 
 
 
 def demo(arguments: Namespace, catalog: Catalog) -> None:
-    from protocols.tables.samples import write_samples
+    from protocols.trials.samples import write_samples
     from runtime import scaffold
 
     folder: Path = arguments.folder
@@ -120,26 +121,34 @@ COMMANDS = (
         _simulate_arguments,
         f"{__name__}:simulate",
     ),
-    Command("run", "Run one party", config_arguments, "runtime.commands:run"),
+    Command("run", "Run one party", config_arguments, "runtime.cli.commands:run"),
     Command(
         "check",
         "Check a party's config, certificates, data and links",
         config_arguments,
-        "runtime.commands:check",
+        "runtime.cli.commands:check",
     ),
-    Command("keygen", "Make an identity", _keygen_arguments, "runtime.commands:keygen"),
+    Command("keygen", "Make an identity", _keygen_arguments, "runtime.cli.commands:keygen"),
     Command(
-        "status", "List versions, sessions and quota left", _status_arguments, "runtime.commands:show_status"
+        "status",
+        "List versions, sessions and quota left",
+        _status_arguments,
+        "runtime.cli.commands:show_status",
     ),
     Command(
         "publish",
         "Have a running service take up its config and data",
         config_arguments,
-        "runtime.commands:publish",
+        "runtime.cli.commands:publish",
     ),
-    Command("remove", "Remove an old version, join or model", _remove_arguments, "runtime.commands:remove"),
     Command(
-        "experiment", "Run a sweep of simulations", _experiment_arguments, "runtime.experiments.sweep:command"
+        "remove", "Remove an old version, join or model", _remove_arguments, "runtime.cli.commands:remove"
+    ),
+    Command(
+        "experiment",
+        "Run a sweep of simulations",
+        _experiment_arguments,
+        "runtime.sim.experiments.sweep:command",
     ),
     *(command for job in CATALOG.jobs.values() for command in job.commands),
 )

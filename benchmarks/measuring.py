@@ -13,8 +13,8 @@ from pathlib import Path
 
 from run_party import CATALOG
 from runtime import logs
-from runtime.experiments.design import Point
-from runtime.experiments.trials import run_trial, trial_of
+from runtime.sim.experiments.design import Point
+from runtime.sim.experiments.trials import run_trial, trial_of
 from tests.support.commands import cli
 from tests.support.hosts import Hosts
 

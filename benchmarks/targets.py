@@ -17,8 +17,8 @@ import blindjoin
 from benchmarks.measuring import in_turn, ours, ours_on_hosts, print_table
 from protocols.crypto import x25519
 from run_party import CATALOG
-from runtime.experiments import trials
-from runtime.experiments.design import Point
+from runtime.sim.experiments import trials
+from runtime.sim.experiments.design import Point
 from tests.support.commands import RUN_PARTY
 from tests.support.hosts import Hosts
 

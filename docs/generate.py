@@ -9,14 +9,16 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from run_party import CATALOG, COMMANDS
-from runtime import config_file, diagram, messages
-from runtime.config import Config
-from runtime.experiments.design import Point
+from runtime.config import loader
+from runtime.config.schema import Config
+from runtime.part import protocols_of
+from runtime.protocol import diagram, messages
 from runtime.scaffold import as_yaml
+from runtime.sim.experiments.design import Point
 
 ROOT = Path(__file__).parents[1]
 MARKED = re.compile(r"(<!-- (diagram|settings|messages|commands|point): (\S+) -->\n).*?(<!-- end -->)", re.S)
-PROTOCOLS = {protocol.name: protocol for job in CATALOG.jobs.values() for protocol in job.protocols}
+PROTOCOLS = {protocol.name: protocol for job in CATALOG.jobs.values() for protocol in protocols_of(job)}
 
 
 def _row(*cells: object) -> str:
@@ -35,7 +37,7 @@ def _choices(annotation: object) -> list[object]:
 
 def _keys(model: type[BaseModel], prefix: str) -> Iterator[list[object]]:
     for name, field in model.model_fields.items():
-        inner = list(config_file.models_in(field.annotation))
+        inner = list(loader.models_in(field.annotation))
         if field.description or not inner:
             derived = field.is_required() and "By default" in (field.description or "")
             default = None if field.is_required() else field.get_default(call_default_factory=True)

@@ -11,7 +11,7 @@ class BlindjoinError(Exception):
     refused = False
     """Running again would change nothing."""
     stale = False
-    """A prepared version is gone or unusable, so its provider should prepare again."""
+    """A prepared version is gone or unusable, so its publisher should prepare again."""
 
     def __init__(self, message: str, hint: str | None = None) -> None:
         super().__init__(message)

@@ -3,9 +3,9 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from runtime.config import Config, Grant
+from runtime.config.schema import Config, Grant
 from runtime.errors import RefusedError
-from runtime.ledger import Ledger
+from runtime.store.ledger import Ledger
 
 _PERIOD_FORMATS = {"day": "%Y-%m-%d", "month": "%Y-%m", "ever": "ever"}
 
@@ -31,16 +31,26 @@ def used(ledger: Ledger, client: str, job: str, per: str) -> dict[str, int]:
     return {"sessions": spent["sessions"], "ids": spent["ids"]}
 
 
-def charge(config: Config, ledger: Ledger, client: str, job: str, sessions: int, ids: int) -> None:
-    """Count use before it is served. A failed session is not refunded, since failures can probe too."""
-    grant = grant_for(config, client, job)
-    with ledger.transaction():
-        spent = _spent(ledger, client, job)
-        for unit, asked in (("sessions", sessions), ("ids", ids)):
-            limit = getattr(grant, unit)
-            if asked > (left := max(0, limit - spent[grant.per][unit])):
-                period = "in all" if grant.per == "ever" else f"a {grant.per}"
-                raise RefusedError(f"the {job} quota of {limit} {unit} {period} has {left} left, not {asked}")
-            for totals in spent.values():
-                totals[unit] += asked
-        ledger.put(f"quota/{client}/{job}", spent)
+class Account:
+    """What one session takes of a client's quota. Calls block."""
+
+    def __init__(self, ledger: Ledger, client: str, job: str) -> None:
+        self._ledger, self._client, self._job = ledger, client, job
+        self._counted = False
+
+    def charge(self, config: Config, ids: int) -> None:
+        """Count use before it is served. A failed session is not refunded, since failures can probe too."""
+        grant = grant_for(config, self._client, self._job)
+        with self._ledger.transaction():
+            spent = _spent(self._ledger, self._client, self._job)
+            for unit, asked in (("sessions", int(not self._counted)), ("ids", ids)):
+                limit = getattr(grant, unit)
+                if asked > (left := max(0, limit - spent[grant.per][unit])):
+                    period = "in all" if grant.per == "ever" else f"a {grant.per}"
+                    raise RefusedError(
+                        f"the {self._job} quota of {limit} {unit} {period} has {left} left, not {asked}"
+                    )
+                for totals in spent.values():
+                    totals[unit] += asked
+            self._ledger.put(f"quota/{self._client}/{self._job}", spent)
+        self._counted = True

@@ -11,9 +11,10 @@ from typing import Any, NoReturn
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from runtime import config_file, identity
+from runtime.config import loader
 from runtime.errors import InputError
 from runtime.job import Catalog, PartyPlan
+from runtime.net import identity
 
 _FIRST_PORT = 7101
 _PLAIN = re.compile(r"(?!(?i:true|false|null)$)[A-Za-z_/][\w./-]*")
@@ -40,7 +41,7 @@ def _lines(model: type[BaseModel], values: Mapping[str, Any], indent: str) -> It
             yield ""
         for line in textwrap.wrap(" ".join((field.description or "").split()), 100):
             yield f"{indent}# {line}"
-        value, inner = values.get(key), list(config_file.models_in(field.annotation))
+        value, inner = values.get(key), list(loader.models_in(field.annotation))
         if key not in values:
             default = "" if field.is_required() else as_yaml(field.get_default(call_default_factory=True))
             yield f"{indent}# {key}: {default}"
@@ -76,7 +77,7 @@ def write(folder: Path, plans: list[PartyPlan], catalog: Catalog) -> None:
         }
         values = {"role": plan.role, "identity": {"certificate": certificate, "key": key}, "peers": peers}
         values |= {"listen": addresses[plan.name]} if plan.name in addresses else {}
-        lines = _lines(config_file.model_for(catalog, plan.role), {**values, **plan.values}, "")
+        lines = _lines(loader.model_for(catalog, plan.role), {**values, **plan.values}, "")
         head = f"# The role config of {plan.name}. Relative paths start at this folder."
         (folder / f"{plan.name}.yaml").write_text("\n".join([head, *lines, ""]), "utf-8")
 

@@ -1,52 +1,72 @@
 """What a role's code sees of a session: typed sends and receives, checked by the state machine."""
 
+import asyncio
+import contextlib
 import math
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import Any, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from runtime import messages
-from runtime.errors import ProtocolError
-from runtime.exchange import Exchange
-from runtime.machine import END
-from runtime.messages import M, Message
+from runtime.errors import InputError, LinkError, ProtocolError
+from runtime.net.exchange import Exchange
+from runtime.net.handshake import WIRE_VERSION, Hello
+from runtime.party import Party, running_step
+from runtime.policy import Account
+from runtime.protocol import messages
+from runtime.protocol.machine import END
+from runtime.protocol.messages import M, Message
+from runtime.protocol.steps import MAX_SEATS, Protocol, role_of, seated_as, seats_of
 from runtime.report import StepRecord
-from runtime.tasks import as_async
-
-if TYPE_CHECKING:
-    from runtime.party import Party
+from runtime.store.store import new_token
+from runtime.tasks import as_async, together
 
 CHUNK_BYTES = 1 << 20
+_GRACE_S = 5.0
 N = TypeVar("N", bound=Message)
 S = TypeVar("S", bound=np.generic)
 
 
 @dataclass(frozen=True)
 class Session:
-    party: "Party"
+    party: Party
     id: str
     """Chosen by the party that opened the session: a label, and no source of randomness."""
     peers: dict[str, str]
-    """For each other role, that peer's name in this party's config."""
+    """For each seat that this party talks to, that peer's name in this party's config."""
     record: StepRecord
     exchange: Exchange
+    account: Account | None = None
+    """The opener's quota, if the session needs a grant."""
 
-    def with_(self, role: str) -> "Channel":
-        return Channel(self, role)
+    @property
+    def seat(self) -> str:
+        return self.exchange.seat
 
-    async def send(self, role: str, message: Message) -> None:
-        await self.exchange.put(role, type(message).__name__, self.exchange.next_round, message.__dict__)
+    def seats(self, role: str) -> list[str]:
+        return [seat for seat in self.exchange.protocol.roles if role_of(seat) == role]
+
+    def with_(self, seat: str) -> "Channel":
+        return Channel(self, seat)
+
+    async def charge(self, ids: int = 0) -> None:
+        """Count the session, once, and these ids against the opener's quota, durably. Or refuse."""
+        self.party.config.limits.require_within("batch_ids", ids)
+        if self.account:
+            await self.party.workers.run(self.account.charge, self.party.config, ids)
+
+    async def send(self, seat: str, message: Message) -> None:
+        await self.exchange.put(seat, type(message).__name__, self.exchange.next_round, message.__dict__)
 
     @overload
-    async def receive(self, role: str, kind: type[M], /) -> M: ...
+    async def receive(self, seat: str, kind: type[M], /) -> M: ...
     @overload
-    async def receive(self, role: str, kind: type[M], other: type[N], /) -> M | N: ...
-    async def receive(self, role: str, *kinds: type[Message]) -> Message:
+    async def receive(self, seat: str, kind: type[M], other: type[N], /) -> M | N: ...
+    async def receive(self, seat: str, *kinds: type[Message]) -> Message:
         named = {kind.__name__: kind for kind in kinds}
-        envelope = await self.exchange.take(role, named.__contains__)
+        envelope = await self.exchange.take(seat, named.__contains__)
         return messages.validate(named[envelope.name], envelope.fields)
 
     async def finish(self) -> None:
@@ -62,7 +82,7 @@ class Channel:
     peer: str
 
     @property
-    def party(self) -> "Party":
+    def party(self) -> Party:
         return self.session.party
 
     async def send(self, message: Message) -> None:
@@ -126,3 +146,89 @@ class Channel:
         async for block in self.receive_blocks(kind, shape):
             received += block.reshape(-1).view(np.uint8).data
         return np.frombuffer(received, dtype).reshape(shape)
+
+
+def members_for(party: Party, protocol: Protocol) -> dict[str, str]:
+    """For a session that this party opens: each seat, and the fingerprint of the party that takes it."""
+    config, members = party.config, {party.config.role: party.trust.own.fingerprint}
+    for role in protocol.roles[1:]:
+        names = (config.peers_in(role) if role in protocol.several else []) or [config.only_peer(role)]
+        if len(names) > MAX_SEATS:
+            raise InputError(f'{config.path}: "peers" may hold at most {MAX_SEATS} of the role {role}')
+        for seat, name in zip(seats_of(role, len(names)), names, strict=True):
+            members[seat] = party.trust.peers[name].fingerprint
+    return members
+
+
+def _own_seat(party: Party, members: dict[str, str]) -> str:
+    own = (seat for seat, fingerprint in members.items() if fingerprint == party.trust.own.fingerprint)
+    return next(own, party.config.role)
+
+
+def hello_of(
+    party: Party, protocol: Protocol, session: str, members: dict[str, str], probe: bool = False
+) -> Hello:
+    return Hello(
+        wire=WIRE_VERSION,
+        protocol=protocol.name,
+        session=session,
+        role=_own_seat(party, members),
+        members=members,
+        terms=dict(protocol.terms(party.config)),
+        probe=probe,
+    )
+
+
+def exchange_for(party: Party, protocol: Protocol, members: dict[str, str]) -> Exchange:
+    own = seated_as(protocol, members)
+    if own is None:
+        raise ProtocolError(f"the seats do not fit {protocol.name}")
+    return Exchange(own, _own_seat(party, members), party.config.limits, party.workers.activity)
+
+
+@contextlib.asynccontextmanager
+async def open_session(party: Party, protocol: Protocol) -> AsyncIterator[Session]:
+    """Open a session as its first role. The block ends well only if every party did its part."""
+    with contextlib.ExitStack() as stack:
+        record = running_step.get() or stack.enter_context(party.step(protocol.step))
+        members = members_for(party, protocol)
+        async with take_part(
+            party, exchange_for(party, protocol, members), new_token(), members, record
+        ) as session:
+            yield session
+
+
+@contextlib.asynccontextmanager
+async def take_part(
+    party: Party,
+    exchange: Exchange,
+    session: str,
+    members: dict[str, str],
+    record: StepRecord,
+    account: Account | None = None,
+) -> AsyncIterator[Session]:
+    protocol, config, trust = exchange.protocol, party.config, party.trust
+    try:
+        async with exchange:
+            peers = {seat: trust.names[members[seat]] for seat in protocol.partners(exchange.seat)}
+            record.peers.update(peers)
+            hello = hello_of(party, protocol, session, members)
+
+            async def dial(seat: str) -> None:
+                exchange.attach(seat, await party.dialer.dial(config, trust, peers[seat], hello, exchange))
+
+            await together(*(dial(seat) for seat in peers if protocol.dials(exchange.seat, seat)))
+            try:
+                # A little longer than a dialer tries, since its error is the one that names the address.
+                async with asyncio.timeout(config.limits.connect_s + _GRACE_S):
+                    await exchange.all_linked.wait()
+            except TimeoutError:
+                absent = min(peers.keys() - exchange.links.keys())
+                raise LinkError(f"the {absent} did not join the session") from None
+            yield Session(party, session, peers, record, exchange, account)
+            await exchange.finish()
+    finally:
+        record.bytes += sum(link.bytes_sent for link in exchange.links.values())
+        record.rounds += exchange.rounds
+        if exchange.aborted_by:
+            record.note(aborted_by=exchange.aborted_by)

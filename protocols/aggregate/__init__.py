@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from protocols import plans
 from protocols.aggregate.settings import (
     AUTHORITY,
     CLOUD,
@@ -12,7 +13,6 @@ from protocols.aggregate.settings import (
     CloudSettings,
     OwnerSettings,
 )
-from protocols.blocks import plans
 from protocols.tables.settings import DataSettings
 from runtime.errors import InputError
 from runtime.job import Command, Job, PartyPlan, config_arguments

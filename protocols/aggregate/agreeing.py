@@ -12,8 +12,8 @@ from pydantic import ValidationError
 from protocols.aggregate.schema import MAX_FEATURES, Column, Schema, Support, by_key, count_features, misfits
 from protocols.aggregate.settings import MIN_OWNERS, StatedColumn
 from protocols.aggregate.steps import Profile
-from protocols.tables.cells import category
-from protocols.tables.labels import positive_class
+from protocols.tables.parse.cells import category
+from protocols.tables.parse.labels import positive_class
 from runtime.errors import InputError, RefusedError
 
 _WIDEST_NOISE = 0.5

@@ -5,7 +5,7 @@ from protocols.aggregate.dealing import Deal
 from protocols.aggregate.roll_call import Entry, RollCall
 from protocols.aggregate.settings import CLOUD, OWNER, AuthoritySettings
 from protocols.aggregate.steps import ENROL, KEY
-from runtime.job import Answer, Part
+from runtime.part import Answer, Part
 from runtime.party import Party
 from runtime.session import Session
 

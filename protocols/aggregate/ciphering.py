@@ -3,7 +3,7 @@
 import numpy as np
 
 from protocols.aggregate.steps import Job
-from protocols.blocks.encrypting import POWER_S
+from protocols.blocks.paillier_keys import POWER_S
 from protocols.crypto import summing
 from protocols.crypto.paillier import Ciphertexts, PublicKey
 from protocols.crypto.summing import SLOTS, Integers

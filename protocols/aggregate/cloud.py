@@ -1,5 +1,6 @@
 """The cloud's sessions with owners: taking their uploads, and handing out the model."""
 
+import json
 import time
 
 import numpy as np
@@ -11,11 +12,11 @@ from protocols.aggregate.settings import MIN_OWNERS, OWNER, CloudSettings
 from protocols.aggregate.steps import FETCH, UPLOAD
 from protocols.aggregate.trainer import Trainer
 from protocols.aggregate.waiting import TICK_S, pause
-from protocols.blocks.encrypting import rejecting_bad_ciphertexts
+from protocols.blocks.paillier_keys import rejecting_bad_ciphertexts
 from protocols.crypto import summing
 from protocols.crypto.paillier import PublicKey
 from runtime.errors import BlindjoinError, LinkError, RefusedError
-from runtime.job import Answer, Part
+from runtime.part import Answer, Part
 from runtime.party import Party
 from runtime.session import Channel, Session
 
@@ -112,7 +113,7 @@ def _model_for(session: Session) -> str:
     if collection := Collection.load(party.store):
         seat = _seat(session, collection)
         if model := party.memory(Trainer).model(party, collection.id):
-            return model.model_dump_json()
+            return json.dumps(model.document("json"))
         entered = collection.frozen or seat in collection.uploaded(party.store)
         if not entered and (last := LastModel.load(party.store)):
             return last.json_text

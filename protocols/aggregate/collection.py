@@ -13,8 +13,8 @@ from protocols.aggregate.settings import CloudSettings, ModelKind
 from protocols.aggregate.steps import Job, Request, Seating
 from protocols.crypto.paillier import Ciphertexts
 from runtime.errors import InputError
-from runtime.rowfile import read_rows, write_rows
-from runtime.store import Shelf, Store
+from runtime.store.rowfile import read_rows, write_rows
+from runtime.store.store import Shelf, Store
 
 _FILE = "sums.rows"
 
@@ -70,7 +70,7 @@ class Collection(JobRecord):
         if not _shelf(store).sound(self._name(seat)):
             with _shelf(store).draft() as draft:
                 write_rows(draft.path / _FILE, ciphertexts)
-                draft.commit(self._name(seat), {})
+                draft.commit(self._name(seat))
 
     def uploads(self, store: Store) -> Ciphertexts:
         return np.stack([read_rows(_shelf(store).path / self._name(seat) / _FILE) for seat in self.seats])

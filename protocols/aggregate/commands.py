@@ -8,17 +8,17 @@ import numpy as np
 import polars as pl
 
 from protocols.aggregate import owner
-from protocols.aggregate.model import FORMAT, Model
+from protocols.aggregate.model import Model
 from protocols.aggregate.settings import OWNER
-from protocols.tables.applying import read_features
+from protocols.tables.features import read_features
 from protocols.tables.settings import DataSettings, Source
 from protocols.tables.summary import Summary
-from protocols.tables.writing import require_other_file, write_table
-from runtime import config_file, host
-from runtime.commands import party_of
+from protocols.tables.write import require_other_file, write_table
+from runtime.cli.commands import party_of
+from runtime.config import loader
 from runtime.errors import InputError
 from runtime.job import Catalog
-from runtime.ledger import require_format
+from runtime.service import host
 
 
 def fetch(arguments: Namespace, catalog: Catalog) -> None:
@@ -35,9 +35,7 @@ def fetch(arguments: Namespace, catalog: Catalog) -> None:
 
 def read_model(path: Path) -> Model:
     try:
-        document = json.loads(path.read_bytes())
-        require_format(document["format"], FORMAT, path)
-        return Model.model_validate(document)
+        return Model.parse(json.loads(path.read_bytes()), path)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except (ValueError, KeyError, TypeError, RecursionError):
@@ -64,8 +62,8 @@ def score(arguments: Namespace, _catalog: Catalog) -> None:
     reading = {"id": arguments.id.split(",")} if arguments.id else {}
     for assignment in arguments.set:
         key, _, text = assignment.partition("=")
-        reading[key.removeprefix("data.")] = config_file.parse_yaml(text, f"--set {key}")
-    settings = config_file.validate(DataSettings, reading, Path("--set"))
+        reading[key.removeprefix("data.")] = loader.parse_yaml(text, f"--set {key}")
+    settings = loader.validate(DataSettings, reading, Path("--set"))
     scores, summary = score_table(read_model(arguments.model), arguments.file, settings)
     write_table(scores, arguments.output)
     print(*summary.lines(), f"{arguments.output}: {scores.height:,} scores", sep="\n")

@@ -10,10 +10,10 @@ from protocols.aggregate.schema import Support
 from protocols.aggregate.settings import AUTHORITY, MAX_OWNERS, MIN_OWNERS, OWNER, AuthoritySettings
 from protocols.aggregate.steps import FrozenSet, Job, OwnerKey
 from protocols.crypto import summing
-from protocols.tables.encoding import MIN_LEVEL_ROWS
+from protocols.tables.encode.encoding import MIN_LEVEL_ROWS
 from runtime.errors import RefusedError
 from runtime.party import Party
-from runtime.store import Store, new_token
+from runtime.store.store import Store, new_token
 
 NEW_JOB = f"For a new job, run all owners together, or change aggregate.job at the {AUTHORITY}"
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from protocols.aggregate.design import FRACTION_BITS, Design, Floats
-from protocols.tables.encoding import Encoding
+from protocols.tables.encode.encoding import Encoding
 
 _ROUNDING = 2.0 ** (5 - FRACTION_BITS)  # Above the rounding of a sum, even with a thousand owners.
 _FLOAT_ERROR = 1e-13

@@ -4,21 +4,17 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, FiniteFloat, model_validator
+from pydantic import FiniteFloat, model_validator
 
 from protocols.aggregate.design import Floats
 from protocols.aggregate.settings import ModelKind
-from protocols.tables.encoding import Encoding
-from runtime.files import write_json
-from runtime.messages import Token
+from protocols.tables.encode.encoding import Encoding
+from runtime.protocol.messages import Token
+from runtime.store.files import write_json
+from runtime.store.migrations import Stored
 
-FORMAT = 1
 
-
-class Model(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
-
-    format: int = FORMAT
+class Model(Stored):
     job: Token
     kind: ModelKind
     owners: int
@@ -52,5 +48,5 @@ class Model(BaseModel):
         return np.exp(-np.logaddexp(0, -total)) if self.kind == "logistic" else total
 
     def write(self, folder: Path) -> Path:
-        write_json(folder / "model.json", self.model_dump(mode="json"))
+        write_json(folder / "model.json", self.document("json"))
         return folder / "model.json"

@@ -1,28 +1,27 @@
 """An owner: it takes its key from the authority, and uploads its encrypted sums to the cloud."""
 
+import json
 from typing import ClassVar, TypeVar
 
 import numpy as np
-from pydantic import ValidationError
 
 from protocols.aggregate import ciphering, steps
-from protocols.aggregate.model import FORMAT, Model
+from protocols.aggregate.model import Model
 from protocols.aggregate.records import Record
 from protocols.aggregate.rows import OwnTable, Rows
 from protocols.aggregate.settings import AUTHORITY, CLOUD, OwnerSettings
 from protocols.aggregate.steps import ENROL, FETCH, STEP, UPLOAD
 from protocols.blocks import sources
-from protocols.blocks.encrypting import accept_key
+from protocols.blocks.paillier_keys import accept_key
 from protocols.crypto import summing
 from protocols.crypto.paillier import KEY_BITS, Ciphertexts
 from protocols.tables.settings import DataSettings, Source
 from runtime.errors import InputError, ProtocolError, RefusedError
-from runtime.job import Part
-from runtime.ledger import require_format
-from runtime.messages import Message
+from runtime.part import Part
 from runtime.party import Party
-from runtime.session import Session
-from runtime.store import Store, new_token
+from runtime.protocol.messages import Message
+from runtime.session import Session, open_session
+from runtime.store.store import Store, new_token
 
 M = TypeVar("M", bound=Message)
 
@@ -72,7 +71,7 @@ async def aggregate(party: Party, source: "Source | None" = None) -> str:
         party.log.info("table read", lines=table.summary.lines())
         tag = await run(Tag.of, party.store, table)
 
-        async with party.open(ENROL) as session:
+        async with open_session(party, ENROL) as session:
             await session.send(AUTHORITY, steps.Arrival(tag=tag))
             if (await session.receive(AUTHORITY, steps.ProfileWanted)).wanted:
                 await session.send(AUTHORITY, table.profile)
@@ -84,7 +83,7 @@ async def aggregate(party: Party, source: "Source | None" = None) -> str:
             party.log.info("cells pooled, filled in or clipped", cells=rows.altered)
 
         uploads = 0
-        async with party.open(UPLOAD) as session:
+        async with open_session(party, UPLOAD) as session:
             await session.send(CLOUD, steps.JobId(job=key.job.id))
             while request := (await _patiently(session, CLOUD, steps.Turn)).request:
                 ciphertexts = await _answer(party, key, tag, rows, request)
@@ -136,14 +135,12 @@ async def _answer(
 
 async def fetch(party: Party) -> Model:
     """The model of the cloud's current job."""
-    async with party.open(FETCH) as session:
+    async with open_session(party, FETCH) as session:
         text = (await session.receive(CLOUD, steps.ModelFile)).json_text
     try:
-        model = Model.model_validate_json(text)
-    except ValidationError:
+        return Model.parse(json.loads(text), party.config.output / "model.json")
+    except (ValueError, TypeError, RecursionError):
         raise ProtocolError(f"the {CLOUD}'s model is malformed") from None
-    require_format(model.format, FORMAT, party.config.output / "model.json")
-    return model
 
 
 async def _run(party: Party) -> None:

@@ -4,31 +4,26 @@ import contextlib
 from collections.abc import Iterator
 from typing import ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import ConfigDict
 
 from runtime.errors import StaleError
-from runtime.ledger import require_format
-from runtime.store import Store
-
-FORMAT = 1
+from runtime.store.migrations import Stored
+from runtime.store.store import Store
 
 
-class Record(BaseModel):
+class Record(Stored):
     """Calls block."""
 
-    model_config = ConfigDict(extra="forbid", defer_build=True)
+    model_config = ConfigDict(frozen=False)
     place: ClassVar[str]
 
     @classmethod
     def load(cls, store: Store, name: str = "") -> Self | None:
         stored = store.ledger.get(f"aggregate/{cls.place}/{name}")
-        if stored is None:
-            return None
-        require_format(stored.pop("format"), FORMAT, store.root / cls.place)
-        return cls.model_validate(stored)
+        return None if stored is None else cls.parse(stored, store.root / cls.place)
 
     def save(self, store: Store, name: str = "") -> None:
-        store.ledger.put(f"aggregate/{self.place}/{name}", {"format": FORMAT, **self.model_dump()})
+        store.ledger.put(f"aggregate/{self.place}/{name}", self.document())
 
 
 class JobRecord(Record):

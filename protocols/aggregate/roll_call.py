@@ -9,7 +9,7 @@ from protocols.aggregate.dealing import Deal, owners_of, recipe_of
 from protocols.aggregate.settings import MIN_OWNERS, AuthoritySettings
 from protocols.aggregate.steps import Profile, Waiting
 from protocols.aggregate.waiting import TICK_S, pause
-from protocols.blocks.encrypting import fresh_key
+from protocols.blocks.paillier_keys import fresh_key
 from protocols.crypto.paillier import KEY_BITS
 from runtime.party import Party
 from runtime.session import Channel

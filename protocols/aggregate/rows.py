@@ -7,17 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from protocols.aggregate import standing_out
+from protocols.aggregate import guards
 from protocols.aggregate.design import Design, Floats
 from protocols.aggregate.schema import MAX_FEATURES, Column, Schema, Support, by_key, count_features, misfits
 from protocols.aggregate.steps import Profile
-from protocols.tables import encoding
-from protocols.tables.cells import as_text, category
-from protocols.tables.encoding import MIN_LEVEL_ROWS
-from protocols.tables.expanding import raw_features
-from protocols.tables.headers import header_key
+from protocols.tables.encode import encoding
+from protocols.tables.encode.encoding import MIN_LEVEL_ROWS
+from protocols.tables.encode.expanding import raw_features
 from protocols.tables.loading import FREE_TEXT, too_many_classes
+from protocols.tables.parse.cells import as_text, category
 from protocols.tables.profile import positive_class, read_columns
+from protocols.tables.read.headers import header_key
 from protocols.tables.settings import DataSettings, Source
 from runtime.errors import InputError
 
@@ -40,7 +40,7 @@ def _describe(cells: pl.Series, outcome: str) -> Column:
     return Column(
         name=cells.name,
         kind="empty" if cells.dtype == pl.Null else "date" if outcome.startswith("date") else "number",
-        bounds=standing_out.coarse_bounds(standing_out.present_in(_numbers(cells))),
+        bounds=guards.coarse_bounds(guards.present_in(_numbers(cells))),
         levels=levels,
     )
 
@@ -81,7 +81,7 @@ class Rows:
             positives = np.count_nonzero(self.labels)
             return [min(int(rows), MIN_LEVEL_ROWS) for rows in (len(self.labels) - positives, positives)]
         # A label that is constant here must vary elsewhere, or nothing can be fitted.
-        return [MIN_LEVEL_ROWS, min(standing_out.usual_in(self.labels)[1], MIN_LEVEL_ROWS)]
+        return [MIN_LEVEL_ROWS, min(guards.usual_in(self.labels)[1], MIN_LEVEL_ROWS)]
 
     def blocks(self) -> Iterator[tuple[Floats, Floats]]:
         step = _BLOCK_CELLS // self.design.size
@@ -128,7 +128,7 @@ class OwnTable:
         return Column(
             name=cells.name,
             kind="category" if cells.dtype == pl.String else "number",
-            bounds=[] if cells.dtype == pl.String else standing_out.coarse_bounds(_numbers(cells)),
+            bounds=[] if cells.dtype == pl.String else guards.coarse_bounds(_numbers(cells)),
             levels=classes if len(classes) <= 2 and not numeric else [],
         )
 
@@ -161,19 +161,17 @@ class OwnTable:
             row, encoded = next(used)
             if column.kind == "category":
                 given = _codes(cells, encoded)
-                kept = standing_out.pooled(given, encoded, support)
+                kept = guards.pooled(given, encoded, support)
             else:
                 given = _numbers(cells)
-                kept = standing_out.levelled(
-                    self._clipped(given, cells.name, column, schema), column, support
-                )
+                kept = guards.levelled(self._clipped(given, cells.name, column, schema), column, support)
             row[:], altered[cells.name] = kept, _changes(given, kept)
         labels = self._labels(schema, design)
         if not schema.label.levels:
             given, name = labels, self._label.name
             clipped = self._clipped(given, name, schema.label, schema)
             # The authority gives no key unless ten labels of the set differ from their owners' usual ones.
-            kept = standing_out.reined_in(clipped, schema.label.bounds, varied_elsewhere=True)
+            kept = guards.reined_in(clipped, schema.label.bounds, varied_elsewhere=True)
             labels, altered[name] = (kept - design.label.shift) / design.label.scale, _changes(given, kept)
         return Rows(design, values, labels, {name: count for name, count in altered.items() if count})
 
@@ -181,7 +179,7 @@ class OwnTable:
         """Agreed bounds only set the scale: the slots have room for a late owner's values beyond them."""
         if not schema.stated:
             return values
-        (low, high), present = column.bounds, standing_out.present_in(values)
+        (low, high), present = column.bounds, guards.present_in(values)
         if len(present) and 0 < np.ptp(present) < _NARROWEST_SPREAD * (high - low):
             raise InputError(
                 f'{self.summary.source}: the stated bounds of "{name}" are far too wide for its values.',

@@ -5,10 +5,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from protocols.tables import encoding
-from protocols.tables.encoding import Encoding, Label, Word, WordKind
-from protocols.tables.headers import header_key
-from runtime.messages import Message
+from protocols.tables.encode import encoding
+from protocols.tables.encode.encoding import Encoding, Label, Word, WordKind
+from protocols.tables.read.headers import header_key
+from runtime.protocol.messages import Message
 
 MAX_FEATURES = 500
 """The sums grow with the square of this."""

@@ -8,9 +8,9 @@ from protocols.aggregate.schema import MAX_FEATURES, Column, Columns, Schema, Su
 from protocols.aggregate.settings import AUTHORITY, CLOUD, MAX_OWNERS, MAX_ROUNDS, MIN_OWNERS, OWNER
 from protocols.crypto.paillier import KEY_BITS
 from protocols.crypto.summing import SECRET_BYTES
-from protocols.tables.encoding import MIN_LEVEL_ROWS
-from runtime.messages import Count, Message, Token, Words
-from runtime.steps import Group, OneOf, Protocol, Repeat, Step
+from protocols.tables.encode.encoding import MIN_LEVEL_ROWS
+from runtime.protocol.messages import Count, Message, Token, Words
+from runtime.protocol.steps import Group, OneOf, Protocol, Repeat, Step
 
 STEP = "aggregate"
 Seat = Annotated[int, Field(ge=0, lt=MAX_OWNERS)]

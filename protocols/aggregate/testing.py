@@ -6,8 +6,8 @@ import numpy as np
 
 from protocols.aggregate.design import Floats
 from protocols.aggregate.model import Model
-from protocols.tables.applying import read_features
-from protocols.tables.encoding import Column, Encoding, Word
+from protocols.tables.encode.encoding import Column, Encoding, Word
+from protocols.tables.features import read_features
 from protocols.tables.profile import read_columns
 from protocols.tables.settings import DataSettings
 from protocols.tables.summary import NO_LABEL

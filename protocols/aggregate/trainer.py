@@ -1,6 +1,7 @@
 """The cloud's work beside its sessions: freezing the set, decrypting each round, and training."""
 
 import asyncio
+import json
 import time
 from collections import Counter
 from typing import Any
@@ -12,12 +13,13 @@ from protocols.aggregate.model import Model
 from protocols.aggregate.settings import AUTHORITY, MIN_OWNERS, OWNER, CloudSettings
 from protocols.aggregate.steps import KEY, STEP
 from protocols.aggregate.waiting import TICK_S, pause
-from protocols.blocks.encrypting import accept_key, rejecting_bad_ciphertexts
+from protocols.blocks.paillier_keys import accept_key, rejecting_bad_ciphertexts
 from protocols.crypto.paillier import KEY_BITS
 from runtime import logs
 from runtime.errors import AbortedError, BlindjoinError, explain
-from runtime.files import write_json
 from runtime.party import Party
+from runtime.session import open_session
+from runtime.store.files import write_json
 
 _RETRY_S = 30.0
 
@@ -48,7 +50,7 @@ class Trainer:
         async with self.lock:
             current = await party.workers.run(Collection.load, party.store)
             if current is None or current.id != job:
-                async with party.open(KEY) as session:
+                async with open_session(party, KEY) as session:
                     await session.send(AUTHORITY, steps.JobId(job=job))
                     seating = await session.receive(AUTHORITY, steps.Seating)
                     accept_key(seating.job.modulus, KEY_BITS, AUTHORITY)
@@ -127,7 +129,7 @@ async def _get_key(party: Party, collection: Collection, seats: list[int]) -> Co
     # On disk first: if the answer is lost, the authority gives the key again only for the same set.
     collection = await _change(party, collection, frozen=seats)
     try:
-        async with party.open(KEY) as session:
+        async with open_session(party, KEY) as session:
             await session.send(AUTHORITY, steps.FrozenSet(job=collection.id, seats=seats))
             key = await session.receive(AUTHORITY, steps.CloudKey)
     except AbortedError as error:
@@ -148,7 +150,7 @@ async def _decrypt(party: Party, collection: Collection) -> None:
 
 def _publish(party: Party, model: Model) -> None:
     (party.config.output / "metrics.json").unlink(missing_ok=True)
-    LastModel(json_text=model.model_dump_json()).save(party.store)
+    LastModel(json_text=json.dumps(model.document("json"))).save(party.store)
     model.write(party.config.output)
 
 

@@ -7,10 +7,10 @@ import polars
 
 from protocols.aggregate.commands import read_model
 from protocols.aggregate.settings import CLOUD, MIN_OWNERS, CloudSettings
-from protocols.blocks import generated, plain
-from runtime.experiments.design import Point
-from runtime.experiments.trials import Trial, WrongAnswerError
+from protocols.trials import generated, plain
 from runtime.job import Catalog
+from runtime.sim.experiments.design import Point
+from runtime.sim.experiments.trials import Trial, WrongAnswerError
 
 _ALLOWED_AUC_GAP = 0.015
 

@@ -6,11 +6,10 @@ from pathlib import Path
 
 from protocols.tables.fingerprint import fingerprint
 from protocols.tables.settings import DataSettings, Source
-from runtime.config import Config
+from runtime.config.schema import Config
 from runtime.errors import BlindjoinError, InputError
 from runtime.party import Party
-from runtime.steps import Terms
-from runtime.store import Item, Shelf
+from runtime.protocol.steps import Terms
 
 
 def id_terms(config: Config) -> Terms:
@@ -60,25 +59,7 @@ class DataFile:
         stamp = cls._stamp(path)
         return cls(path, settings, await party.workers.run(fingerprint, path, settings), stamp)
 
-    @classmethod
-    async def to_publish(cls, party: Party, job: str) -> "DataFile":
-        data = await cls.of(party)
-        party.publisher.require_released(job, data.fingerprint)
-        return data
-
     def require_unchanged(self) -> None:
         """Call it once the file has been read, or a version could be filed under another's fingerprint."""
         if self._stamp(self.path) != self.stamp:
-            raise BlindjoinError("its data file changed while it was being read", "publish it again.")
-
-
-def find_version(shelf: Shelf, recipe: object) -> Item | None:
-    """The sound version whose `recipe` fact is this one: the data and settings that it was made from."""
-    names = [item.name for item in shelf.all() if item.facts["recipe"] == recipe]
-    return shelf.sound(names[-1]) if names else None
-
-
-def require_same_ids(config: Config, version: Item) -> None:
-    """The handshake compared the config's settings, and the last good version may be older than those."""
-    if version.facts["id_terms"] != id_terms(config):
-        raise BlindjoinError("its id settings changed, and no version is prepared with them yet")
+            raise BlindjoinError("its data file has changed since it was published", "publish it again.")

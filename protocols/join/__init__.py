@@ -3,8 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from protocols.blocks import plans
-from protocols.blocks.key_size import PaillierSettings
+from protocols import plans
+from protocols.blocks.shuffle.settings import PaillierSettings
 from protocols.join.settings import JoinSettings
 from protocols.tables.settings import DataSettings
 from runtime.job import Command, Job, PartyPlan

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from protocols.blocks.blinding import TwiceBlindedIds, map_points
+from protocols.blocks.oprf import TwiceBlindedIds, map_points
 from protocols.crypto import bloom, curve
 from runtime.errors import ProtocolError
-from runtime.messages import Words
+from runtime.protocol.messages import Words
 from runtime.session import Channel
 
 FILTER_FILE = "filter.rows"

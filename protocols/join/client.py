@@ -6,27 +6,29 @@ from collections.abc import AsyncIterator
 import numpy as np
 from numpy.typing import NDArray
 
-from protocols.blocks import blinding, shares, shuffle, sources
-from protocols.blocks.blinding import BlindedIds
+from protocols.blocks import oprf, shares, sources
 from protocols.blocks.checking import check_table
+from protocols.blocks.oprf import BlindedIds
 from protocols.blocks.shares import StoredJoin
-from protocols.blocks.spool import Spool, block_ranges
+from protocols.blocks.shuffle import shuffle
 from protocols.crypto import bloom, curve, x25519
 from protocols.crypto.randomness import random_permutation
 from protocols.crypto.x25519 import Points
 from protocols.join import steps
 from protocols.join.candidates import FILTER_FILE, receive_candidates, require_below, require_version
 from protocols.join.masking import row_masks
-from protocols.join.steps import CLIENT, CLOUD, PROVIDER, SESSION
+from protocols.join.steps import SESSION
+from protocols.roles import CLIENT, CLOUD, PROVIDER
 from protocols.tables.settings import Source
 from protocols.tables.table import Table, read_table
 from runtime.errors import RefusedError
-from runtime.job import Part
-from runtime.messages import Words
+from runtime.part import Part
 from runtime.party import Party
-from runtime.rowfile import RowWriter, read_rows, write_rows
-from runtime.session import Channel, Session
-from runtime.store import Draft
+from runtime.protocol.messages import Words
+from runtime.session import Channel, Session, open_session
+from runtime.store.rowfile import RowWriter, read_rows, write_rows
+from runtime.store.spool import Spool, block_ranges
+from runtime.store.store import Draft
 from runtime.tasks import ahead
 
 
@@ -42,12 +44,12 @@ async def join(party: Party, source: "Source | None" = None) -> StoredJoin:
             # The provider sees positions, so they must mean nothing.
             order = await run(random_permutation, table.rows)
             blinder, unblinder = curve.fresh_blinding()
-            blinding_ids = ahead(blinding.map_ids(party, curve.blind, table.ids, blinder, order))
-            async with blinding_ids as blinded, party.open(SESSION) as session:
+            blinding_ids = ahead(oprf.map_ids(party, curve.blind, table.ids, blinder, order))
+            async with blinding_ids as blinded, open_session(party, SESSION) as session:
                 terms = await _send_ids(session, table, blinded, unblinder)
                 version, matches = terms.version, await _receive_shares(session, terms, table, order, draft)
-                encoding = table.encoding.model_dump(mode="json")
-                stored = await run(StoredJoin.commit, draft, session.id, version.id, matches, encoding)
+                facts = shares.JoinFacts(version=version.id, matches=matches, encoding=table.encoding)
+                stored = StoredJoin(await run(draft.commit, session.id, facts))
         # Only now is it known that the provider has stored its half as well.
         await run(shelf.make_current, stored.item)
         record.note(matches=matches, ids=table.rows, version=version.id, x25519=x25519.backend())
@@ -117,7 +119,7 @@ async def _filter(provider: Channel, version: steps.Version) -> Words:
         # Another job of this client may have stored the same filter meanwhile.
         with shelf.draft() as draft, contextlib.suppress(RefusedError):
             write_rows(draft.path / FILTER_FILE, words)
-            draft.commit(version.id, {})
+            draft.commit(version.id)
         shelf.keep_only([version.id])
 
     await run(keep)

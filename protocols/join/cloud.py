@@ -7,21 +7,24 @@ from pathlib import Path
 
 import numpy as np
 
-from protocols.blocks import shuffle, tag_index
-from protocols.blocks.spool import block_ranges
-from protocols.blocks.tag_index import TagIndex
+from protocols.blocks.sealed import tag_index
+from protocols.blocks.sealed.tag_index import TagIndex
+from protocols.blocks.shuffle import shuffle
 from protocols.crypto import bloom, curve
 from protocols.crypto.randomness import fresh_seed, random_permutation
 from protocols.join import steps
 from protocols.join.candidates import FILTER_FILE, receive_candidates, require_below, require_version
 from protocols.join.masking import row_masks
-from protocols.join.steps import CLIENT, CLOUD, PREPARE, PROVIDER, SESSION
+from protocols.join.steps import PREPARE, SESSION
+from protocols.roles import CLIENT, CLOUD, PROVIDER
 from runtime.errors import RefusedError, StaleError
-from runtime.job import Answer, Part
-from runtime.messages import Positions, Words
-from runtime.rowfile import RowWriter, read_rows, write_rows
+from runtime.part import Answer, Part
+from runtime.protocol.messages import Positions, Words
 from runtime.session import Session
-from runtime.store import Item, Shelf
+from runtime.store.migrations import Stored
+from runtime.store.rowfile import RowWriter, read_rows, write_rows
+from runtime.store.spool import block_ranges
+from runtime.store.store import Item, Shelf
 from runtime.tasks import together
 
 _VERSIONS_IN_MEMORY = 8
@@ -30,6 +33,11 @@ _TOO_FEW = (
     "fewer than {} ids are common to both tables (join.min_matches). If more were expected, check that both "
     "sides name the same kind of id, written the same way: prefixes, leading zeros, letter case"
 )
+
+
+class _Index(Stored):
+    version: steps.Version
+    key: bytes
 
 
 @dataclass(frozen=True)
@@ -41,8 +49,8 @@ class _Prepared:
 
     @classmethod
     def read(cls, item: Item) -> "_Prepared":
-        version = steps.Version(**item.facts["version"])
-        return cls(version, item.facts["key"], read_rows(item.path / FILTER_FILE), TagIndex(item.path))
+        facts = item.facts(_Index)
+        return cls(facts.version, facts.key, read_rows(item.path / FILTER_FILE), TagIndex(item.path))
 
 
 class _Loaded(OrderedDict[Path, _Prepared]):
@@ -107,7 +115,7 @@ async def prepare(session: Session) -> None:
                     )
             tag_index.write_directory(draft.path, tags)
             write_rows(draft.path / FILTER_FILE, filter_words)
-            draft.commit(version.id, {"version": version.model_dump(), "key": base_key})
+            draft.commit(version.id, _Index(version=version, key=base_key))
 
     await run(store)
     await _stand_by(session, version.id)

@@ -8,15 +8,15 @@ import polars
 
 from protocols.blocks import shares
 from protocols.blocks.shares import StoredJoin
-from protocols.tables.decoding import decode
+from protocols.tables.encode.decoding import decode
 from protocols.tables.settings import DataSettings
-from protocols.tables.writing import require_other_file, write_table
+from protocols.tables.write import require_other_file, write_table
 from runtime import logs
-from runtime.config import Config
-from runtime.config_file import load_folder
+from runtime.config.loader import load_folder
+from runtime.config.schema import Config
 from runtime.errors import InputError
 from runtime.job import Catalog
-from runtime.store import Store
+from runtime.store.store import Store
 
 
 def _only(configs: list[Config], role: str, name: str | None) -> Config:

@@ -1,59 +1,67 @@
 """The provider's side of preparing a version."""
 
-import contextlib
-
 import numpy as np
 
-from protocols.blocks import blinding, shuffle, sources
+from protocols.blocks import oprf, versions
+from protocols.blocks.shuffle import shuffle
 from protocols.blocks.sources import DataFile
-from protocols.blocks.spool import Spool
 from protocols.crypto import bloom, curve, x25519
 from protocols.crypto.randomness import random_permutation
 from protocols.join import steps
 from protocols.join.candidates import FILTER_FILE
 from protocols.join.settings import JoinSettings
-from protocols.join.steps import CLOUD, PREPARE
+from protocols.join.steps import PREPARE
+from protocols.roles import CLOUD
+from protocols.tables.encode.encoding import Encoding
 from protocols.tables.table import Table, read_table
 from runtime.party import Party
-from runtime.rowfile import write_rows
-from runtime.store import Item, Shelf, new_token
+from runtime.publication import Publication
+from runtime.session import open_session
+from runtime.store.rowfile import write_rows
+from runtime.store.spool import Spool
+from runtime.store.store import Item, Shelf, new_token
 from runtime.tasks import ahead, together
 
 MASKED_FILE = "masked.rows"
 
 
-async def publish(party: Party) -> None:
-    """Make the version of today's data current, preparing it only if either side lacks it."""
+class Prepared(versions.Version):
+    version: steps.Version
+    key: bytes
+    encoding: Encoding
+
+
+async def publish(publication: Publication) -> None:
+    """Prepare today's data, unless both sides hold it already."""
+    party, data = publication.party, await publication.once(versions.data_file)
     run, shelf, settings = party.workers.run, party.store.versions("join"), party.config.section(JoinSettings)
-    with party.step("prepare") as record:
-        data = await DataFile.to_publish(party, "join")
-        recipe = [data.fingerprint, settings.shuffle, settings.mask]
-        version = await run(sources.find_version, shelf, recipe)
-        if version and not await _cloud_holds(party, shelf, version):
-            party.log.warning("the cloud lacks its side of a version", version=version.name)
-            await run(shelf.remove, version.name)
-            version = None
-        record.note(reused=version is not None, x25519=x25519.backend())
-        if version is None:
-            table = await run(read_table, data.path, data.settings, party.store.scratch)
-            with contextlib.closing(table):
-                data.require_unchanged()
-                party.log.info("table read", lines=table.summary.lines())
-                version = await _prepare(party, shelf, settings, data, table, recipe)
-        await run(shelf.make_current, version)
-        rows = version.facts["version"]["rows"]
-        reused = ", prepared before" if record.notes["reused"] else ""
-        record.note(version=version.name, rows=rows, result=f"{rows:,} rows{reused}")
+    recipe = [data.fingerprint, settings.shuffle, settings.mask]
+
+    async def prepare() -> Item:
+        with await run(read_table, data.path, data.settings, party.store.scratch) as table:
+            data.require_unchanged()
+            party.log.info("table read", lines=table.summary.lines())
+            return await _prepare(party, shelf, settings, data, table, recipe)
+
+    for item in await run(shelf.all):
+        if item.document["recipe"] == recipe and not await _cloud_holds(party, shelf, item):
+            party.log.warning("the cloud lacks its side of a version", version=item.name)
+            await run(shelf.remove, item.name)
+    item = await versions.reuse_or_prepare(publication, "join", "", recipe, prepare)
+    rows, reused = item.facts(Prepared).version.rows, ", prepared before" * publication.notes["reused"]
+    publication.notes.update(
+        version=item.name, rows=rows, x25519=x25519.backend(), result=f"{rows:,} rows{reused}"
+    )
 
 
 async def _cloud_holds(party: Party, shelf: Shelf, version: Item) -> bool:
-    async with party.open(PREPARE) as session:
+    async with open_session(party, PREPARE) as session:
         await session.send(CLOUD, steps.Reuse(version=version.name, kept=shelf.names()))
         return (await session.receive(CLOUD, steps.Held)).held
 
 
 async def _prepare(
-    party: Party, shelf: Shelf, settings: JoinSettings, data: DataFile, table: Table, recipe: object
+    party: Party, shelf: Shelf, settings: JoinSettings, data: DataFile, table: Table, recipe: list[str]
 ) -> Item:
     run = party.workers.run
     version = steps.Version(
@@ -72,19 +80,15 @@ async def _prepare(
             await run(write_rows, draft.path / FILTER_FILE, filter_words)
 
         # Tags need only the processor, so they are made while the shuffle uses the link.
-        tagging = ahead(blinding.map_ids(party, curve.tag_ids, table.ids, key, order))
-        async with party.open(PREPARE) as session, tagging as tags:
+        tagging = ahead(oprf.map_ids(party, curve.tag_ids, table.ids, key, order))
+        async with open_session(party, PREPARE) as session, tagging as tags:
             cloud = session.with_(CLOUD)
             await cloud.send(steps.NewVersion(version=version, shuffle=settings.shuffle, kept=shelf.names()))
             await run(spool.fill, table.blocks(), order)
             await shuffle.as_holder(cloud, settings.shuffle, spool)
             await together(send_tags(), run(spool.save, draft.path / MASKED_FILE))
             await cloud.receive(steps.Stored)
-        facts = {
-            "recipe": recipe,
-            "version": version.model_dump(),
-            "key": key,
-            "id_terms": data.settings.terms(),
-            "encoding": table.encoding.model_dump(mode="json"),
-        }
+        facts = Prepared(
+            recipe=recipe, id_terms=data.settings.terms(), version=version, key=key, encoding=table.encoding
+        )
         return await run(draft.commit, version.id, facts)

@@ -4,43 +4,45 @@ from functools import partial
 
 import numpy as np
 
-from protocols.blocks import blinding, shares, shuffle, sources
-from protocols.blocks.blinding import BlindedIds, TwiceBlindedIds
+from protocols.blocks import oprf, shares, versions
 from protocols.blocks.checking import check_table
-from protocols.blocks.spool import block_ranges
+from protocols.blocks.oprf import BlindedIds, TwiceBlindedIds
+from protocols.blocks.shuffle import shuffle
 from protocols.crypto import curve
 from protocols.crypto.masks import AesMasks
 from protocols.crypto.randomness import fresh_seed, random_permutation
 from protocols.join import steps
 from protocols.join.candidates import FILTER_FILE, require_below, require_version
 from protocols.join.masking import row_masks
-from protocols.join.preparing import MASKED_FILE, publish
+from protocols.join.preparing import MASKED_FILE, Prepared, publish
 from protocols.join.settings import JoinSettings
-from protocols.join.steps import CLIENT, CLOUD, PROVIDER, SESSION
-from runtime.job import Answer, Part
-from runtime.messages import Positions, Words
-from runtime.rowfile import RowFile, RowWriter
+from protocols.join.steps import SESSION
+from protocols.roles import CLIENT, CLOUD, PROVIDER
+from runtime.part import Answer, Part
+from runtime.protocol.messages import Positions, Words
 from runtime.session import Session
+from runtime.store.rowfile import RowFile, RowWriter
+from runtime.store.spool import block_ranges
 
 
 async def join(session: Session) -> None:
     party, client, cloud = session.party, session.with_(CLIENT), session.with_(CLOUD)
     run, settings = party.workers.run, party.config.section(JoinSettings)
-    prepared = await party.publisher.current("join")
-    sources.require_same_ids(party.config, prepared)
-    version = steps.Version(**prepared.facts["version"])
+    item, prepared = await versions.served(party, "join", "", Prepared)
+    version = prepared.version
     session.record.note(version=version.id)
     shelf = shares.shelf(party.store, session.peers[CLIENT])
 
     with (
-        RowFile(prepared.path / MASKED_FILE) as masked_rows,
-        RowFile(prepared.path / FILTER_FILE) as filter_file,
+        item.held(),
+        RowFile(item.path / MASKED_FILE) as masked_rows,
+        RowFile(item.path / FILTER_FILE) as filter_file,
         shelf.draft() as draft,
     ):
         batch = await client.receive(steps.Batch)
         session.record.note(ids=batch.rows)
         party.config.limits.require_within("batch_cells", batch.rows * batch.columns)
-        await party.charge(session.peers[CLIENT], "join", ids=batch.rows)
+        await session.charge(batch.rows)
         place = settings.candidate_filter
         await client.send(steps.Terms(version=version, shuffle=settings.shuffle, candidate_filter=place))
         await cloud.send(
@@ -50,9 +52,7 @@ async def join(session: Session) -> None:
         )
 
         # Blind again and permute, so that nobody can tie a tag to an id.
-        blinded = blinding.map_points(
-            client, BlindedIds, batch.rows, curve.blind_again, prepared.facts["key"]
-        )
+        blinded = oprf.map_points(client, BlindedIds, batch.rows, curve.blind_again, prepared.key)
         chunks = [points async for points in blinded]
         permutation = await run(random_permutation, batch.rows)
         if place == CLIENT and (await client.receive(steps.FilterWanted)).wanted:
@@ -87,7 +87,10 @@ async def join(session: Session) -> None:
             with RowWriter(shares.file_of(draft.path, CLIENT), np.uint64, batch.columns) as writer:
                 for start, stop in block_ranges(matches.count, batch.columns):
                     writer.append(client_shares(pairs[start:stop, 1]))
-            shares.StoredJoin.commit(draft, session.id, version.id, matches.count, prepared.facts["encoding"])
+            draft.commit(
+                session.id,
+                shares.JoinFacts(version=version.id, matches=matches.count, encoding=prepared.encoding),
+            )
 
         await run(store)
     session.record.note(matches=matches.count)

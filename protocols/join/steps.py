@@ -4,14 +4,14 @@ from typing import Annotated
 
 from pydantic import Field
 
-from protocols.blocks import shuffle
-from protocols.blocks.blinding import BlindedIds, TwiceBlindedIds
+from protocols.blocks.oprf import BlindedIds, TwiceBlindedIds
+from protocols.blocks.shuffle import shuffle
 from protocols.blocks.sources import id_terms
 from protocols.join.settings import FilterPlace, MaskName, ShuffleName
-from runtime.messages import Count, Message, Positions, Seed, Token, Words
-from runtime.steps import Group, OneOf, Protocol, Step, Together
+from protocols.roles import CLIENT, CLOUD, PROVIDER
+from runtime.protocol.messages import Count, Message, Positions, Seed, Token, Words
+from runtime.protocol.steps import Group, OneOf, Protocol, Step, Together
 
-PROVIDER, CLIENT, CLOUD = "provider", "client", "cloud"
 MAX_ROWS = 1 << 30
 MAX_COLUMNS = 1 << 15
 Rows = Annotated[int, Field(ge=1, le=MAX_ROWS)]

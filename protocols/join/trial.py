@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import polars
 
-from protocols.blocks import generated
 from protocols.join.opening import open_join
-from runtime.experiments.design import Point
-from runtime.experiments.trials import Trial, WrongAnswerError
+from protocols.trials import generated
 from runtime.job import Catalog
+from runtime.sim.experiments.design import Point
+from runtime.sim.experiments.trials import Trial, WrongAnswerError
 
 
 def _make(folder: Path, point: Point) -> list[object]:

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from protocols.blocks.clients import AsyncClient, BlockingClient
-from protocols.blocks.distinct import distinct
+from protocols.blocks.sealed.clients import AsyncClient, BlockingClient
 from protocols.lookup.client import Link, open_rows
-from protocols.tables.ids import normalise_id
+from protocols.tables.ids.distinct import distinct
+from protocols.tables.ids.normal_form import normalise_id
 from runtime.errors import InputError
 from runtime.party import Party
 

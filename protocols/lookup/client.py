@@ -10,13 +10,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from protocols.blocks import downloads, queries, sealed_rows, sources
-from protocols.blocks.distinct import EMPTY, distinct
-from protocols.blocks.downloads import Offer
-from protocols.blocks.open_link import Ask, OpenLink
-from protocols.blocks.queries import Keyed, Question
-from protocols.blocks.spool import Spool, Words, block_ranges
-from protocols.blocks.tag_index import TagIndex
+from protocols.blocks import sources
+from protocols.blocks.sealed import downloads, queries, sealed_rows
+from protocols.blocks.sealed.downloads import Offer
+from protocols.blocks.sealed.open_link import Ask, OpenLink
+from protocols.blocks.sealed.queries import Keyed, Question
+from protocols.blocks.sealed.tag_index import TagIndex
 from protocols.crypto import x25519
 from protocols.crypto.masks import AesMasks
 from protocols.crypto.sealing import TAG_WORDS
@@ -24,16 +23,19 @@ from protocols.lookup import columns as codec
 from protocols.lookup import covers, records, steps
 from protocols.lookup.positions import with_dummies
 from protocols.lookup.settings import ClientLookupSettings
-from protocols.lookup.steps import ANNOUNCE, CLOUD, PROVIDER, SESSION, Column
+from protocols.lookup.steps import ANNOUNCE, SESSION, Column
+from protocols.roles import CLOUD, PROVIDER
+from protocols.tables.ids.distinct import EMPTY, distinct
 from protocols.tables.records import read_query
 from protocols.tables.settings import Source
-from protocols.tables.writing import write_table
+from protocols.tables.write import write_table
 from runtime.errors import ProtocolError
-from runtime.job import Part
-from runtime.messages import Positions
+from runtime.part import Part
 from runtime.party import Party
-from runtime.session import Channel, Session
-from runtime.store import Shelf
+from runtime.protocol.messages import Positions
+from runtime.session import Channel, Session, open_session
+from runtime.store.spool import Spool, Words, block_ranges
+from runtime.store.store import Shelf
 from runtime.tasks import together
 
 
@@ -75,7 +77,7 @@ class Link(OpenLink[Fetched]):
     @contextlib.asynccontextmanager
     async def _session_with_both(self) -> AsyncIterator[Ask[Fetched]]:
         party, cover = self.party, self.party.config.section(ClientLookupSettings).cover
-        async with party.open(SESSION) as session:
+        async with open_session(party, SESSION) as session:
             provider, bits = session.with_(PROVIDER), None
             self.columns = (await provider.receive(steps.Columns)).columns
             offer, index = await downloads.fetch(provider, _tag_lists(party), "tags", TAG_WORDS)
@@ -170,7 +172,7 @@ async def lookup(party: Party, source: Source, path: Path) -> NDArray[np.int64]:
     if config.section(ClientLookupSettings).cover == "all" and not await run(_tag_lists(party).names):
         # Only now can the provider know that the cloud needs the table. That work is done once a version.
         with party.step("prepare", leads=False):
-            async with party.open(ANNOUNCE) as session:
+            async with open_session(party, ANNOUNCE) as session:
                 await session.send(PROVIDER, steps.CoverAll())
                 await session.receive(PROVIDER, steps.Stored)
 

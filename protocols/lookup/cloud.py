@@ -5,22 +5,21 @@ from collections.abc import AsyncIterator
 
 import numpy as np
 
-from protocols.blocks.downloads import Offer
 from protocols.blocks.locks import Locks
-from protocols.blocks.queries import Done
-from protocols.blocks.spool import block_ranges
+from protocols.blocks.sealed.downloads import Offer
+from protocols.blocks.sealed.queries import Done
 from protocols.lookup import steps
 from protocols.lookup.positions import receive_ascending
-from protocols.lookup.steps import CLIENT, PREPARE, PROVIDER, SESSION
+from protocols.lookup.steps import PREPARE, SESSION
+from protocols.roles import CLIENT, PROVIDER
 from runtime.errors import ProtocolError, RefusedError
-from runtime.job import Answer, Part
-from runtime.ledger import require_format
-from runtime.messages import Positions, Words
-from runtime.rowfile import RowFile, RowWriter
+from runtime.part import Answer, Part
+from runtime.protocol.messages import Positions, Words
 from runtime.session import Channel, Session
-from runtime.store import Item, Shelf
+from runtime.store.rowfile import RowFile, RowWriter
+from runtime.store.spool import block_ranges
+from runtime.store.store import Item, Shelf
 
-FORMAT = 1
 _FILE = "records.rows"
 
 
@@ -35,14 +34,13 @@ async def _hold(session: Session, offer: Offer, item: Item | None) -> None:
         item = item or await run(_shelf(session).get, offer.version)
         await provider.send(steps.Held(held=item is not None))
         if item:
-            require_format(item.facts["format"], FORMAT, item.path)
             return
         with _shelf(session).draft() as draft:
             with RowWriter(draft.path / _FILE, np.uint64, offer.words) as writer:
                 async for block in provider.receive_blocks(steps.Records, (offer.rows, offer.words)):
                     await run(writer.append, block)
             with contextlib.suppress(RefusedError):  # An aborted session's commit may have come through.
-                await run(draft.commit, offer.version, {"format": FORMAT})
+                await run(draft.commit, offer.version)
     await provider.send(steps.Stored())
 
 

@@ -6,12 +6,13 @@ from argparse import Namespace
 
 from protocols.blocks import sources
 from protocols.lookup.client import lookup
-from protocols.lookup.steps import CLIENT
+from protocols.roles import CLIENT
 from protocols.tables.settings import DataSettings, Source
-from protocols.tables.writing import require_other_file
-from runtime import commands, host
+from protocols.tables.write import require_other_file
+from runtime.cli import commands
 from runtime.errors import InputError
 from runtime.job import Catalog
+from runtime.service import host
 
 
 def _table(ids: list[str], names: list[str]) -> Source:

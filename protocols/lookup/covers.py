@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from protocols.crypto.randomness import random_permutation
-from runtime.ledger import Ledger
-from runtime.messages import Positions
-from runtime.rowfile import RowFile, read_rows, write_rows
+from runtime.protocol.messages import Positions
+from runtime.store.ledger import Ledger
+from runtime.store.rowfile import RowFile, read_rows, write_rows
 
 SMALLEST = 16
 """Records in a bucket, on average. A client sees its buckets' sizes: an empty one would rule out many ids."""

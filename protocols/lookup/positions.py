@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from protocols.crypto.block_cipher import BlockCipher
 from protocols.crypto.curve import Tags
 from runtime.errors import ProtocolError
-from runtime.messages import Message, Positions
+from runtime.protocol.messages import Message, Positions
 from runtime.session import Channel
 
 _STEP = bytes(16)  # The key of a public permutation. What it permutes, tags, the cloud never sees.

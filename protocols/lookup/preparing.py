@@ -2,28 +2,31 @@
 
 import tempfile
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from protocols.blocks import sources
-from protocols.blocks.downloads import Offer
+from protocols.blocks import versions
 from protocols.blocks.locks import Locks
-from protocols.blocks.sealed_rows import Sorted, sealed
+from protocols.blocks.sealed.downloads import Offer
+from protocols.blocks.sealed.sealed_rows import Sorted, sealed
 from protocols.blocks.sources import DataFile
-from protocols.blocks.spool import Words
 from protocols.crypto import curve, x25519
 from protocols.crypto.sealing import TAG_WORDS
 from protocols.lookup import covers, records, steps
 from protocols.lookup.settings import ProviderLookupSettings, View
-from protocols.lookup.steps import CLOUD, PREPARE
-from runtime.config import Config
+from protocols.lookup.steps import PREPARE
+from protocols.roles import CLOUD
+from runtime.config.schema import Config
 from runtime.errors import InputError
-from runtime.messages import Positions
 from runtime.party import Party
-from runtime.rowfile import RowFile, RowWriter
-from runtime.session import Channel
-from runtime.store import Item, new_token
+from runtime.protocol.messages import Positions
+from runtime.publication import Publication
+from runtime.session import Channel, open_session
+from runtime.store.rowfile import RowFile, RowWriter
+from runtime.store.spool import Words
+from runtime.store.store import Item, new_token
 
 FORMAT = 1
 TAGS_FILE, RECORDS_FILE = "tags.rows", "records.rows"
@@ -47,8 +50,14 @@ def views(config: Config) -> list[View]:
     return found
 
 
+class Prepared(versions.Version):
+    offer: Offer
+    key: bytes
+    columns: list[steps.Column]
+
+
 def offer_of(version: Item) -> Offer:
-    return Offer(**version.facts["offer"])
+    return version.facts(Prepared).offer
 
 
 def _whole_key(client: str) -> str:
@@ -62,21 +71,15 @@ def note_cover(party: Party, client: str, whole: bool) -> bool:
     return news
 
 
-async def publish(party: Party) -> None:
-    """Make the versions of today's data current, preparing only those that are missing."""
-    run, shelf = party.workers.run, party.store.versions("lookup")
-    with party.step("prepare") as record:
-        data = await DataFile.to_publish(party, "lookup")
-        versions, reused = [], True
-        for view in views(party.config):
-            version = await run(sources.find_version, shelf, [FORMAT, data.fingerprint, view])
-            reused &= version is not None
-            versions.append(version or await _prepare(party, data, view))
-        await place(party, versions)
-        await run(shelf.make_current, versions[0])
-        rows = offer_of(versions[0]).rows
-        record.note(reused=reused, x25519=x25519.backend(), version=versions[0].name, rows=rows)
-        record.note(views=len(versions), result=f"{rows:,} records{', prepared before' if reused else ''}")
+async def publish(publication: Publication) -> None:
+    party, data, items = publication.party, await publication.once(versions.data_file), []
+    for view in views(party.config):
+        recipe, prepare = [FORMAT, data.fingerprint, view], partial(_prepare, party, data, view)
+        items.append(await versions.reuse_or_prepare(publication, "lookup", str(view), recipe, prepare))
+    await place(party, items)
+    rows, reused = offer_of(items[0]).rows, ", prepared before" * publication.notes["reused"]
+    publication.notes.update(x25519=x25519.backend(), version=items[0].name, rows=rows, views=len(items))
+    publication.notes.update(result=f"{rows:,} records{reused}")
 
 
 async def _prepare(party: Party, data: DataFile, view: View) -> Item:
@@ -98,13 +101,13 @@ async def _prepare(party: Party, data: DataFile, view: View) -> Item:
 
         async with sealed(party, read, offer.rows, offer.words, key, offer.version) as rows:
             await run(_store, draft.path, rows, hashes)
-        facts = {
-            "recipe": [FORMAT, data.fingerprint, view],
-            "offer": offer.model_dump(),
-            "key": key,
-            "id_terms": data.settings.terms(),
-            "columns": [column.model_dump() for column in table.columns],
-        }
+        facts = Prepared(
+            recipe=[FORMAT, data.fingerprint, view],
+            id_terms=data.settings.terms(),
+            offer=offer,
+            key=key,
+            columns=table.columns,
+        )
         return await run(draft.commit, offer.version, facts)
 
 
@@ -119,21 +122,23 @@ def _store(folder: Path, table: Sorted, hashes: Positions) -> None:
     covers.write_buckets(folder, hashes[table.order])
 
 
-async def place(party: Party, versions: Iterable[Item]) -> None:
-    """Have the cloud hold those of `versions` that `cover: all` needs, and drop what nobody needs."""
+async def place(party: Party, items: Iterable[Item]) -> None:
+    """Have the cloud hold those of `items` that `cover: all` needs, and drop what nobody needs."""
 
     def needed() -> list[str]:
         clients = [name for name in party.config.policy if party.store.ledger.get(_whole_key(name))]
         whole = [view_of(party.config, client) for client in clients]
         return [
-            item.name for item in party.store.versions("lookup").all() if item.facts["recipe"][2] in whole
+            item.name
+            for item in party.store.versions("lookup").all()
+            if item.facts(Prepared).recipe[2] in whole
         ]
 
     kept = await party.workers.run(needed)
-    versions = [version for version in versions if version.name in kept]
-    async with party.memory(Locks).named("lookup"), party.open(PREPARE) as session:
-        await session.send(CLOUD, steps.Keep(versions=kept, offers=list(map(offer_of, versions))))
-        for version in versions:
+    items = [version for version in items if version.name in kept]
+    async with party.memory(Locks).named("lookup"), open_session(party, PREPARE) as session:
+        await session.send(CLOUD, steps.Keep(versions=kept, offers=list(map(offer_of, items))))
+        for version in items:
             with RowFile(version.path / RECORDS_FILE) as file:
                 await upload(session.with_(CLOUD), file)
 

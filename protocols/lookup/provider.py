@@ -5,49 +5,45 @@ import tempfile
 
 import numpy as np
 
-from protocols.blocks import downloads, queries, sources
-from protocols.blocks.spool import block_ranges
+from protocols.blocks import sources, versions
+from protocols.blocks.sealed import downloads, queries
 from protocols.crypto.masks import AesMasks
 from protocols.crypto.randomness import fresh_seed
 from protocols.lookup import covers, preparing, records, steps
 from protocols.lookup.covers import BucketIndex
 from protocols.lookup.positions import receive_ascending
-from protocols.lookup.preparing import FORMAT, RECORDS_FILE, TAGS_FILE, offer_of, view_of
+from protocols.lookup.preparing import RECORDS_FILE, TAGS_FILE, Prepared, view_of
 from protocols.lookup.settings import ProviderLookupSettings
-from protocols.lookup.steps import ANNOUNCE, CLIENT, CLOUD, SESSION
+from protocols.lookup.steps import ANNOUNCE, SESSION
+from protocols.roles import CLIENT, CLOUD
 from runtime import policy
 from runtime.errors import BlindjoinError, ProtocolError, RefusedError
-from runtime.job import Answer, Part
-from runtime.ledger import require_format
+from runtime.part import Answer, Part
 from runtime.party import Party
-from runtime.rowfile import RowFile
 from runtime.session import Session
-from runtime.store import Item
+from runtime.store.rowfile import RowFile
+from runtime.store.spool import block_ranges
+from runtime.store.store import Item
 
 
-async def _recipe_for(party: Party, client: str) -> list[object]:
-    """The published data, in the columns that the config allows this client at this moment."""
-    current = await party.publisher.current("lookup")
-    require_format(current.facts["recipe"][0], FORMAT, current.path)
+def _subject(party: Party, client: str) -> str:
+    """The columns that the config allows this client at this moment."""
     if (view := view_of(party.config, client)) is None:
         raise RefusedError("its lookup.columns does not name this client")
-    return [*current.facts["recipe"][:2], view]
+    return str(view)
 
 
-async def _version_for(party: Party, client: str) -> Item:
-    recipe = await _recipe_for(party, client)
-    for version in reversed(await party.workers.run(party.store.versions("lookup").all)):
-        if version.facts["recipe"] == recipe:
-            sources.require_same_ids(party.config, version)
-            return version
-    raise BlindjoinError("it has not yet published a version with the columns of this client")
+async def _version_for(party: Party, client: str) -> tuple[Item, Prepared]:
+    if (subject := _subject(party, client)) not in party.versions.current["lookup"]:
+        raise BlindjoinError("it has not yet published a version with the columns of this client")
+    return await versions.served(party, "lookup", subject, Prepared)
 
 
 async def announce(session: Session) -> None:
     party, name = session.party, session.peers[CLIENT]
     policy.grant_for(party.config, name, "lookup")  # It serves no ids, so it counts against no quota.
     await session.receive(CLIENT, steps.CoverAll)
-    version = await _version_for(party, name)
+    version, _ = await _version_for(party, name)
     if await party.workers.run(preparing.note_cover, party, name, True):
         await preparing.place(party, [version])
     await session.send(CLIENT, steps.Stored())
@@ -56,19 +52,20 @@ async def announce(session: Session) -> None:
 async def lookup(session: Session) -> None:
     party, client, cloud = session.party, session.with_(CLIENT), session.with_(CLOUD)
     run, name = party.workers.run, session.peers[CLIENT]
-    version = await _version_for(party, name)
-    offer = offer_of(version)
+    version, facts = await _version_for(party, name)
+    offer, subject = facts.offer, _subject(party, name)
     session.record.note(version=offer.version)
 
     async def is_published() -> bool:
-        return bool(await _recipe_for(party, name) == version.facts["recipe"])
+        return party.versions.is_current(version) and _subject(party, name) == subject
 
     with contextlib.ExitStack() as files:
+        files.enter_context(version.held())
         tags, sealed, members = (
             files.enter_context(RowFile(version.path / file))
             for file in (TAGS_FILE, RECORDS_FILE, covers.MEMBERS_FILE)
         )
-        await client.send(steps.Columns(columns=version.facts["columns"]))
+        await client.send(steps.Columns(columns=facts.columns))
         await downloads.serve(client, offer, tags)
         bits, buckets = (await client.receive(steps.CoverChoice)).bits, None
         await run(preparing.note_cover, party, name, bits is None)
@@ -81,7 +78,7 @@ async def lookup(session: Session) -> None:
         else:
             raise ProtocolError(f"client names buckets of fewer than {covers.SMALLEST} records")
 
-        async for ids in queries.answer(client, "lookup", version.facts["key"], is_published):
+        async for ids in queries.answer(client, facts.key, is_published):
             if buckets:
                 await _send_cover(session, ids, buckets, sealed)
             else:

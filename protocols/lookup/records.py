@@ -9,19 +9,19 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from protocols.blocks.distinct import distinct
-from protocols.blocks.downloads import MAX_RECORD_WORDS
-from protocols.blocks.spool import Words
+from protocols.blocks.sealed.downloads import MAX_RECORD_WORDS
 from protocols.crypto.sealing import CHECK_WORDS
 from protocols.lookup import columns as codec
 from protocols.lookup.settings import View
 from protocols.lookup.steps import Column
-from protocols.tables.headers import Header
-from protocols.tables.keys import join_ids
+from protocols.tables.ids.distinct import distinct
+from protocols.tables.ids.keys import join_ids
+from protocols.tables.read.headers import Header
 from protocols.tables.records import read_records
 from protocols.tables.settings import DataSettings
 from protocols.tables.summary import Summary
 from runtime.errors import InputError, ProtocolError
+from runtime.store.spool import Words
 
 _LENGTH_BYTES = 4
 _HIDDEN = "not in lookup.columns"

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, ValidatorFunctionWrapHandler, WrapValidator
 
 from protocols.tables.settings import Text
-from runtime.config import Name
+from runtime.config.schema import Name
 from runtime.settings import Section
 
 

@@ -4,14 +4,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from protocols.blocks import downloads, queries
-from protocols.blocks.downloads import Offer
-from protocols.blocks.queries import Done, Rows
+from protocols.blocks.sealed import downloads, queries
+from protocols.blocks.sealed.downloads import Offer
+from protocols.blocks.sealed.queries import Done, Rows
 from protocols.blocks.sources import id_terms
-from runtime.messages import Count, Message, Positions, Seed, Token, Words
-from runtime.steps import Group, OneOf, Protocol, Repeat, Step, Together
-
-PROVIDER, CLIENT, CLOUD = "provider", "client", "cloud"
+from protocols.roles import CLIENT, CLOUD, PROVIDER
+from runtime.protocol.messages import Count, Message, Positions, Seed, Token, Words
+from runtime.protocol.steps import Group, OneOf, Protocol, Repeat, Step, Together
 
 
 class Keep(Message):

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import polars
 
-from protocols.blocks import generated
-from runtime.experiments.design import Point
-from runtime.experiments.trials import Trial, WrongAnswerError
+from protocols.trials import generated
 from runtime.job import Catalog
+from runtime.sim.experiments.design import Point
+from runtime.sim.experiments.trials import Trial, WrongAnswerError
 
 
 def _verify(folder: Path, _point: Point, _catalog: Catalog, client: str) -> dict[str, float]:

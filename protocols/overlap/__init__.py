@@ -1,6 +1,6 @@
 """A client learns how many of its ids a provider holds. This is the example for adding a job."""
 
-from protocols.blocks import plans
+from protocols import plans
 from protocols.overlap.settings import OverlapSettings
 from protocols.tables.settings import DataSettings
 from runtime.job import Job

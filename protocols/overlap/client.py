@@ -1,12 +1,14 @@
 """The client blinds its ids, and is told a count."""
 
-from protocols.blocks.blinding import BlindedIds, map_ids
+from protocols.blocks.oprf import BlindedIds, map_ids
 from protocols.crypto import curve
 from protocols.overlap.reading import check, own_ids
-from protocols.overlap.steps import CLOUD, PROVIDER, SESSION, Batch, Common, Unblinder
+from protocols.overlap.steps import SESSION, Batch, Common, Unblinder
+from protocols.roles import CLOUD, PROVIDER
 from runtime.errors import ProtocolError
-from runtime.job import Part
+from runtime.part import Part
 from runtime.party import Party
+from runtime.session import open_session
 
 
 async def ask(party: Party) -> None:
@@ -14,7 +16,7 @@ async def ask(party: Party) -> None:
         ids, lines = await party.workers.run(own_ids, party)
         party.log.info("table read", lines=lines)
         blinder, unblinder = curve.fresh_blinding()
-        async with party.open(SESSION) as session:
+        async with open_session(party, SESSION) as session:
             provider, cloud = session.with_(PROVIDER), session.with_(CLOUD)
             await provider.send(Batch(ids=len(ids)))
             await provider.send_blocks(BlindedIds, map_ids(party, curve.blind, ids, blinder))

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from protocols.blocks.blinding import TwiceBlindedIds, map_points
+from protocols.blocks.oprf import TwiceBlindedIds, map_points
 from protocols.crypto import curve
-from protocols.overlap.steps import CLIENT, PROVIDER, SESSION, Common, ProviderTags, Sizes, Unblinder
-from runtime.job import Answer, Part
+from protocols.overlap.steps import SESSION, Common, ProviderTags, Sizes, Unblinder
+from protocols.roles import CLIENT, PROVIDER
+from runtime.part import Answer, Part
 from runtime.session import Session
 
 

@@ -2,19 +2,21 @@
 
 import numpy as np
 
-from protocols.blocks.blinding import BlindedIds, TwiceBlindedIds, map_ids, map_points
+from protocols.blocks.oprf import BlindedIds, TwiceBlindedIds, map_ids, map_points
 from protocols.crypto import curve
 from protocols.crypto.randomness import random_permutation
 from protocols.overlap.reading import check, own_ids
 from protocols.overlap.settings import OverlapSettings
-from protocols.overlap.steps import CLIENT, CLOUD, SESSION, Batch, ProviderTags, Sizes
-from runtime.job import Answer, Part
-from runtime.party import Party
+from protocols.overlap.steps import SESSION, Batch, ProviderTags, Sizes
+from protocols.roles import CLIENT, CLOUD
+from runtime.part import Answer, Part
+from runtime.publication import Publication
 from runtime.session import Session
 
 
-async def try_table(party: Party) -> None:
+async def try_table(publication: Publication) -> None:
     """Nothing is prepared, but the operator hears of a bad file before a client does."""
+    party = publication.party
     party.log.info("table read", lines=await party.workers.run(check, party))
 
 
@@ -23,7 +25,7 @@ async def answer(session: Session) -> None:
     party, run = session.party, session.party.workers.run
     batch = await client.receive(Batch)
     ids, _ = await run(own_ids, party)  # Before the charge, so that a bad file costs the client no ids.
-    await party.charge(session.peers[CLIENT], "overlap", ids=batch.ids)
+    await session.charge(batch.ids)
     key, minimum = curve.fresh_scalar(), party.config.section(OverlapSettings).minimum
     blocks = [block async for block in map_points(client, BlindedIds, batch.ids, curve.blind_again, key)]
     # The cloud sees which positions match, so they must mean nothing, even to the client.

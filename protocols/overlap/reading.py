@@ -3,7 +3,7 @@
 from polars import Series
 
 from protocols.blocks import sources
-from protocols.blocks.distinct import distinct
+from protocols.tables.ids.distinct import distinct
 from protocols.tables.records import read_query
 from runtime.errors import InputError
 from runtime.party import Party

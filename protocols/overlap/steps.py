@@ -2,12 +2,11 @@
 
 from pydantic import Field
 
-from protocols.blocks.blinding import BlindedIds, TwiceBlindedIds
+from protocols.blocks.oprf import BlindedIds, TwiceBlindedIds
 from protocols.blocks.sources import id_terms
-from runtime.messages import Count, Message, Seed, Words
-from runtime.steps import Protocol, Step
-
-CLIENT, PROVIDER, CLOUD = "client", "provider", "cloud"
+from protocols.roles import CLIENT, CLOUD, PROVIDER
+from runtime.protocol.messages import Count, Message, Seed, Words
+from runtime.protocol.steps import Protocol, Step
 
 
 class Batch(Message):

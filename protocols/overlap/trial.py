@@ -3,11 +3,11 @@
 import json
 from pathlib import Path
 
-from protocols.blocks import generated
 from protocols.overlap.settings import OverlapSettings
-from runtime.experiments.design import Point
-from runtime.experiments.trials import Trial, WrongAnswerError
+from protocols.trials import generated
 from runtime.job import Catalog
+from runtime.sim.experiments.design import Point
+from runtime.sim.experiments.trials import Trial, WrongAnswerError
 
 
 def _verify(folder: Path, point: Point, _catalog: Catalog, client: str) -> dict[str, float]:

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from protocols.blocks import plans
+from protocols import plans
 from protocols.predict.settings import PredictSettings
 from protocols.tables.settings import DataSettings
 from runtime.job import Job, PartyPlan

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
-from protocols.blocks.clients import AsyncClient, BlockingClient
+from protocols.blocks.sealed.clients import AsyncClient, BlockingClient
 from protocols.predict.client import Batch, Link, load_half, partial_scores
-from protocols.tables.applying import encode_record
+from protocols.tables.features import encode_record
 from protocols.tables.settings import Source
 from runtime.party import Party
 

@@ -10,27 +10,31 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from protocols.blocks import downloads, model, queries, sealed_rows, sources
-from protocols.blocks.distinct import distinct
-from protocols.blocks.model import Floats, ModelHalf
-from protocols.blocks.open_link import Ask, OpenLink
-from protocols.blocks.queries import Keyed, Question
-from protocols.blocks.tag_index import Found
+from protocols.blocks import sources
+from protocols.blocks.sealed import downloads, queries, sealed_rows
+from protocols.blocks.sealed.open_link import Ask, OpenLink
+from protocols.blocks.sealed.queries import Keyed, Question
+from protocols.blocks.sealed.tag_index import Found
 from protocols.crypto import x25519
 from protocols.crypto.sealing import TAG_WORDS
+from protocols.models import model
+from protocols.models.model import Floats, ModelHalf
 from protocols.predict import steps
 from protocols.predict.settings import PredictSettings
-from protocols.predict.steps import CLIENT, PROVIDER, RECORD_WORDS, SESSION
-from protocols.tables.applying import read_features
-from protocols.tables.keys import join_ids
+from protocols.predict.steps import RECORD_WORDS, SESSION
+from protocols.roles import CLIENT, PROVIDER
+from protocols.tables.features import read_features
+from protocols.tables.ids.distinct import distinct
+from protocols.tables.ids.keys import join_ids
 from protocols.tables.records import read_query
 from protocols.tables.settings import Source
 from protocols.tables.summary import Summary
-from protocols.tables.writing import write_table
-from runtime.config import Config
+from protocols.tables.write import write_table
+from runtime.config.schema import Config
 from runtime.errors import InputError, ProtocolError
-from runtime.job import Part
+from runtime.part import Part
 from runtime.party import Party
+from runtime.session import open_session
 
 _RESULTS = ("score", "found")
 
@@ -61,7 +65,7 @@ class Link(OpenLink[Answered]):
 
     @contextlib.asynccontextmanager
     async def _session_with_provider(self) -> AsyncIterator[Ask[Answered]]:
-        async with self.party.open(SESSION) as session:
+        async with open_session(self.party, SESSION) as session:
             provider, shelf = (
                 session.with_(PROVIDER),
                 self.party.store.shelf("scores", session.peers[PROVIDER]),

@@ -5,69 +5,71 @@ import time
 import numpy as np
 import polars as pl
 
-from protocols.blocks import downloads, sources, tag_index
+from protocols.blocks import versions
 from protocols.blocks.checking import check_table
-from protocols.blocks.downloads import Offer
 from protocols.blocks.locks import Locks
-from protocols.blocks.model import Floats, ModelHalf
-from protocols.blocks.sealed_rows import sealed
+from protocols.blocks.sealed import downloads, tag_index
+from protocols.blocks.sealed.downloads import Offer
+from protocols.blocks.sealed.sealed_rows import sealed
 from protocols.blocks.sources import DataFile
-from protocols.blocks.spool import Words
+from protocols.blocks.versions import Version
 from protocols.crypto import curve
-from protocols.predict.steps import CLIENT, RECORD_WORDS
-from protocols.tables.applying import read_features
-from protocols.tables.keys import join_ids
+from protocols.models.model import Floats, ModelHalf
+from protocols.predict.steps import RECORD_WORDS
+from protocols.roles import CLIENT
+from protocols.tables.features import read_features
+from protocols.tables.ids.keys import join_ids
 from runtime.errors import InputError, RefusedError
-from runtime.ledger import require_format
 from runtime.party import Party
+from runtime.publication import Publication
 from runtime.session import Session
-from runtime.store import Item, Shelf, Store, new_token
+from runtime.store.spool import Words
+from runtime.store.store import Item, Shelf, new_token
 
 FORMAT = 1
 _TABLES = "sealed-scores"
 
 
-async def publish(party: Party) -> None:
+class Table(downloads.Download):
+    key: bytes
+    data: str
+
+
+async def publish(publication: Publication) -> None:
     """Record which data may be scored. Tables are sealed later, since only a client can name its model."""
-    run, shelf = party.workers.run, party.store.versions("predict")
-    data = await DataFile.to_publish(party, "predict")
-    version = await run(sources.find_version, shelf, [FORMAT, data.fingerprint])
-    if version is None:
+    party, data = publication.party, await publication.once(versions.data_file)
+    run, recipe = party.workers.run, [FORMAT, data.fingerprint]
+
+    async def prepare() -> Item:
         await run(check_table, party)  # A file that cannot be read must not replace the last good one.
         data.require_unchanged()
-        facts = {"recipe": [FORMAT, data.fingerprint], "id_terms": data.settings.terms()}
-        with shelf.draft() as draft:
-            version = await run(draft.commit, new_token(), facts)
-    await run(shelf.make_current, version)
-    await run(_keep_only, party.store, version.name)
+        with party.store.versions("predict").draft() as draft:
+            return await run(
+                draft.commit, new_token(), Version(recipe=recipe, id_terms=data.settings.terms())
+            )
 
-
-def _keep_only(store: Store, version: str) -> None:
-    """Open links lose nothing by it: they hold their key, and their client holds the table."""
-    store.versions("predict").keep_only([version])
-    for client in store.shelf(_TABLES).names():
-        tables = store.shelf(_TABLES, client)
-        tables.keep_only([table.name for table in tables.all() if table.facts["data"] == version])
+    await versions.reuse_or_prepare(publication, "predict", "", recipe, prepare)
 
 
 async def table_for(session: Session, half: ModelHalf, version: Item) -> Item:
     """One table at a time is sealed for a client, and sessions that want the same one share it."""
     party, client = session.party, session.peers[CLIENT]
     shelf = party.store.shelf(_TABLES, client)
-    require_format(version.facts["recipe"][0], FORMAT, version.path)
     session.record.note(sealed_rows=0, sealing_s=0.0)
 
     async def stored() -> Item | None:
         tables = await party.workers.run(shelf.all)
         wanted = half.id, version.name
-        return next((own for own in tables if (own.facts["subject"], own.facts["data"]) == wanted), None)
+        return next(
+            (own for own in tables if (own.facts(Table).subject, own.facts(Table).data) == wanted), None
+        )
 
     async def seal() -> Item:
         if table := await stored():
             return table
         started = time.monotonic()
         table = await _seal(party, shelf, half, version)
-        rows, seconds = table.facts["offer"]["rows"], round(time.monotonic() - started, 4)
+        rows, seconds = table.facts(Table).offer.rows, round(time.monotonic() - started, 4)
         session.record.note(sealed_rows=rows, sealing_s=seconds)
         return table
 
@@ -84,7 +86,7 @@ def _partial_scores(party: Party, data: DataFile, half: ModelHalf) -> tuple[pl.S
 
 async def _seal(party: Party, shelf: Shelf, half: ModelHalf, version: Item) -> Item:
     run, data = party.workers.run, await DataFile.of(party)
-    if data.fingerprint != version.facts["recipe"][1]:
+    if data.fingerprint != version.facts(Version).recipe[1]:
         raise RefusedError(
             "its data has changed since it was published, so it cannot seal scores for this model; "
             "its operator must run publish"
@@ -102,7 +104,7 @@ async def _seal(party: Party, shelf: Shelf, half: ModelHalf, version: Item) -> I
     with shelf.draft() as draft:
         async with sealed(party, read, offer.rows, offer.words, key, offer.version) as result:
             await run(result.rows.save, draft.path / tag_index.ROWS_FILE)
-        facts = {"offer": offer.model_dump(), "key": key, "subject": half.id, "data": version.name}
+        facts = Table(offer=offer, key=key, subject=half.id, data=version.name)
         table = await run(draft.commit, offer.version, facts)
     await run(downloads.prune, shelf, table)
     return table

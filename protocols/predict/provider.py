@@ -1,15 +1,16 @@
 """The provider's side of `predict`."""
 
-from protocols.blocks import downloads, queries, sources, tag_index
+from protocols.blocks import versions
 from protocols.blocks.checking import check_table
-from protocols.blocks.downloads import Offer
-from protocols.blocks.model import ModelHalf
+from protocols.blocks.sealed import downloads, queries, tag_index
+from protocols.models.model import ModelHalf
 from protocols.predict import preparing, steps
-from protocols.predict.steps import CLIENT, PROVIDER, SESSION
+from protocols.predict.steps import SESSION
+from protocols.roles import CLIENT, PROVIDER
 from runtime.errors import RefusedError
-from runtime.job import Answer, Part
-from runtime.rowfile import RowFile
+from runtime.part import Answer, Part
 from runtime.session import Session
+from runtime.store.rowfile import RowFile
 
 
 async def predict(session: Session) -> None:
@@ -19,18 +20,17 @@ async def predict(session: Session) -> None:
     half = await party.workers.run(ModelHalf.load, party.store, session.peers[CLIENT], model.id)
     if half is None or half.side != PROVIDER or steps.Model.of(half) != model:
         raise RefusedError(f"it holds no half that belongs with this client's model {model.id}; train again")
-    version = await party.publisher.current("predict")
-    sources.require_same_ids(party.config, version)
+    version, _ = await versions.served(party, "predict", "", versions.Version)
     session.record.note(model=model.id, version=version.name)
 
     table = await preparing.table_for(session, half, version)
     with RowFile(table.path / tag_index.ROWS_FILE) as file:
-        await downloads.serve(client, Offer(**table.facts["offer"]), file)
+        await downloads.serve(client, table.facts(preparing.Table).offer, file)
 
     async def is_published() -> bool:
-        return (await party.publisher.current("predict")).name == version.name
+        return party.versions.is_current(version)
 
-    async for _ in queries.answer(client, "predict", table.facts["key"], is_published):
+    async for _ in queries.answer(client, table.facts(preparing.Table).key, is_published):
         pass
 
 

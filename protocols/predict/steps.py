@@ -1,13 +1,13 @@
 """The messages of `predict`, and their order."""
 
-from protocols.blocks import downloads, queries
-from protocols.blocks.model import ModelHalf, ModelKind
+from protocols.blocks.sealed import downloads, queries
 from protocols.blocks.sources import id_terms
 from protocols.crypto.sealing import CHECK_WORDS
-from runtime.messages import Message, Token
-from runtime.steps import Protocol, Step
+from protocols.models.model import ModelHalf, ModelKind
+from protocols.roles import CLIENT, PROVIDER
+from runtime.protocol.messages import Message, Token
+from runtime.protocol.steps import Protocol, Step
 
-PROVIDER, CLIENT = "provider", "client"
 RECORD_WORDS = 1 + CHECK_WORDS
 """A partial score is one float64."""
 

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 import polars
 
-from protocols.blocks import generated
-from protocols.blocks.model import ModelHalf
+from protocols.models.model import ModelHalf
+from protocols.trials import generated
 from runtime import logs
-from runtime.config_file import load_folder
-from runtime.experiments.design import Point
-from runtime.experiments.trials import Trial, WrongAnswerError
+from runtime.config.loader import load_folder
 from runtime.job import Catalog
-from runtime.store import Store
+from runtime.sim.experiments.design import Point
+from runtime.sim.experiments.trials import Trial, WrongAnswerError
+from runtime.store.store import Store
 
 
 def _make(folder: Path, point: Point) -> list[object]:

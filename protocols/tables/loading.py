@@ -6,13 +6,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from protocols.tables.expanding import Floats
-from protocols.tables.keys import Keys
-from protocols.tables.parsers import CategoryParser, DateParser, Parser, parse_chunk
+from protocols.tables.encode.expanding import Floats
+from protocols.tables.ids.keys import Keys
+from protocols.tables.parse.parsers import CategoryParser, DateParser, Parser, parse_chunk
+from protocols.tables.parse.survey import survey
+from protocols.tables.read.sources import check_row_limit, open_source
 from protocols.tables.settings import DataSettings, Source
-from protocols.tables.sources import check_row_limit, open_source
 from protocols.tables.summary import BLANK, EMPTY_ID, NO_LABEL, Summary
-from protocols.tables.survey import survey
 from runtime.errors import InputError
 
 FREE_TEXT = "free text: too many distinct values"

@@ -3,10 +3,10 @@
 import numpy as np
 import polars as pl
 
-from protocols.tables.headers import header_key
-from protocols.tables.labels import positive_class
 from protocols.tables.loading import FREE_TEXT, Loading
-from protocols.tables.parsers import CategoryParser, DateParser
+from protocols.tables.parse.labels import positive_class
+from protocols.tables.parse.parsers import CategoryParser, DateParser
+from protocols.tables.read.headers import header_key
 from protocols.tables.settings import DataSettings, Source
 from protocols.tables.summary import Summary
 from runtime.errors import InputError

@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from protocols.tables.chunks import Reader
-from protocols.tables.keys import Keys, join_ids
+from protocols.tables.ids.keys import Keys, join_ids
+from protocols.tables.read.chunks import Reader
+from protocols.tables.read.sources import check_row_limit, open_source
 from protocols.tables.settings import DataSettings, Source
-from protocols.tables.sources import check_row_limit, open_source
 from protocols.tables.streams import Stream
 from protocols.tables.summary import BLANK, EMPTY_ID, Summary
 

@@ -8,14 +8,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from protocols.tables.encoding import Encoding
-from protocols.tables.expanding import encoded_cells
-from protocols.tables.fitting import Feed, fit
-from protocols.tables.keys import join_ids
+from protocols.tables.encode.encoding import Encoding
+from protocols.tables.encode.expanding import encoded_cells
+from protocols.tables.encode.fitting import Feed, fit
+from protocols.tables.encode.spill import Spill
+from protocols.tables.ids.keys import join_ids
+from protocols.tables.ids.repeats import unique_rows
 from protocols.tables.loading import Loading
-from protocols.tables.repeats import unique_rows
 from protocols.tables.settings import DataSettings, Source
-from protocols.tables.spill import Spill
 from protocols.tables.summary import Summary
 
 BLOCK_WORDS = 2**21

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from protocols.blocks import plans
+from protocols import plans
 from protocols.train.settings import TrainSettings
 from runtime.job import Command, Job, PartyPlan, config_arguments
 

@@ -1,19 +1,22 @@
 """The client's side of training."""
 
-from protocols.blocks import model, shares
-from protocols.blocks.model import ModelHalf, ModelKind
+from protocols.blocks import shares
 from protocols.blocks.shares import StoredJoin
-from protocols.tables.encoding import Encoding
+from protocols.models import model
+from protocols.models.model import ModelHalf, ModelKind
+from protocols.roles import PROVIDER
+from protocols.tables.encode.encoding import Encoding
 from protocols.tables.settings import DataSettings
 from protocols.train import steps
 from protocols.train.metrics import Metrics
 from protocols.train.settings import TrainSettings
 from protocols.train.sides import MODEL_FILE, train_half
-from protocols.train.steps import PROVIDER, SESSION
+from protocols.train.steps import SESSION
 from runtime.errors import InputError, ProtocolError
-from runtime.files import write_json
-from runtime.job import Part
+from runtime.part import Part
 from runtime.party import Party
+from runtime.session import open_session
+from runtime.store.files import write_json
 
 _NO_METRIC = "the held-out labels are all equal, or a held-out value is thousands of deviations out"
 
@@ -63,7 +66,7 @@ async def train(party: Party) -> ModelHalf:
             held_out=steps.held_out_rows(min(round(settings.holdout * join.matches), join.matches // 2)),
             strength=settings.C,
         )
-        async with party.open(SESSION) as session:
+        async with open_session(party, SESSION) as session:
             await session.send(PROVIDER, request)
             shape = await session.receive(PROVIDER, steps.Shape)
             if shape != request.shape(join.matches, shape.provider_features):
@@ -73,7 +76,7 @@ async def train(party: Party) -> ModelHalf:
             item = await run(half.save, party.store, provider)
         # Only now is it known that the provider has stored its half as well.
         await run(model.shelf(party.store, provider).make_current, item)
-        await run(write_json, party.config.output / MODEL_FILE, half.model_dump(mode="json"))
+        await run(write_json, party.config.output / MODEL_FILE, half.document("json"))
         record.note(kind=shape.kind, training_rows=shape.training, held_out_rows=shape.held_out)
         measured = outcome.metrics
         record.note(metrics={**measured[0], "client_only": measured[1]} if measured else {})

@@ -1,11 +1,12 @@
 """The cloud's side of training: it deals randomness, and receives a shape and stop flags."""
 
-from protocols.blocks.arithmetic import wire
+from protocols.mpc import wire
+from protocols.roles import PROVIDER
 from protocols.train import computing
 from protocols.train.inputs import Inputs
-from protocols.train.steps import PROVIDER, SESSION, Shape
+from protocols.train.steps import SESSION, Shape
 from runtime.errors import RefusedError
-from runtime.job import Answer, Part
+from runtime.part import Answer, Part
 from runtime.session import Session
 
 

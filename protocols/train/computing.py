@@ -5,9 +5,9 @@ from fractions import Fraction
 
 import numpy as np
 
-from protocols.blocks.arithmetic import wide
-from protocols.blocks.arithmetic.engine import Engine, Shares
 from protocols.crypto.matrices import combinations
+from protocols.mpc import wide
+from protocols.mpc.engine import Engine, Shares
 from protocols.train import metrics, newton, scaling
 from protocols.train.inputs import Inputs
 from protocols.train.metrics import Metrics

@@ -10,15 +10,16 @@ from numpy.lib import format as npy
 
 from protocols.blocks import shares
 from protocols.blocks.shares import SIDES, StoredJoin
-from protocols.blocks.spool import block_ranges
-from protocols.tables.encoding import FRACTION_BITS
-from protocols.train.steps import CLIENT, PROVIDER
-from runtime import config_file, logs
-from runtime.config import Config
+from protocols.roles import CLIENT, PROVIDER
+from protocols.tables.encode.encoding import FRACTION_BITS
+from runtime import logs
+from runtime.config import loader
+from runtime.config.schema import Config
 from runtime.errors import InputError
-from runtime.files import open_private, private_folder, sync, write_json
 from runtime.job import Catalog
-from runtime.store import Store, new_token
+from runtime.store.files import replacing, write_json
+from runtime.store.spool import block_ranges
+from runtime.store.store import Store
 
 FORMAT = 1
 
@@ -27,9 +28,7 @@ def _config(arguments: Namespace, catalog: Catalog) -> Config:
     path: Path = arguments.config
     if path.is_dir() != (arguments.party is not None):
         raise InputError("name either a role config, or a simulation's folder and --party")
-    config = config_file.load(
-        path / f"{arguments.party}.yaml" if path.is_dir() else path, catalog, arguments.set
-    )
+    config = loader.load(path / f"{arguments.party}.yaml" if path.is_dir() else path, catalog, arguments.set)
     if config.role not in SIDES:
         raise InputError(f"a {config.role} holds no shares", "export the provider's or a client's.")
     return config
@@ -58,23 +57,13 @@ def _find(store: Store, config: Config, name: str | None) -> StoredJoin:
 
 def _write_shares(join: StoredJoin, path: Path) -> dict[str, int]:
     """Returns how many columns each side has."""
-    draft = private_folder(path.parent) / f".{path.name}.{new_token()}"
-    try:
-        with (
-            join.columns_of(PROVIDER) as left,
-            join.columns_of(CLIENT) as right,
-            open(draft, "xb", opener=open_private) as file,
-        ):
-            width = left.columns + right.columns
-            npy.write_array_header_1_0(
-                file, {"descr": "<u8", "fortran_order": False, "shape": (join.matches, width)}
-            )
-            for start, stop in block_ranges(join.matches, width):
-                file.write(np.hstack([left.read(start, stop), right.read(start, stop)]).tobytes())
-        sync(draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with join.columns_of(PROVIDER) as left, join.columns_of(CLIENT) as right, replacing(path) as file:
+        width = left.columns + right.columns
+        npy.write_array_header_1_0(
+            file, {"descr": "<u8", "fortran_order": False, "shape": (join.matches, width)}
+        )
+        for start, stop in block_ranges(join.matches, width):
+            file.write(np.hstack([left.read(start, stop), right.read(start, stop)]).tobytes())
     return {PROVIDER: left.columns, CLIENT: right.columns}
 
 

@@ -4,9 +4,9 @@ from collections import defaultdict
 
 import numpy as np
 
-from protocols.blocks.arithmetic import comparing
-from protocols.blocks.arithmetic.engine import Engine, Shares, words
 from protocols.crypto.matrices import dots
+from protocols.mpc import comparing
+from protocols.mpc.engine import Engine, Shares, words
 from protocols.train.inputs import Inputs
 from protocols.train.steps import GROUP_ROWS
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from protocols.blocks.arithmetic.engine import Shares
-from protocols.tables.encoding import Word
+from protocols.mpc.engine import Shares
+from protocols.tables.encode.encoding import Word
 from protocols.train.steps import Shape
 
 

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from protocols.blocks.arithmetic import comparing, curves, wide
-from protocols.blocks.arithmetic.engine import Engine, Shares, numbers, words
-from protocols.blocks.arithmetic.inverse import invert
+from protocols.mpc import comparing, curves, wide
+from protocols.mpc.engine import Engine, Shares, numbers, words
+from protocols.mpc.inverse import invert
 from protocols.train import newton, scaling
 from protocols.train.scaling import Scaled
 

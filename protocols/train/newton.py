@@ -9,10 +9,10 @@ from functools import partial
 
 import numpy as np
 
-from protocols.blocks.arithmetic import comparing, curves
-from protocols.blocks.arithmetic.engine import Engine, Masked, Shares, words
-from protocols.blocks.arithmetic.inverse import invert, least_resolved
 from protocols.crypto.matrices import combinations, dots, sketch
+from protocols.mpc import comparing, curves
+from protocols.mpc.engine import Engine, Masked, Shares, words
+from protocols.mpc.inverse import invert, least_resolved
 from protocols.train import scaling
 from protocols.train.scaling import Scaled
 from protocols.train.steps import Shape

@@ -2,13 +2,14 @@
 
 from protocols.blocks import shares
 from protocols.blocks.shares import StoredJoin
+from protocols.roles import CLIENT, CLOUD
 from protocols.train import steps
 from protocols.train.sides import MODEL_FILE, train_half
-from protocols.train.steps import CLIENT, CLOUD, SESSION
+from protocols.train.steps import SESSION
 from runtime.errors import RefusedError
-from runtime.files import write_json
-from runtime.job import Answer, Part
+from runtime.part import Answer, Part
 from runtime.session import Session
+from runtime.store.files import write_json
 
 
 async def train(session: Session) -> None:
@@ -21,6 +22,7 @@ async def train(session: Session) -> None:
     join = StoredJoin(item)
     shape = request.shape(join.matches, join.encoding.features)
     shape.require_allowed()
+    await session.charge()
     await session.send(CLIENT, shape)
     await session.send(CLOUD, shape)
     half, _ = await train_half(session, "provider", join, shape)
@@ -30,7 +32,7 @@ async def train(session: Session) -> None:
     # Only now is it known that the client has stored its half as well.
     alone = len(config.peers_in(CLIENT)) == 1
     for path in [config.output / "models" / f"{client}.json"] + alone * [config.output / MODEL_FILE]:
-        await run(write_json, path, half.model_dump(mode="json"))
+        await run(write_json, path, half.document("json"))
 
 
 PART = Part(answers=[Answer(SESSION, train, needs_grant=True)])

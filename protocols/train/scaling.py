@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from protocols.blocks.arithmetic import comparing
-from protocols.blocks.arithmetic.engine import PROVIDER, Engine, Masked, Shares, words
 from protocols.crypto.matrices import dots
-from protocols.tables.encoding import FRACTION_BITS
+from protocols.mpc import comparing
+from protocols.mpc.engine import PROVIDER, Engine, Masked, Shares, words
+from protocols.tables.encode.encoding import FRACTION_BITS
 from protocols.train import guards
 from protocols.train.inputs import Inputs
 from protocols.train.steps import GROUP_ROWS

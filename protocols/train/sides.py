@@ -5,14 +5,15 @@ from typing import Literal
 
 import numpy as np
 
-from protocols.blocks.arithmetic import wire
-from protocols.blocks.arithmetic.engine import Shares
-from protocols.blocks.model import ModelHalf
 from protocols.blocks.shares import StoredJoin
+from protocols.models.model import ModelHalf
+from protocols.mpc import wire
+from protocols.mpc.engine import Shares
+from protocols.roles import CLIENT, PROVIDER
 from protocols.train import computing
 from protocols.train.computing import Outcome
 from protocols.train.inputs import Inputs
-from protocols.train.steps import CLIENT, PROVIDER, Shape
+from protocols.train.steps import Shape
 from runtime.errors import ProtocolError
 from runtime.session import Session
 

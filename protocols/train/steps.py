@@ -1,13 +1,13 @@
 """The messages of `train`, and their order."""
 
-from protocols.blocks.arithmetic import wire
-from protocols.blocks.model import ModelKind
+from protocols.models.model import ModelKind
+from protocols.mpc import wire
+from protocols.roles import CLIENT, CLOUD, PROVIDER
 from protocols.train.settings import Strength
 from runtime.errors import RefusedError
-from runtime.messages import Count, Message, Token
-from runtime.steps import Protocol, Step
+from runtime.protocol.messages import Count, Message, Token
+from runtime.protocol.steps import Protocol, Step
 
-PROVIDER, CLIENT, CLOUD = "provider", "client", "cloud"
 MAX_ROWS = 1 << 23
 MAX_FEATURES = 1000
 MATCHES_PER_FEATURE = 5

@@ -6,17 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
-from protocols.blocks import generated, plain, shares
-from protocols.blocks.model import Floats, ModelHalf
+from protocols.blocks import shares
 from protocols.blocks.shares import StoredJoin
-from protocols.tables.encoding import FRACTION_BITS
+from protocols.models.model import Floats, ModelHalf
+from protocols.roles import CLIENT, PROVIDER
+from protocols.tables.encode.encoding import FRACTION_BITS
 from protocols.train.settings import TrainSettings
-from protocols.train.steps import CLIENT, PROVIDER
+from protocols.trials import generated, plain
 from runtime import logs
-from runtime.experiments.design import Point
-from runtime.experiments.trials import Trial, WrongAnswerError
 from runtime.job import Catalog
-from runtime.store import Store
+from runtime.sim.experiments.design import Point
+from runtime.sim.experiments.trials import Trial, WrongAnswerError
+from runtime.store.store import Store
 
 
 def _make(folder: Path, point: Point) -> list[object]:

@@ -8,10 +8,12 @@ from argparse import Namespace
 from protocols.aggregate import owner, roll_call
 from protocols.aggregate.collection import Collection
 from protocols.aggregate.trainer import Trainer
-from runtime import config_file, logs, scaffold
+from runtime import logs, scaffold
+from runtime.config import loader
 from runtime.job import Catalog
+from runtime.part import parts_of
 from runtime.party import Party
-from runtime.service import Service
+from runtime.service.service import Service
 from tests.support.hosts import give_free_addresses
 
 CATALOG = Catalog(["protocols.aggregate"])
@@ -33,15 +35,17 @@ class Parties:
         give_free_addresses(folder)
 
     def party(self, name, *settings):
-        config = config_file.load(self.folder / f"{name}.yaml", CATALOG, ["limits.drain_s=1", *settings])
-        return Party(config, CATALOG, logs.make_log(logging.CRITICAL))
+        config = loader.load(self.folder / f"{name}.yaml", CATALOG, ["limits.drain_s=1", *settings])
+        return Party(config, logs.make_log(logging.CRITICAL))
 
     async def start(self, name, *settings):
         """Start a service, or start it again."""
         await self.stop(name)
         exits = self._exits[name] = contextlib.AsyncExitStack()
         self.services[name] = await exits.enter_async_context(self.party(name, *settings))
-        await exits.enter_async_context(Service(self.services[name]))
+        await exits.enter_async_context(
+            Service(self.services[name], parts_of(CATALOG, self.services[name].config.role))
+        )
 
     async def stop(self, name):
         if name in self._exits:

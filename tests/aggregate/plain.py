@@ -13,7 +13,7 @@ from protocols.aggregate.rows import OwnTable
 from protocols.aggregate.settings import CloudSettings
 from protocols.aggregate.steps import Job
 from protocols.crypto import summing
-from protocols.tables.expanding import raw_features
+from protocols.tables.encode.expanding import raw_features
 from protocols.tables.settings import DataSettings
 
 

@@ -13,6 +13,7 @@ from protocols.aggregate.rows import OwnTable
 from protocols.crypto import summing
 from protocols.tables.settings import DataSettings
 from runtime.errors import BlindjoinError
+from runtime.session import open_session
 from tests.aggregate.plain import Plain, people
 
 NO_WAIT = ["aggregate.wait_s=0"]
@@ -31,7 +32,7 @@ def assert_model_of(model, frames, /, **settings):
 
 
 async def ask_for_key(site, job, seats):
-    async with site.services["cloud"].open(steps.KEY) as session:
+    async with open_session(site.services["cloud"], steps.KEY) as session:
         await session.send("authority", steps.FrozenSet(job=job, seats=seats))
         return await session.receive("authority", steps.CloudKey)
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from protocols.blocks.arithmetic import comparing, curves, wide
-from protocols.blocks.arithmetic.engine import CLIENT, DEALER, PROVIDER, numbers, words
-from protocols.blocks.arithmetic.inverse import invert, least_resolved
 from protocols.crypto.matrices import combinations, dots, sketch
+from protocols.mpc import comparing, curves, wide
+from protocols.mpc.engine import CLIENT, DEALER, PROVIDER, numbers, words
+from protocols.mpc.inverse import invert, least_resolved
 from tests.arithmetic.threads import evaluate, run, share
 
 

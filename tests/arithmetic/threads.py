@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from protocols.blocks.arithmetic.engine import CLIENT, DEALER, PROVIDER, Engine
+from protocols.mpc.engine import CLIENT, DEALER, PROVIDER, Engine
 
 ROLES = (CLIENT, PROVIDER, DEALER)
 

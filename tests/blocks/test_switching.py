@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 
-from protocols.blocks import shuffle, spool, switching, tag_index
-from protocols.blocks.spool import Spool
-from runtime.rowfile import write_rows
-from runtime.steps import Protocol
+from protocols.blocks.sealed import tag_index
+from protocols.blocks.shuffle import shuffle, switching
+from runtime.protocol.steps import Protocol
+from runtime.store import spool
+from runtime.store.rowfile import write_rows
+from runtime.store.spool import Spool
 from tests.support.stage import play
 
 SHUFFLE = Protocol("shuffle", ("holder", "permuter"), (shuffle.steps("holder", "permuter"),), "shuffle")

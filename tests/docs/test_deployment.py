@@ -9,7 +9,7 @@ import sys
 
 import polars
 
-from protocols.tables.samples import write_samples
+from protocols.trials.samples import write_samples
 from tests.support.commands import ROOT, user_environment
 from tests.support.hosts import free_address, wait_for
 from tests.support.joins import assert_joined

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from docs.generate import PROTOCOLS, pages, regenerated
-from protocols.tables.samples import write_samples
+from protocols.trials.samples import write_samples
 from tests.support.commands import ROOT, user_environment
 
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.S | re.M)

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 import pytest
 
 from run_party import CATALOG
-from runtime.experiments import trials
-from runtime.experiments.design import Point
+from runtime.sim.experiments import trials
+from runtime.sim.experiments.design import Point
 from tests.support.hosts import Hosts
 
 SMALL = {"rows": 400, "columns": 3, "batch": 300, "client_columns": 1, "overlap": 0.9}

@@ -9,7 +9,8 @@ import pytest
 
 from protocols.join import client as join_client
 from protocols.join import steps
-from runtime import identity
+from runtime.net import identity
+from runtime.session import open_session
 from tests.support.hosts import Hosts, editing
 from tests.support.joins import assert_joined, join_folder, party_of, random_tables
 
@@ -33,7 +34,7 @@ def test_fifty_clients_at_once_beside_a_stalled_one(tmp_path):
                 name: await exits.enter_async_context(party_of(hosts, name)) for name in [*names, "client"]
             }
             with pytest.raises(InterruptedError):
-                async with parties["client"].open(steps.SESSION) as stalled:
+                async with open_session(parties["client"], steps.SESSION) as stalled:
                     await stalled.send("provider", steps.Batch(rows=1000, columns=1))
                     await asyncio.gather(*(join_client.join(parties[name], batches[name]) for name in names))
                     raise InterruptedError

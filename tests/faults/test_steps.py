@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 from run_party import CATALOG
+from runtime.part import protocols_of
 from tests.faults.scenarios import SCENARIOS, Run, small_disk
 from tests.support.injecting import DONE
 
@@ -16,7 +17,7 @@ SAMPLE_PER_JOB = 3
 
 
 def cases_of(job):
-    for protocol in job.protocols:
+    for protocol in protocols_of(job):
         steps = dict.fromkeys((step.sender, step.receiver, step.message.__name__) for step in protocol.steps)
         for step, fault in itertools.product(steps, FAULTS):
             yield job.name, (protocol.name, *step), fault

@@ -11,8 +11,8 @@ import tempfile
 from pathlib import Path
 
 from run_party import CATALOG
-from runtime.experiments import trials
-from runtime.experiments.design import Point
+from runtime.sim.experiments import trials
+from runtime.sim.experiments.design import Point
 from tests.support.commands import simulate
 
 SAMPLES = Path(__file__).with_name("samples")

@@ -6,14 +6,15 @@ import shutil
 import numpy as np
 import polars
 import pytest
+from polars.testing import assert_frame_equal
 
 from protocols.aggregate.collection import Collection
 from protocols.aggregate.dealing import Deal
 from protocols.aggregate.owner import Sent, Tag
 from run_party import CATALOG
 from runtime import logs
-from runtime.experiments.trials import trial_of
-from runtime.store import Store
+from runtime.sim.experiments.trials import trial_of
+from runtime.store.store import Store
 from tests.formats.make_sample import RUNS, SAMPLES
 from tests.support.commands import cli, simulate
 
@@ -39,7 +40,10 @@ def test_versions_shares_models_sealed_scores_and_quotas(sample):
     verify(sample, "predict", "train")
     before = polars.read_csv(folder / "out" / "client" / "scores.csv")
     steps = simulate(folder, "client.jobs=[predict, train, join]")["steps"]
-    assert polars.read_csv(folder / "out" / "client" / "scores.csv").equals(before)
+    # The last digit of a sum depends on the processor.
+    assert_frame_equal(
+        polars.read_csv(folder / "out" / "client" / "scores.csv"), before, rel_tol=1e-12, abs_tol=0
+    )
     assert steps["prepare"]["reused"]
     assert not steps["predict"].get("sealed_rows")
     verify(sample, "predict", "join")

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from protocols.blocks import homomorphic, shuffle
-from protocols.blocks.spool import Spool
+from protocols.blocks.shuffle import homomorphic, shuffle
 from protocols.crypto import paillier
 from runtime.errors import BlindjoinError
-from runtime.steps import Protocol
+from runtime.protocol.steps import Protocol
+from runtime.store.spool import Spool
 from tests.support.stage import play
 
 PROTOCOL = Protocol("shuffle", ("holder", "permuter"), (shuffle.steps("holder", "permuter"),), "test")

@@ -5,7 +5,7 @@ import polars
 import pytest
 
 import blindjoin
-from protocols.tables.samples import write_samples
+from protocols.trials.samples import write_samples
 from tests.support.hosts import Hosts
 
 

@@ -14,8 +14,9 @@ import pytest
 
 from protocols.join import client as join_client
 from protocols.join import steps
-from runtime import identity
 from runtime.errors import AbortedError
+from runtime.net import identity
+from runtime.session import hello_of, members_for, open_session
 from tests.support.commands import RUN_PARTY
 from tests.support.hosts import Hosts, editing, free_address, wait_for
 from tests.support.joins import assert_joined, join_folder, party_of, random_tables, run_join
@@ -175,7 +176,7 @@ def test_a_client_is_added_and_revoked_while_serving(serving):
     assert_joined(serving.folder, PROVIDER, CLIENT, "bank")
 
     async def revoked_midway():
-        async with party_of(serving, "bank") as party, party.open(steps.SESSION):
+        async with party_of(serving, "bank") as party, open_session(party, steps.SESSION):
             with editing(serving.config("provider")) as config:
                 del config["peers"]["bank"], config["policy"]["bank"]
             serving.processes["provider"].send_signal(signal.SIGHUP)
@@ -189,7 +190,7 @@ def test_a_client_is_added_and_revoked_while_serving(serving):
 
 def test_a_client_cannot_play_the_provider(serving):
     async def pretend():
-        async with party_of(serving, "client", "role=provider") as party, party.open(steps.PREPARE):
+        async with party_of(serving, "client", "role=provider") as party, open_session(party, steps.PREPARE):
             pass
 
     with pytest.raises(AbortedError, match="pinned for the role client, not provider"):
@@ -202,9 +203,9 @@ def test_a_client_cannot_enter_another_clients_session(serving):
 
     async def intrude():
         victim, intruder = party_of(serving, "client"), party_of(serving, "bank")
-        async with victim, intruder, victim.open(steps.SESSION) as session:
-            hello = intruder.hello(steps.SESSION, session.id, victim.members(steps.SESSION))
-            await intruder.dialler.dial(intruder.config, intruder.trust, "cloud", hello)
+        async with victim, intruder, open_session(victim, steps.SESSION) as session:
+            hello = hello_of(intruder, steps.SESSION, session.id, members_for(victim, steps.SESSION))
+            await intruder.dialer.dial(intruder.config, intruder.trust, "cloud", hello)
 
     with pytest.raises(AbortedError, match="members of the session"):
         asyncio.run(intrude())
@@ -212,7 +213,7 @@ def test_a_client_cannot_enter_another_clients_session(serving):
 
 def test_a_batch_past_the_limit_is_refused_before_any_work(serving):
     async def announce():
-        async with party_of(serving, "client") as party, party.open(steps.SESSION) as session:
+        async with party_of(serving, "client") as party, open_session(party, steps.SESSION) as session:
             await session.send("provider", steps.Batch(rows=steps.MAX_ROWS, columns=0))
             await session.receive("provider", steps.Terms)
 

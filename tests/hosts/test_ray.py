@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from run_party import CATALOG
-from runtime.experiments import trials
-from runtime.experiments.design import Point
+from runtime.sim.experiments import trials
+from runtime.sim.experiments.design import Point
 from tests.support.commands import ROOT
 from tests.support.hosts import Hosts, wait_for
 from tests.support.joins import assert_joined, join_folder, random_tables

@@ -7,7 +7,7 @@ import polars
 import pytest
 
 from protocols.crypto import x25519
-from runtime.store import Item
+from runtime.store.store import Item
 from tests.support.commands import ROOT, cli, shared_file, simulate
 from tests.support.joins import assert_joined, assert_same_rows, join_folder, random_tables
 
@@ -60,7 +60,7 @@ def test_only_changed_data_is_prepared_again(tmp_path):
     assert_joined(folder, provider, client)
     assert [step["reused"] for step in (first, second, third)] == [False, False, True]
     assert first["version"] == third["version"] != second["version"]
-    keys = [Item.read(path).facts["key"] for path in folder.glob("state/*/items/[vi]*/*/*")]
+    keys = [Item.read(path).document["key"] for path in folder.glob("state/*/items/[vi]*/*/*")]
     assert len(set(keys)) == len(keys) == 4  # For each version, the provider's k and the cloud's mask key.
 
 

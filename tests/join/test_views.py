@@ -10,13 +10,13 @@ import pytest
 from protocols.blocks import shares
 from protocols.crypto import curve
 from protocols.join.opening import open_join
-from protocols.tables.ids import normalise_id
+from protocols.tables.ids.normal_form import normalise_id
 from protocols.tables.settings import DataSettings
 from protocols.tables.table import read_table
 from run_party import CATALOG
 from runtime.errors import AbortedError
-from runtime.rowfile import read_rows
-from runtime.store import Item
+from runtime.store.rowfile import read_rows
+from runtime.store.store import Item
 from tests.support.hosts import Hosts, editing
 from tests.support.joins import assert_joined, join_folder, random_tables, run_join
 from tests.support.tapped import install_tap
@@ -70,7 +70,7 @@ def world(request, tmp_path_factory):
                 views = {name: hosts.view(name) for name in PARTIES}
                 sessions.append(SimpleNamespace(stored=stored, opened=open_join(folder, CATALOG), **views))
         [version] = [Item.read(path) for path in folder.glob("state/provider/items/versions/join/*")]
-        yield SimpleNamespace(**locals(), place=request.param, key=version.facts["key"])
+        yield SimpleNamespace(**locals(), place=request.param, key=version.document["key"])
 
 
 def test_nothing_received_logged_or_stored_holds_an_id_or_a_value(world):

@@ -10,15 +10,15 @@ import polars as pl
 import pytest
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from protocols.blocks.distinct import distinct
 from protocols.crypto import curve, sealing
 from protocols.lookup import columns, covers, records
 from protocols.lookup.positions import with_dummies
 from protocols.lookup.steps import Column, Columns
+from protocols.tables.ids.distinct import distinct
 from protocols.tables.settings import DataSettings
-from runtime import messages
 from runtime.errors import InputError, ProtocolError
-from runtime.ledger import Ledger
+from runtime.protocol import messages
+from runtime.store.ledger import Ledger
 
 IDS, KEY, VERSION = [b"007", b"008"], bytes(range(32)), bytes(16)
 PAYLOADS = np.arange(6, dtype=np.uint64).reshape(2, 3)

@@ -13,11 +13,13 @@ from protocols.lookup import client as lookup_client
 from protocols.lookup import covers, steps
 from protocols.lookup.api import AsyncLookup, Lookup
 from run_party import CATALOG
-from runtime import identity, messages
 from runtime.errors import BlindjoinError, InputError
-from runtime.link import Abort
-from runtime.rowfile import read_rows, write_rows
-from runtime.store import new_token
+from runtime.net import identity
+from runtime.net.link import Abort
+from runtime.protocol import messages
+from runtime.session import hello_of, members_for
+from runtime.store.rowfile import read_rows, write_rows
+from runtime.store.store import new_token
 from tests.support.commands import cli, shared_file, simulate
 from tests.support.hosts import Hosts, editing, wait_for
 from tests.support.joins import init, party_of
@@ -169,8 +171,8 @@ def test_a_client_sees_only_its_columns_under_its_own_key_and_within_its_quota(h
 def test_a_client_that_never_dials_the_cloud_delays_nobody(hosts):
     async def main():
         async with party_of(hosts, "client") as party:
-            hello = party.hello(steps.SESSION, new_token(), party.members(steps.SESSION))
-            raw = await party.dialler.dial(party.config, party.trust, "provider", hello)
+            hello = hello_of(party, steps.SESSION, new_token(), members_for(party, steps.SESSION))
+            raw = await party.dialer.dial(party.config, party.trust, "provider", hello)
             await raw.next_message(), await raw.next_message()  # Columns and Offer.
             await raw.send(messages.pack(["Wanted", 1, {"wanted": False}]))
             await raw.send(messages.pack(["CoverChoice", 1, {"bits": None}]))

@@ -11,8 +11,8 @@ from protocols.crypto import curve
 from protocols.overlap import client
 from run_party import CATALOG
 from runtime import logs
-from runtime.experiments import trials
-from runtime.experiments.design import Point
+from runtime.sim.experiments import trials
+from runtime.sim.experiments.design import Point
 from tests.support.hosts import Hosts, editing
 
 HELD = [f"{number:05}" for number in range(600)]

@@ -10,16 +10,16 @@ import numpy as np
 import polars as pl
 import pytest
 
-from protocols.blocks import model
-from protocols.blocks.model import ModelHalf
+from protocols.models import model
+from protocols.models.model import ModelHalf
 from protocols.predict.api import AsyncScorer, Scorer
 from protocols.tables.settings import DataSettings
 from protocols.tables.table import read_table
 from run_party import CATALOG
-from runtime import identity
 from runtime.errors import BlindjoinError
-from runtime.rowfile import read_rows
-from runtime.store import Store, new_token
+from runtime.net import identity
+from runtime.store.rowfile import read_rows
+from runtime.store.store import Store, new_token
 from tests.support.commands import cli, shared_file, simulate
 from tests.support.hosts import Hosts, editing, wait_for
 from tests.support.joins import init

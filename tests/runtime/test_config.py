@@ -4,7 +4,7 @@ import pytest
 
 from protocols.join.settings import JoinSettings
 from run_party import CATALOG
-from runtime import config_file
+from runtime.config import loader
 from runtime.errors import InputError
 
 BASE = """\
@@ -18,7 +18,7 @@ peers:
 
 def load(tmp_path, text, *overrides, encoding="utf-8"):
     (tmp_path / "bureau.yaml").write_text(text, encoding)
-    return config_file.load(tmp_path / "bureau.yaml", CATALOG, overrides)
+    return loader.load(tmp_path / "bureau.yaml", CATALOG, overrides)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -57,4 +57,4 @@ def test_a_missing_key_and_a_missing_file_are_named(tmp_path):
     with pytest.raises(InputError, match='"identity" is missing'):
         load(tmp_path, BASE.replace("identity", "# identity"))
     with pytest.raises(InputError, match=r"absent\.yaml: No such file"):
-        config_file.load(tmp_path / "absent.yaml", CATALOG)
+        loader.load(tmp_path / "absent.yaml", CATALOG)

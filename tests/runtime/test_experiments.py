@@ -7,9 +7,9 @@ import polars
 import pytest
 
 from run_party import CATALOG
-from runtime.experiments.design import Point
-from runtime.experiments.trials import WrongAnswerError, set_up, trial_of
-from runtime.shaping import LinkShape, shaped
+from runtime.sim.experiments.design import Point
+from runtime.sim.experiments.trials import WrongAnswerError, set_up, trial_of
+from runtime.sim.slow_link import LinkShape, shaped
 from tests.support.commands import cli, simulate
 
 SWEEP = """\

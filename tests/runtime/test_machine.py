@@ -4,9 +4,10 @@ import pytest
 
 from run_party import CATALOG
 from runtime.errors import ProtocolError
-from runtime.machine import END, Event, Machine
-from runtime.messages import Message
-from runtime.steps import Group, OneOf, Protocol, Repeat, Step, Together
+from runtime.part import protocols_of
+from runtime.protocol.machine import END, Event, Machine
+from runtime.protocol.messages import Message
+from runtime.protocol.steps import Group, OneOf, Protocol, Repeat, Step, Together
 
 A, B, C, D, E = (type(name, (Message,), {}) for name in "ABCDE")
 SAMPLE = Protocol(
@@ -28,7 +29,7 @@ EVENTS = {
     "D": ("y", "x"),
     "E": ("z", "x"),
 }
-PROTOCOLS = [protocol for job in CATALOG.jobs.values() for protocol in job.protocols]
+PROTOCOLS = [protocol for job in CATALOG.jobs.values() for protocol in protocols_of(job)]
 
 
 def run(names, *roles):

@@ -7,16 +7,17 @@ import numpy as np
 import pytest
 
 from run_party import CATALOG
-from runtime import messages
 from runtime.errors import ProtocolError
-from runtime.handshake import Hello
-from runtime.link import Abort
-from runtime.messages import Count, Message, Octets, Token, Words
+from runtime.net.handshake import Hello
+from runtime.net.link import Abort
+from runtime.part import protocols_of
+from runtime.protocol import messages
+from runtime.protocol.messages import Count, Message, Octets, Token, Words
 
 KINDS = [
     Hello,
     Abort,
-    *{step.message for job in CATALOG.jobs.values() for p in job.protocols for step in p.steps},
+    *{step.message for job in CATALOG.jobs.values() for p in protocols_of(job) for step in p.steps},
 ]
 
 

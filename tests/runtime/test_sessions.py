@@ -11,14 +11,16 @@ import numpy as np
 import pytest
 from aiohttp import web
 
-from runtime import identity, link, listening, messages
-from runtime.config import endpoint
+from runtime.config.schema import endpoint
 from runtime.errors import AbortedError, BlindjoinError, InputError, LinkError, RefusedError
-from runtime.identity import Trust
-from runtime.link import Frame
-from runtime.messages import Message, Words
-from runtime.steps import Protocol, Step
-from runtime.store import new_token
+from runtime.net import identity, link, listener
+from runtime.net.identity import Trust
+from runtime.net.link import Frame
+from runtime.protocol import messages
+from runtime.protocol.messages import Message, Words
+from runtime.protocol.steps import Protocol, Step
+from runtime.session import hello_of, members_for, open_session
+from runtime.store.store import new_token
 from tests.support.stage import play, stage
 
 
@@ -51,7 +53,7 @@ async def double(session):
 
 
 async def ask(party, number=21):
-    async with party.open(ASKING) as session:
+    async with open_session(party, ASKING) as session:
         await session.send("server", Question(number=number))
         return (await session.receive("server", Reply)).number
 
@@ -71,8 +73,8 @@ def staged(test, protocol=ASKING, answer=double, **limits):
 
 
 async def raw_link(party, protocol=ASKING, /, **changes):
-    hello = party.hello(protocol, new_token(), party.members(protocol)).model_copy(update=changes)
-    return await party.dialler.dial(party.config, party.trust, "server", hello)
+    hello = hello_of(party, protocol, new_token(), members_for(party, protocol)).model_copy(update=changes)
+    return await party.dialer.dial(party.config, party.trust, "server", hello)
 
 
 async def last_words(raw):
@@ -171,7 +173,7 @@ def test_only_mutual_tls_13_is_spoken(weakness):
 
 
 def test_callers_without_a_certificate_hold_a_bounded_number_of_sockets(monkeypatch):
-    monkeypatch.setattr(listening, "MAX_STRANGERS", 4)
+    monkeypatch.setattr(listener, "MAX_STRANGERS", 4)
 
     async def test(party):
         place = endpoint(party.config.peers["server"].address)
@@ -185,7 +187,7 @@ def test_callers_without_a_certificate_hold_a_bounded_number_of_sockets(monkeypa
 
 
 def test_a_caller_that_never_starts_tls_is_dropped(monkeypatch):
-    monkeypatch.setattr(listening, "HELLO_S", 0.1)
+    monkeypatch.setattr(listener, "HELLO_S", 0.1)
 
     async def test(party):
         reader, writer = await asyncio.open_connection(*endpoint(party.config.peers["server"].address))
@@ -204,12 +206,12 @@ def test_a_redirect_is_not_followed():
 
     async def main():
         async with stage(ASKING, {"server": double}, connect_s=0.01) as parties:
-            context, listener = parties["server"].trust.listening(), socket.create_server(("127.0.0.1", 0))
+            context, listening = parties["server"].trust.listening(), socket.create_server(("127.0.0.1", 0))
             async with await asyncio.get_running_loop().create_server(
-                web.Server(redirect), sock=listener, ssl=context
+                web.Server(redirect), sock=listening, ssl=context
             ):
                 peers = parties["asker"].config.peers
-                address = "{}:{}".format(*listener.getsockname())
+                address = "{}:{}".format(*listening.getsockname())
                 peers["server"] = peers["server"].model_copy(update={"address": address})
                 with pytest.raises(LinkError, match="it answered HTTP 302"):
                     await ask(parties["asker"])
@@ -282,7 +284,7 @@ def test_a_silent_peer_counts_as_dead():
 def test_a_live_peer_that_does_nothing_is_dropped():
     async def test(party):
         with pytest.raises(AbortedError, match="asker was idle for 1 s"):
-            async with party.open(ASKING) as session:
+            async with open_session(party, ASKING) as session:
                 await forever(session)
 
     staged(test, idle_s=1)
@@ -358,7 +360,7 @@ def test_an_abort_reaches_every_party_with_a_reason_that_holds_no_data(error, wo
         async with stage(THREE, {"server": forever, "helper": fail}) as parties:
             parties["server"].observers.append(records.append)
             with pytest.raises(AbortedError, match=words) as caught:
-                async with parties["asker"].open(THREE) as session:
+                async with open_session(parties["asker"], THREE) as session:
                     await forever(session)
         assert [record.error for record in records] == [str(caught.value)]
 

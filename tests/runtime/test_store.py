@@ -5,12 +5,18 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from runtime import logs, policy, rowfile
-from runtime.config import Grant
+from runtime import logs, policy
+from runtime.config.schema import Grant
 from runtime.errors import BlindjoinError, DamagedError, RefusedError
-from runtime.ledger import Ledger
-from runtime.rowfile import RowFile, RowWriter, read_rows, write_rows
-from runtime.store import Store
+from runtime.store import rowfile
+from runtime.store.ledger import Ledger
+from runtime.store.migrations import Stored
+from runtime.store.rowfile import RowFile, RowWriter, read_rows, write_rows
+from runtime.store.store import Store
+
+
+class Keyed(Stored):
+    key: bytes
 
 
 def opened(root):
@@ -71,10 +77,10 @@ def test_an_item_appears_whole_or_not_at_all_and_is_private(tmp_path):
         assert shelf.all() == []
         with shelf.draft() as draft:
             write_rows(draft.path / "a.rows", np.ones((2, 2), np.uint8))
-            shelf.make_current(draft.commit("one", {"key": b"k"}))
+            shelf.make_current(draft.commit("one", Keyed(key=b"k")))
         (store.scratch / "left-by-a-crash").mkdir()
     with opened(tmp_path / "store") as store:
-        assert store.shelf("things").current().facts == {"key": b"k"}
+        assert store.shelf("things").current().facts(Keyed).key == b"k"
         assert list(store.scratch.iterdir()) == []
     assert {path.stat().st_mode & 0o077 for path in tmp_path.rglob("*")} == {0}
 
@@ -83,7 +89,7 @@ def test_a_damaged_item_is_set_aside_and_not_deleted(tmp_path):
     with opened(tmp_path) as store:
         with store.shelf("things").draft() as draft:
             write_rows(draft.path / "a.rows", np.ones((2, 2), np.uint8))
-            item = draft.commit("one", {})
+            item = draft.commit("one")
         (item.path / "a.rows").write_bytes(b"")
         assert store.shelf("things").sound("one") is None
         assert [path.name for path in tmp_path.glob("damaged/*/manifest")] == ["manifest"]
@@ -92,7 +98,7 @@ def test_a_damaged_item_is_set_aside_and_not_deleted(tmp_path):
 @pytest.mark.parametrize("name", ["..", "../x", "/etc", "a/b", "", "a\n", ".hidden"])
 def test_a_name_cannot_leave_its_shelf(tmp_path, name):
     with opened(tmp_path) as store, store.shelf("things").draft() as draft:
-        for use in (store.shelf, draft.shelf.get, draft.shelf.remove, lambda name: draft.commit(name, {})):
+        for use in (store.shelf, draft.shelf.get, draft.shelf.remove, lambda name: draft.commit(name)):
             with pytest.raises(RefusedError):
                 use(name)
 
@@ -101,23 +107,23 @@ def test_a_newer_format_is_refused_by_name(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(rowfile, "FORMAT", 2)
         write_rows(tmp_path / "a.rows", np.ones((2, 2), np.uint8))
-    with pytest.raises(BlindjoinError, match="has format 2, and this release reads format 1"):
+    with pytest.raises(BlindjoinError, match="has format 2, and this release reads formats up to 1"):
         read_rows(tmp_path / "a.rows")
 
 
 def test_quotas_bind_across_restarts_and_a_refusal_costs_nothing(tmp_path):
-    def charge(job="join", per="month", sessions=0, ids=0):
+    def charge(job="join", per="month", ids=0):
         config = SimpleNamespace(policy={"bank": {"join": Grant(sessions=2, ids=100, per=per)}})
         with contextlib.closing(Ledger(tmp_path / "ledger.sqlite")) as ledger:
-            policy.charge(config, ledger, "bank", job, sessions, ids)
+            policy.Account(ledger, "bank", job).charge(config, ids)
 
-    charge(sessions=1, ids=60)
+    charge(ids=60)
     with pytest.raises(RefusedError, match="100 ids a month has 40 left, not 41"):
-        charge(sessions=1, ids=41)
-    charge(sessions=1, ids=40)
+        charge(ids=41)
+    charge(ids=40)
     for per in ("day", "month", "ever"):
         with pytest.raises(RefusedError, match="2 sessions"):
-            charge(per=per, sessions=1)
+            charge(per=per)
     with pytest.raises(RefusedError, match="does not grant lookup"):
         charge("lookup")
 

@@ -5,9 +5,9 @@ import os
 
 import pytest
 
-from runtime.config import WorkerSettings
+from runtime.compute.workers import Workers
+from runtime.config.schema import WorkerSettings
 from runtime.errors import BlindjoinError
-from runtime.workers import Workers
 
 
 def mapped(workers, function, calls, cost_s):

@@ -13,6 +13,8 @@ import threading
 import time
 from pathlib import Path
 
+from runtime.part import part_of
+
 
 class Forked:
     """As much of `Popen` as tests use."""
@@ -82,11 +84,11 @@ def _become_party(arguments, environment, stdout, stderr):
 
 def _serve():
     import run_party
-    import runtime.commands  # noqa: F401
+    import runtime.cli.commands  # noqa: F401
 
     for job in run_party.CATALOG.jobs.values():
         for role in job.roles:
-            job.part(role)
+            part_of(job, role)
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     for line in sys.stdin:

@@ -17,8 +17,8 @@ def _fill(folder):
 
 def install(fault, protocol, sender, receiver, message, mark, disk=None):
     """With no fault, every step that this party sends is noted in `mark`."""
-    from runtime.exchange import Exchange
-    from runtime.machine import END
+    from runtime.net.exchange import Exchange
+    from runtime.protocol.machine import END
 
     put, take, finish, mark = Exchange.put, Exchange.take, Exchange.finish, Path(mark)
 
@@ -38,17 +38,17 @@ def install(fault, protocol, sender, receiver, message, mark, disk=None):
                 socket._writer.transport.abort()
 
     async def faulty_put(self, role, name, *rest):
-        at(self, self.role, role, name)
+        at(self, self.seat, role, name)
         await put(self, role, name, *rest)
 
     async def faulty_take(self, role, accepts):
         envelope = await take(self, role, accepts)
-        at(self, role, self.role, envelope.name)
+        at(self, role, self.seat, envelope.name)
         return envelope
 
     async def faulty_finish(self):
         for role in self.links:
-            at(self, self.role, role, DONE)
+            at(self, self.seat, role, DONE)
         await finish(self)
 
     Exchange.put, Exchange.take, Exchange.finish = faulty_put, faulty_take, faulty_finish
@@ -56,7 +56,7 @@ def install(fault, protocol, sender, receiver, message, mark, disk=None):
 
 def outdate_once():
     """The provider's first query finds its version replaced, as if by a publication at that moment."""
-    from protocols.blocks import queries
+    from protocols.blocks.sealed import queries
 
     answer = queries.answer
 
@@ -64,4 +64,4 @@ def outdate_once():
         queries.answer = answer
         return False
 
-    queries.answer = lambda client, job, key, _is_published: answer(client, job, key, replaced)
+    queries.answer = lambda client, key, _is_published: answer(client, key, replaced)

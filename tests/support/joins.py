@@ -9,7 +9,8 @@ import polars
 from protocols.join import client as join_client
 from protocols.join.opening import open_join
 from run_party import CATALOG
-from runtime import config_file, logs, scaffold
+from runtime import logs, scaffold
+from runtime.config import loader
 from runtime.party import Party
 
 
@@ -69,9 +70,7 @@ def assert_joined(folder, provider, client, name=None):
 
 
 def party_of(hosts, name, *overrides):
-    return Party(
-        config_file.load(hosts.config(name), CATALOG, overrides), CATALOG, logs.make_log(logging.ERROR)
-    )
+    return Party(loader.load(hosts.config(name), CATALOG, overrides), logs.make_log(logging.ERROR))
 
 
 def run_join(hosts, source=None, *overrides):

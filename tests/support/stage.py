@@ -6,41 +6,42 @@ import logging
 import socket
 import tempfile
 from pathlib import Path
-from types import SimpleNamespace
 
-from runtime import identity, logs
-from runtime.config import Config
-from runtime.job import Answer, Part
+from runtime import logs
+from runtime.config.schema import Config
+from runtime.net import identity
+from runtime.part import Answer, Part
 from runtime.party import Party
-from runtime.service import Service
+from runtime.protocol.steps import role_of
+from runtime.service.service import Service
+from runtime.session import open_session
 
 
 @contextlib.asynccontextmanager
-async def stage(protocol, answers, **limits):
+async def stage(protocol, answers, seats=None, **limits):
     """Yields the parties by role. All but the first role are services, which play `answers[role]`."""
+    seats = seats or protocol.roles
     async with contextlib.AsyncExitStack() as exits:
         folder = Path(exits.enter_context(tempfile.TemporaryDirectory()))
-        listeners = {role: socket.create_server(("127.0.0.1", 0)) for role in protocol.roles[1:]}
+        listeners = {role: socket.create_server(("127.0.0.1", 0)) for role in seats[1:]}
         addresses = {role: f"127.0.0.1:{listener.getsockname()[1]}" for role, listener in listeners.items()}
-        for role in protocol.roles:
+        for role in seats:
             identity.generate(role, folder / f"{role}.crt", folder / f"{role}.key")
-        job = SimpleNamespace(name="test", part=lambda role: Part(answers=[Answer(protocol, answers[role])]))
-        catalog = SimpleNamespace(jobs_of=lambda _role: [job])
         parties = {}
-        for role in protocol.roles:
+        for role in seats:
             config = Config(
                 name=role,
-                role=role,
+                role=role_of(role),
                 identity={"certificate": folder / f"{role}.crt", "key": folder / f"{role}.key"},
                 listen=addresses.get(role),
                 jobs=[] if role in addresses else ["test"],
                 peers={
                     other: {
-                        "role": other,
+                        "role": role_of(other),
                         "certificate": folder / f"{other}.crt",
                         "address": addresses.get(other),
                     }
-                    for other in protocol.roles
+                    for other in seats
                     if other != role
                 },
                 store=folder / role,
@@ -48,11 +49,10 @@ async def stage(protocol, answers, **limits):
                 limits={"drain_s": 5, **limits},
             )
             config._path = folder / f"{role}.yaml"
-            parties[role] = await exits.enter_async_context(
-                Party(config, catalog, logs.make_log(logging.ERROR))
-            )
+            parties[role] = await exits.enter_async_context(Party(config, logs.make_log(logging.ERROR)))
             if role in listeners:
-                await exits.enter_async_context(Service(parties[role], listeners[role]))
+                parts = {"test": Part(answers=[Answer(protocol, answers[role])])}
+                await exits.enter_async_context(Service(parties[role], parts, listeners[role]))
         yield parties
 
 
@@ -69,8 +69,13 @@ def play(protocol, roles, **limits):
     async def main():
         opener = protocol.roles[0]
         async with (
-            stage(protocol, {role: keeping(role) for role in roles}, **limits) as parties,
-            parties[opener].open(protocol) as session,
+            stage(
+                protocol,
+                {role: keeping(role) for role in roles},
+                list(roles) if protocol.several else None,
+                **limits,
+            ) as parties,
+            open_session(parties[opener], protocol) as session,
         ):
             await keeping(opener)(session)
 

@@ -12,7 +12,7 @@ def read_tap(path):
 
 
 def install_tap(path, patch=setattr):
-    from runtime.exchange import Exchange
+    from runtime.net.exchange import Exchange
 
     take = Exchange.take
     path.touch()

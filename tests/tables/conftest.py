@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from protocols.tables import chunks
-from protocols.tables.decoding import decode
-from protocols.tables.encoding import Encoding
+from protocols.tables.encode.decoding import decode
+from protocols.tables.encode.encoding import Encoding
+from protocols.tables.read import chunks
 from protocols.tables.settings import DataSettings
 from protocols.tables.summary import Summary
 from protocols.tables.table import read_table

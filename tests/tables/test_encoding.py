@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from protocols.tables import fitting, spill
 from protocols.tables import table as table_module
+from protocols.tables.encode import fitting, spill
 from protocols.tables.settings import DataSettings
 from protocols.tables.table import read_table
 

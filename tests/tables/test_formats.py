@@ -250,6 +250,9 @@ def test_the_fingerprint_follows_bytes_and_reading(file, tmp_path):
 
 
 def test_the_light_modules_load_neither_polars_nor_numpy():
-    modules = ", ".join(f"protocols.tables.{name}" for name in ("settings", "fingerprint", "encoding", "ids"))
+    modules = ", ".join(
+        f"protocols.tables.{name}"
+        for name in ("settings", "fingerprint", "encode.encoding", "ids.normal_form")
+    )
     code = f"import sys, {modules}; sys.exit('polars' in sys.modules or 'numpy' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

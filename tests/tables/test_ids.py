@@ -6,7 +6,7 @@ from decimal import Decimal
 import polars as pl
 import pytest
 
-from protocols.tables.ids import normalise_id
+from protocols.tables.ids.normal_form import normalise_id
 from protocols.tables.records import read_query
 from protocols.tables.settings import DataSettings
 from runtime.errors import InputError

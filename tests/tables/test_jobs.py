@@ -8,12 +8,12 @@ import numpy as np
 import polars as pl
 import pytest
 
-from protocols.tables.applying import encode_record, read_features
-from protocols.tables.headers import header_key
+from protocols.tables.features import encode_record, read_features
 from protocols.tables.profile import read_columns
+from protocols.tables.read.headers import header_key
 from protocols.tables.records import read_query, read_records
 from protocols.tables.settings import DataSettings
-from protocols.tables.writing import write_table
+from protocols.tables.write import write_table
 from runtime.errors import InputError
 
 SETTINGS = DataSettings(id="id", label="y")

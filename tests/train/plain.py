@@ -7,8 +7,8 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from protocols.blocks.arithmetic.engine import CLIENT, DEALER, PROVIDER, words
-from protocols.tables.encoding import FRACTION_BITS, Word
+from protocols.mpc.engine import CLIENT, DEALER, PROVIDER, words
+from protocols.tables.encode.encoding import FRACTION_BITS, Word
 from protocols.train import computing
 from protocols.train.inputs import Inputs
 from protocols.train.steps import Shape

@@ -10,18 +10,18 @@ import polars
 import pytest
 from sklearn.metrics import r2_score, roc_auc_score
 
-from protocols.blocks.model import ModelHalf
 from protocols.join.opening import open_join
-from protocols.tables.applying import read_features
-from protocols.tables.samples import write_samples
+from protocols.models.model import ModelHalf
+from protocols.tables.features import read_features
 from protocols.tables.settings import DataSettings
 from protocols.train import client as train_client
+from protocols.trials.samples import write_samples
 from run_party import CATALOG
 from runtime import logs, scaffold
 from runtime.errors import BlindjoinError, InputError
-from runtime.experiments.design import Point
-from runtime.experiments.trials import run_trial
 from runtime.job import PartyPlan
+from runtime.sim.experiments.design import Point
+from runtime.sim.experiments.trials import run_trial
 from tests.support.commands import cli, shared_file, simulate
 from tests.support.hosts import Hosts, wait_for
 from tests.support.joins import init, party_of, run_join

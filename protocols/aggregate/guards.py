@@ -1,0 +1,93 @@
+"""The guards of an owner's columns against a few rows that stand out.
+
+Whoever is alone in a level, in a missing-value flag, beside an otherwise constant number or far beyond all
+other numbers has a row of the sums to themselves, which is their whole record. So each such group has no
+rows here, or ten, unless the authority assures that some other owner of the sum brings ten.
+"""
+
+import math
+
+import numpy as np
+
+from protocols.aggregate.design import Floats
+from protocols.aggregate.schema import Column, Support
+from protocols.tables.encode import encoding
+from protocols.tables.encode.encoding import MIN_LEVEL_ROWS
+
+_DOMINANCE = 9
+"""A square that is this many times all smaller ones together is nine tenths of their sum."""
+
+
+def present_in(values: Floats) -> Floats:
+    missing = np.isnan(values)
+    return values[~missing] if missing.any() else values
+
+
+def usual_in(present: Floats) -> tuple[float, int]:
+    """If a few rows differ from all the rest: the rest's value, and how many differ. If not, at least ten."""
+    candidates, counts = np.unique(present[: 2 * MIN_LEVEL_ROWS], return_counts=True)
+    usual = float(candidates[counts.argmax()])
+    return usual, int(np.count_nonzero(present != usual))
+
+
+def ordinary_range(present: Floats) -> tuple[float, float] | None:
+    """The least and greatest number but for a few that dwarf the rest. None if it rests on under ten rows."""
+    if not len(present):
+        return None
+    usual, others = usual_in(present)
+    if others < MIN_LEVEL_ROWS:
+        return (usual, usual) if len(present) - others >= MIN_LEVEL_ROWS else None
+    low, high = float(present.min()), float(present.max())
+    if (high - low) ** 2 * MIN_LEVEL_ROWS < len(present) * present.var():
+        return low, high  # No square is a tenth of their sum, so the sorting can be spared.
+    squares = (present - np.median(present)) ** 2
+    rising = np.sort(squares[squares > 0])
+    first = len(rising) - min(MIN_LEVEL_ROWS - 1, len(rising) // 2)
+    dwarfing = rising[first:][rising[first:] > _DOMINANCE * rising.cumsum()[first - 1 : -1]]
+    if not len(dwarfing):
+        return low, high
+    ordinary = present[squares < dwarfing[0]]
+    return ordinary_range(np.clip(present, ordinary.min(), ordinary.max()))  # Others may now stand out.
+
+
+def coarse_bounds(present: Floats) -> list[float]:
+    """Rounded outwards to a grid of half the range or more, so that neither is some person's value."""
+    ends = ordinary_range(present)
+    if ends is None or ends[0] == ends[1]:
+        return list(ends or ())
+    low, high = ends
+    step = math.ldexp(0.5, math.frexp(high - low)[1])
+    return [math.floor(low / step) * step, math.ceil(high / step) * step]
+
+
+def reined_in(values: Floats, bounds: list[float], varied_elsewhere: bool) -> Floats:
+    """Within the ordinary range. Where that is one value or none, other owners' rows may widen it."""
+    present = present_in(values)
+    ends = ordinary_range(present)
+    if varied_elsewhere and (ends is None or ends[0] == ends[1]):
+        allowed = [*bounds, *(ends or ())]
+        ends = min(allowed), max(allowed)
+    if ends is None:
+        return np.full(len(values), np.nan)
+    return np.clip(values, *ends) if (present < ends[0]).any() or (present > ends[1]).any() else values
+
+
+def pooled(codes: Floats, column: encoding.Column, support: Support) -> Floats:
+    """Rare levels go to `other`, and if that stays rare, to the most common level."""
+    other, slots = len(column.categories), codes.astype(np.intp)
+    counts, targets = np.bincount(slots, minlength=other + 1), np.arange(other + 1)
+    rare = counts < MIN_LEVEL_ROWS
+    rare[[column.code(level) for level in support.levels]] = False
+    rare[other] = True
+    targets[rare] = other if counts[rare].sum() >= MIN_LEVEL_ROWS else np.where(rare, -1, counts).argmax()
+    return targets[slots].astype(np.float64)
+
+
+def levelled(values: Floats, column: Column, support: Support) -> Floats:
+    """A few numbers that stand out, by their value or by being there or missing, become like the rest."""
+    values = reined_in(values, column.bounds, support.varied)
+    missing = np.isnan(values)
+    flagged = column.levels and (support.levels or missing.sum() >= MIN_LEVEL_ROWS)
+    if missing.any() and not missing.all() and not flagged:
+        return np.where(missing, np.median(values[~missing]), values)
+    return values

@@ -1,0 +1,87 @@
+"""Double blinding: the client sends H(id)^r, the provider raises it to k, and 1/r leaves H(id)^k."""
+
+import contextlib
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from protocols.crypto import x25519
+from protocols.crypto.x25519 import POINT_BYTES, BadPointError, Points
+from runtime.errors import ProtocolError
+from runtime.party import Party
+from runtime.protocol.messages import Message, Octets
+from runtime.session import Channel
+
+if TYPE_CHECKING:
+    from polars import Series
+
+T = TypeVar("T")
+FEW_IDS = 8
+"""Work on so few takes less time than handing it to a thread."""
+_CPU_S = {"ipp-crypto": 1e-5, "cryptography": 4e-5}[x25519.backend()]  # Roughly, for one point.
+
+
+class BlindedIds(Message):
+    points: Octets
+
+
+class TwiceBlindedIds(Message):
+    points: Octets
+
+
+@contextlib.contextmanager
+def rejecting_bad_points(peer: str) -> Iterator[None]:
+    try:
+        yield
+    except BadPointError:
+        raise ProtocolError(f"{peer} sent a point that is off the curve or of low order") from None
+
+
+def chunk_rows(count: int) -> int:
+    """Small batches go in small chunks, so that each party starts while the one before still works."""
+    return min(max(count // 16, 256), 8192) // 8 * 8
+
+
+async def map_ids(
+    party: Party,
+    function: Callable[[list[bytes], bytes], T],
+    ids: "Series",
+    scalar: bytes,
+    order: NDArray[np.int64] | None = None,
+) -> AsyncIterator[T]:
+    """`function(chunk, scalar)` on all cores, over `ids` or `ids[order]`."""
+    count, size = len(ids), chunk_rows(len(ids))
+
+    def calls() -> Iterator[tuple[list[bytes], bytes]]:
+        ordered = ids if order is None else ids.gather(order)
+        for start in range(0, count, size):
+            yield ordered[start : start + size].to_list(), scalar
+
+    with party.progress("blinding ids", count) as advance:
+        async for result in party.workers.map(function, party.workers.iterate(calls()), count * _CPU_S):
+            advance(size)
+            yield result
+
+
+async def map_points(
+    channel: Channel, kind: type[Message], count: int, function: Callable[[Points, bytes], T], scalar: bytes
+) -> AsyncIterator[T]:
+    """`function(chunk, scalar)` on all cores, over a peer's stream of `count` points, as it arrives."""
+    size = chunk_rows(count)
+
+    async def calls(blocks: AsyncIterable[Points]) -> AsyncIterator[tuple[Points, bytes]]:
+        async for block in blocks:
+            for start in range(0, len(block), size):
+                yield block[start : start + size], scalar
+
+    blocks = channel.receive_blocks(kind, (count, POINT_BYTES))
+    with rejecting_bad_points(channel.peer), channel.party.progress("blinding points", count) as advance:
+        if count <= FEW_IDS:
+            async for block in blocks:
+                yield function(block, scalar)
+            return
+        async for result in channel.party.workers.map(function, calls(blocks), count * _CPU_S):
+            advance(size)
+            yield result

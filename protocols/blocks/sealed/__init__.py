@@ -1,0 +1,1 @@
+"""Sealed tables: rows that open only to whoever learns H(id)^k."""

@@ -1,0 +1,107 @@
+"""What the Python clients share: a party with an open link, and a blocking front for it."""
+
+import asyncio
+import contextlib
+import logging
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import polars
+
+from protocols.blocks import sources
+from protocols.blocks.sealed.open_link import OpenLink
+from protocols.roles import CLIENT
+from runtime import logs
+from runtime.config import loader
+from runtime.errors import InputError
+from runtime.job import Catalog
+from runtime.party import Party
+
+L = TypeVar("L", bound=OpenLink[Any])
+T = TypeVar("T")
+C = TypeVar("C", bound="AsyncClient[Any]")
+
+
+class AsyncClient(ABC, Generic[L]):
+    """For `async with`, which connects. `overrides` are KEY=VALUE, as for `--set`."""
+
+    def __init__(self, config_path: str | Path, catalog: Catalog, overrides: Sequence[str] = ()) -> None:
+        self._config = loader.load(Path(config_path), catalog, overrides)
+        if self._config.role != CLIENT:
+            raise InputError(f"{config_path} is the config of a {self._config.role}, not of a client")
+        self._settings = sources.keyed_settings(self._config)
+        self._exits = contextlib.AsyncExitStack()
+        self._link: L | None = None
+
+    @abstractmethod
+    async def _link_for(self, party: Party) -> L: ...
+
+    @property
+    def _open(self) -> L:
+        if self._link is None:
+            raise InputError("the link is closed", 'use the client inside "async with".')
+        return self._link
+
+    async def __aenter__(self) -> Self:
+        async with contextlib.AsyncExitStack() as exits:
+            party = Party(self._config, logs.make_log(logging.WARNING))
+            await exits.enter_async_context(party)
+            link = await self._link_for(party)
+            await exits.enter_async_context(link)
+            await link.ask(polars.Series([], dtype=polars.Binary))
+            self._link, self._exits = link, exits.pop_all()
+        return self
+
+    async def __aexit__(self, *_details: object) -> None:
+        self._link = None
+        await self._exits.aclose()
+
+
+class BlockingClient(Generic[C]):
+    """Connects when it is made, and runs its link on a thread of its own. Any thread may call it."""
+
+    _kind: ClassVar[Callable[..., Any]]
+
+    def __init__(self, config_path: str | Path, catalog: Catalog, overrides: Sequence[str] = ()) -> None:
+        self._client: C = type(self)._kind(config_path, catalog, overrides)
+        self._closing = asyncio.Event()
+        self._closed = False
+        self._lock = threading.Lock()
+        started = Future[asyncio.AbstractEventLoop]()
+        self._thread = threading.Thread(target=asyncio.run, args=[self._live(started)], daemon=True)
+        self._thread.start()
+        self._loop = started.result()
+
+    async def _live(self, started: Future[asyncio.AbstractEventLoop]) -> None:
+        async with contextlib.AsyncExitStack() as exits:
+            try:
+                await exits.enter_async_context(self._client)
+            except Exception as error:
+                started.set_exception(error)
+            else:
+                started.set_result(asyncio.get_running_loop())
+                await self._closing.wait()
+
+    def _call(self, method: Callable[..., Coroutine[Any, Any, T]], *arguments: object) -> T:
+        with self._lock:
+            if self._closed:
+                raise InputError("the link is closed")
+            future = asyncio.run_coroutine_threadsafe(method(*arguments), self._loop)
+        return future.result()
+
+    def close(self) -> None:
+        with self._lock:
+            if not self._closed:
+                self._closed = True
+                self._loop.call_soon_threadsafe(self._closing.set)
+        self._thread.join()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_details: object) -> None:
+        self.close()

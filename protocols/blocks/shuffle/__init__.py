@@ -1,0 +1,1 @@
+"""The oblivious shuffle, and its two engines."""

@@ -1,0 +1,7 @@
+"""The roles of the jobs between two tables."""
+
+from typing import Final
+
+CLIENT: Final = "client"
+PROVIDER: Final = "provider"
+CLOUD: Final = "cloud"

@@ -1,0 +1,1 @@
+"""From parsed columns to fixed-point rows, and back."""

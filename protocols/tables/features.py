@@ -1,0 +1,140 @@
+"""Tables as `predict` needs them: read under an encoding that was fixed at training."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from protocols.tables.encode.encoding import Column, Encoding
+from protocols.tables.encode.expanding import Floats, raw_features
+from protocols.tables.ids.keys import Keys, join_ids
+from protocols.tables.ids.normal_form import normalise_id
+from protocols.tables.ids.repeats import unique_rows
+from protocols.tables.parse import dates, numerals
+from protocols.tables.parse.cells import CellError, as_text, category, is_moment
+from protocols.tables.parse.parsers import KnownCategoryParser, Parser, parse_chunk
+from protocols.tables.parse.survey import survey
+from protocols.tables.read.chunks import Chunk, Reader
+from protocols.tables.read.headers import Header
+from protocols.tables.read.sources import open_source
+from protocols.tables.records import start_summary
+from protocols.tables.settings import ColumnKind, DataSettings, Source
+from protocols.tables.streams import Stream
+from protocols.tables.summary import BLANK, EMPTY_ID, Summary
+from runtime.errors import InputError
+
+_BLOCK_CELLS = 2**22
+_MODEL = "the model"
+
+
+@dataclass(frozen=True)
+class FeatureBlock:
+    ids: pl.Series
+    """Null for an empty id. All null if the settings name no id column."""
+    typed_ids: pl.DataFrame
+    features: Floats
+    """(rows, encoding.features), before shift and scale."""
+
+
+def read_features(
+    source: Source, settings: DataSettings, encoding: Encoding, *, unique: bool = False
+) -> Stream[FeatureBlock]:
+    """Every row, in order. With `unique`, less those with an empty id, and under `data.duplicates`."""
+    reader = open_source(source, settings)
+    keys = Keys(reader, settings, required=unique)
+    parsers = _parsers(reader, settings, encoding)
+    summary = start_summary(reader, keys)
+    summary.columns |= {column.name: column.kind for column in encoding.feature_columns}
+    used = {*keys.positions, *(parser.position for parser in parsers)}
+    names = enumerate(reader.header.names)
+    summary.left_out = {name: "not in the model" for place, name in names if name and place not in used}
+    step = _BLOCK_CELLS // max(encoding.features, 1)
+
+    def blocks() -> Iterator[FeatureBlock]:
+        rows = _unique_rows(reader, keys, parsers, settings, summary) if unique else _rows(reader, keys)
+        for chunk, ids in rows:
+            summary.skip(BLANK, chunk.blank_rows)
+            summary.rows += len(ids)
+            summary.empty_ids += ids.null_count() if keys.names else 0
+            typed, values = keys.typed(chunk), parse_chunk(parsers, chunk)
+            for start in range(0, len(ids), step):
+                features = raw_features(values[:, start : start + step], encoding)
+                yield FeatureBlock(ids.slice(start, step), typed.slice(start, step), features)
+
+    return Stream(blocks(), summary)
+
+
+def encode_record(
+    record: Mapping[str, object], settings: DataSettings, encoding: Encoding
+) -> tuple[bytes | None, NDArray[np.float64]]:
+    """One row's id and features, as `read_features` would give them, at a fraction of its fixed cost."""
+    if not hasattr(record, "keys"):
+        raise InputError("the record is not usable.", "pass a dict of the id and the model's columns.")
+    columns = encoding.feature_columns
+    wanted = [(name, "data.id") for name in settings.id] + [(column.name, _MODEL) for column in columns]
+    if all(name in record for name, _ in wanted):
+        cells = [record[name] for name, _ in wanted]
+    else:
+        header, given = Header(list(dict(record)), "the record"), list(dict(record).values())
+        cells = [given[header.find(name, setting)] for name, setting in wanted]
+    parts, values = cells[: len(settings.id)], np.empty((len(columns), 1))
+    for row, (column, cell) in enumerate(zip(columns, cells[len(parts) :], strict=True)):
+        try:
+            values[row, 0] = _parse_cell(cell, column, settings)
+        except CellError as error:
+            raise error.at("the record", column.name) from None
+    return normalise_id(parts, settings) if parts else None, raw_features(values, encoding)[0]
+
+
+def _parse_cell(cell: object, column: Column, settings: DataSettings) -> float:
+    if column.kind == "category":
+        return column.code(category(as_text(cell)))
+    if column.kind == "date":
+        if is_moment(cell):
+            return dates.days(cell)
+        return dates.parse_date(as_text(cell), None, settings.date_format)
+    if isinstance(cell, int | float):
+        value = cell
+    else:
+        value = numerals.parse_number(as_text(cell), settings.decimal if isinstance(cell, str) else ".")
+    if abs(value) > numerals.LARGEST:
+        raise numerals.too_large()
+    return float(value)
+
+
+def _parsers(reader: Reader, settings: DataSettings, encoding: Encoding) -> list[Parser]:
+    columns = {reader.header.find(column.name, _MODEL): column for column in encoding.feature_columns}
+    # A column of integers at training may hold fractions now.
+    kinds: dict[int, ColumnKind | None] = {
+        position: "date" if column.kind == "date" else "number"
+        for position, column in columns.items()
+        if column.kind != "category"
+    }
+    surveyed = {parser.position: parser for parser in survey(reader, kinds, settings)}
+    return [
+        surveyed.get(position) or KnownCategoryParser(position, column.name, column=column)
+        for position, column in columns.items()
+    ]
+
+
+def _rows(reader: Reader, keys: Keys) -> Iterator[tuple[Chunk, pl.Series]]:
+    return ((chunk, keys.normalised(chunk)) for chunk in reader.chunks())
+
+
+def _unique_rows(
+    reader: Reader, keys: Keys, parsers: list[Parser], settings: DataSettings, summary: Summary
+) -> Iterator[tuple[Chunk, pl.Series]]:
+    """Reads the ids first, so that a clash is known before any row is used, and no cell need be held."""
+    id_runs, line_runs, present = [], [np.empty(0, np.int64)], []
+    for chunk, ids in _rows(reader, keys):
+        summary.skip(EMPTY_ID, ids.null_count())
+        present.append(ids.is_not_null().to_numpy())
+        id_runs.append(ids.drop_nulls())
+        line_runs.append(chunk.lines[present[-1]])
+
+    keep = unique_rows(join_ids(id_runs), np.concatenate(line_runs), parsers, reader, settings, summary)
+    for chunk, mask, ids in zip(reader.chunks(), present, id_runs, strict=True):
+        own, keep = keep[: len(ids)], keep[len(ids) :]
+        yield chunk.filter(mask).filter(own), ids.filter(own)

@@ -1,0 +1,1 @@
+"""Ids: their normal form, and rows that share one."""

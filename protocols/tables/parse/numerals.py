@@ -1,0 +1,85 @@
+"""Numbers as people and spreadsheets write them."""
+
+import math
+import re
+import unicodedata
+
+from protocols.tables.parse.cells import CellError, is_missing_number, refuse_sheet_error, trim
+
+LARGEST = 1e100
+"""Squares of larger numbers, summed over a table, would come near the limit of a float."""
+
+_CURRENCY = r"(?:[$€£¥₹]|USD|EUR|GBP|CHF|CNY)"
+_DRESSED = re.compile(
+    rf"(?P<before>[-+]? ?{_CURRENCY}? ?[-+]?)(?P<digits>[0-9.,](?:[0-9.,' ]*[0-9.,])?)"
+    rf"(?P<exponent>[eE][-+]?[0-9]+)?(?P<after>-?) ?(?:(?P<percent>%)|{_CURRENCY})?"
+)
+# Groups of three, or India's groups of two before the last.
+_GROUPED = r"[1-9][0-9]?[0-9]?(?:[G' ][0-9]{3})+|[1-9][0-9]?(?:[G][0-9]{2})+[G][0-9]{3}"
+_DIGITS = {
+    mark: re.compile(rf"(?:[0-9]*|{_GROUPED.replace('G', group)})(?:[{mark}][0-9]*)?")
+    for mark, group in ((".", ","), (",", "."))
+}
+_LOOKALIKES = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\u2019": "'"})
+
+
+def readings(text: str) -> dict[str, float]:
+    """Decimal mark -> the number that the text is under that mark. Empty if it is no number under either."""
+    text = trim(text)
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).translate(_LOOKALIKES)
+    bracketed = text.startswith("(") and text.endswith(")")  # An accountant's minus.
+    parts = _DRESSED.fullmatch(text[1:-1] if bracketed else text)
+    if not parts or not parts["digits"].strip(".,"):
+        return {}
+    minuses = bracketed + (parts["before"] + parts["after"]).count("-")
+    if minuses > 1:
+        return {}
+    found = {}
+    for mark, pattern in _DIGITS.items():
+        if pattern.fullmatch(parts["digits"]):
+            digits = re.sub(f"[^0-9{mark}]", "", parts["digits"]).replace(",", ".")
+            value = float(digits + (parts["exponent"] or ""))
+            found[mark] = (-value if minuses else value) / (100 if parts["percent"] else 1)
+    return found
+
+
+def evident_mark(text: str) -> str | None:
+    """The decimal mark, if the text is a number under just one."""
+    found = readings(text)
+    return next(iter(found)) if len(found) == 1 else None
+
+
+def parse_number(text: str, mark: str | None, *, trust_point: bool = True) -> float:
+    """The text's value; NaN if missing. With no known mark, `trust_point` lets 1.234 be a fraction."""
+    if is_missing_number(text):
+        return math.nan
+    found = readings(text)
+    if not found:
+        refuse_sheet_error(text)
+        raise not_a_number()
+    if mark is None:
+        if len(set(found.values())) > 1 and not (trust_point and "." in text):
+            raise CellError(
+                "the number could have a decimal mark or a thousands separator.",
+                'set data.decimal to "." or ",".',
+            )
+        mark = next(iter(found))
+    if mark not in found:
+        raise CellError(
+            f'the number does not fit the decimal mark "{mark}".', "correct the cell, or set data.decimal."
+        )
+    return found[mark]
+
+
+def not_a_number() -> CellError:
+    return CellError(
+        "the cell is not a number, though the column holds numbers.",
+        "correct or empty the cell, or make the column a category in data.types, or list it in data.drop.",
+    )
+
+
+def too_large() -> CellError:
+    return CellError(
+        f"the number is infinite or beyond {LARGEST:g}.", "correct or empty the cell, or use data.drop."
+    )

@@ -1,0 +1,126 @@
+"""Decides what each column holds and how it is spelled, reading no further than that takes."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+import polars as pl
+
+from protocols.tables.parse import dates, numerals
+from protocols.tables.parse.cells import is_missing_number
+from protocols.tables.parse.parsers import CategoryParser, DateParser, NumberParser, Parser, outnumber
+from protocols.tables.parse.series import distinct, text_of
+from protocols.tables.read.chunks import Chunk, Reader
+from protocols.tables.settings import ColumnKind, DataSettings
+
+_EXPONENT = re.compile("[0-9][eE]")
+_SAMPLE = 2000
+_MARK_SAMPLE = 200
+
+
+def survey(reader: Reader, kinds: Mapping[int, ColumnKind | None], settings: DataSettings) -> list[Parser]:
+    """A parser for each column position in `kinds`, which holds what is declared about it."""
+    found = dict(kinds)
+    orders: dict[int, str | None] = {}
+    marks: dict[int, str | None] = {}
+    inexact, open_columns = set(), list(kinds)
+    for chunk in reader.chunks() if kinds else ():
+        for position in open_columns:
+            column = chunk.columns[position]
+            found[position] = found[position] or _kind(column, settings)
+            if found[position] in ("number", "integer"):
+                marks[position] = settings.decimal or _mark(column)
+                if _holds_floats(column):
+                    inexact.add(position)
+            elif found[position] == "date":
+                _settle_order(chunk, position, orders, settings)
+        open_columns = [
+            position
+            for position in open_columns
+            if found[position] is None or (position in orders and orders[position] is None)
+        ]
+        if not open_columns:
+            break
+
+    # A column that does not show its decimal mark has that of the others, if they agree.
+    shown = set(filter(None, marks.values()))
+    common = next(iter(shown)) if len(shown) == 1 else None
+    trust_point = reader.trust_point and "," not in shown
+    parsers: list[Parser] = []
+    for position, kind in found.items():
+        column_is = position, reader.header.names[position], kinds[position]
+        if kind in ("number", "integer"):
+            mark = marks.get(position) or common
+            parsers.append(NumberParser(*column_is, mark, trust_point, position in inexact))
+        elif kind == "date":
+            parsers.append(DateParser(*column_is, orders.get(position), settings.date_format))
+        else:
+            parsers.append(CategoryParser(*column_is))
+    return parsers
+
+
+def _kind(column: pl.Series, settings: DataSettings) -> ColumnKind | None:
+    """None while the column has shown no value."""
+    if column.null_count() == len(column):
+        return None
+    if column.dtype.is_numeric():
+        return "number"
+    if column.dtype in (pl.Date, pl.Datetime):
+        return "date"
+    text = text_of(column).drop_nulls()
+    sample = text.gather_every(len(text) // _SAMPLE) if len(text) >= 2 * _SAMPLE else text
+    plain = sample.cast(pl.Float64, strict=False)
+    if not plain.null_count() and plain.is_not_nan().any():
+        return "number"
+    return _kind_of_cells(sample.to_list(), settings) or _kind_of_cells(distinct(text), settings)
+
+
+def _kind_of_cells(cells: Iterable[str], settings: DataSettings) -> ColumnKind | None:
+    rows: Counter[str] = Counter()
+    values: Counter[str] = Counter()
+    for cell, times in Counter(cells).items():
+        if is_missing_number(cell):
+            continue
+        if numerals.readings(cell):
+            kind = "number"
+        else:
+            kind = "date" if dates.readings(cell, settings.date_format) else "word"
+        rows[kind] += times
+        values[kind] += 1
+    if not rows:
+        return None
+    if 2 * rows["date"] >= rows.total() or outnumber(values["date"], values.total() - values["date"]):
+        return "date"
+    if outnumber(values["number"], values.total() - values["number"]):
+        return "number"
+    # Words among numbers are strays, to be reported, unless they are as regular as the "3+" of 0, 1, 2, 3+.
+    others = rows.total() - rows["number"]
+    regular = others >= max(10, rows.total() / 20)
+    return "number" if rows["number"] >= others and not regular else "category"
+
+
+def _first_cells(column: pl.Series, count: int) -> list[str]:
+    return column.drop_nulls().head(count).to_list() if column.dtype == pl.String else []
+
+
+def _mark(column: pl.Series) -> str | None:
+    cells = (cell for cell in _first_cells(column, _MARK_SAMPLE) if "." in cell or "," in cell)
+    return next(filter(None, map(numerals.evident_mark, cells)), None)
+
+
+def _holds_floats(column: pl.Series) -> bool:
+    return column.dtype.is_float() or any(map(_EXPONENT.search, _first_cells(column, 8)))
+
+
+def _settle_order(chunk: Chunk, position: int, orders: dict[int, str | None], settings: DataSettings) -> None:
+    """Notes whether day or month comes first, or None if some date needs that and none has shown it."""
+    column = chunk.columns[position]
+    if column.dtype != pl.String:
+        return
+    for cell in distinct(column.filter(column.str.contains(r"^\s*\d\d?[-/]\d\d?[-/]"))):
+        found = dates.readings(cell, settings.date_format)
+        if len(found) == 1:
+            orders[position] = next(iter(found))
+            return
+        if len(set(found.values())) > 1:
+            orders[position] = None

@@ -1,0 +1,79 @@
+"""What every format's reader delivers: a header, then runs of rows that know their place."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from protocols.tables.read.headers import Header
+
+CHUNK_CELLS = 2**20
+
+
+@dataclass(frozen=True)
+class Chunk:
+    columns: list[pl.Series]
+    """Text for a CSV file, else in their own types."""
+    lines: NDArray[np.int64]
+    """Where each row starts, counted from 1."""
+    origin: str
+    """What a line's number follows in a message, such as `bank.csv, line`."""
+    blank_rows: int = 0
+
+    def place(self, row: int) -> str:
+        return f"{self.origin} {self.lines[row]}"
+
+    def filter(self, keep: NDArray[np.bool_]) -> "Chunk":
+        if keep.all():
+            return self
+        mask = pl.Series(keep)
+        columns = [column.filter(mask) for column in self.columns]
+        return Chunk(columns, self.lines[keep], self.origin, self.blank_rows)
+
+    def without_blank_rows(self) -> "Chunk":
+        blank = np.ones(len(self.lines), np.bool_)
+        for column in self.columns:
+            if not column.null_count():
+                return self
+            blank &= column.is_null().to_numpy()
+        kept = self.filter(~blank)
+        return Chunk(kept.columns, kept.lines, self.origin, self.blank_rows + int(blank.sum()))
+
+
+@dataclass
+class Reader:
+    name: str
+    unit: str
+    """`line` or `row`."""
+    header: Header
+    read: Callable[[], Iterator[Chunk]]
+    title_lines: int = 0
+    trust_point: bool = True
+    """Whether 1.234 is a fraction unless the table shows otherwise. Not so between semicolons."""
+    float_limit: float = 2.0**53
+    """From here on, a whole number that was stored as a float has lost digits."""
+    _first: Chunk | None = None
+    _single: bool = False
+
+    def chunks(self) -> Iterator[Chunk]:
+        """All rows, any number of times. The first chunk, which is looked at most, is read once."""
+        if self._first is not None:
+            yield self._first
+            if self._single:
+                return
+        number = -1
+        for number, chunk in enumerate(self.read()):
+            if number == 0:
+                if self._first is not None:
+                    continue
+                self._first = chunk
+            yield chunk
+        self._single = number == 0
+
+
+def rows_per_chunk(columns: int) -> int:
+    """Wide tables get more cells at a time, since each column of a chunk has a fixed cost."""
+    rows = CHUNK_CELLS // max(columns, 8)
+    return max(rows, min(4096, 4 * rows))

@@ -1,0 +1,1 @@
+"""Made-up tables, and the plaintext answers that results are held against."""

@@ -1,0 +1,69 @@
+"""Generated tables for experiments and benchmarks. Their randomness is seeded, and is no secret."""
+
+from pathlib import Path
+
+import numpy as np
+import polars
+from numpy.typing import NDArray
+
+from runtime.sim.experiments.design import Point
+
+ID, LABEL = "id", "label"
+_CORRELATION = 0.8
+_BLOCK_CELLS = 1 << 22
+
+
+def features(draw: np.random.Generator, rows: int, columns: int) -> NDArray[np.float64]:
+    """Unit variance, and a correlation of 0.8 between neighbours."""
+    values = draw.standard_normal((columns, rows))
+    for column in range(1, columns):
+        values[column] = _CORRELATION * values[column - 1] + np.sqrt(1 - _CORRELATION**2) * values[column]
+    return values.T
+
+
+def as_columns(values: NDArray[np.float64], prefix: str) -> dict[str, NDArray[np.generic]]:
+    """As raw data comes: every other column is an integer in the thousands, the rest have four decimals."""
+    return {
+        f"{prefix}{index}": column.round(4) if index % 2 else (5000 + 1000 * column).astype(np.int64)
+        for index, column in enumerate(values.T)
+    }
+
+
+def labels(draw: np.random.Generator, scores: NDArray[np.float64]) -> NDArray[np.int64]:
+    logits = 2 * scores / (scores.std() or 1) - 0.5
+    return np.array(draw.random(len(scores)) < 1 / (1 + np.exp(-logits)), np.int64)
+
+
+def _text(draw: np.random.Generator, rows: int, length: int) -> dict[str, polars.Series]:
+    if not length:
+        return {}
+    letters = draw.integers(ord("a"), ord("z") + 1, (rows, length), np.uint8)
+    return {"text": polars.Series(letters.view(f"S{length}")[:, 0]).cast(polars.String)}
+
+
+def two_tables(folder: Path, point: Point) -> list[object]:
+    """Write provider.csv and client.csv, with 18-digit ids. Returns them as inputs of `init`."""
+    draw = np.random.default_rng(point.seed)
+    common = min(round(point.batch * point.overlap), point.rows)
+    ids = 10**17 + draw.choice(8 * 10**17, point.rows + point.batch - common, replace=False)
+    weights, scores = draw.standard_normal(point.columns), np.zeros(len(ids))
+    step = max(1, _BLOCK_CELLS // max(1, point.columns + point.text_bytes))
+    with (folder / "provider.csv").open("wb") as file:
+        for start in range(0, point.rows, step):
+            rows = slice(start, min(start + step, point.rows))
+            values = features(draw, rows.stop - start, point.columns)
+            scores[rows] = values @ weights
+            block = {ID: ids[rows], **as_columns(values, "x"), **_text(draw, len(values), point.text_bytes)}
+            polars.DataFrame(block).write_csv(file, include_header=not start)
+    people = draw.permutation(np.r_[draw.choice(point.rows, common, replace=False), point.rows : len(ids)])
+    own = features(draw, point.batch, point.client_columns)
+    outcome = labels(draw, scores[people] + own @ draw.standard_normal(point.client_columns))
+    polars.DataFrame({ID: ids[people], **as_columns(own, "z"), LABEL: outcome}).write_csv(
+        folder / "client.csv"
+    )
+    return ["--provider", folder / "provider.csv", "--client", folder / "client.csv", "--id", ID]
+
+
+def plain_join(folder: Path) -> polars.DataFrame:
+    provider, client = (polars.scan_csv(folder / f"{side}.csv") for side in ("provider", "client"))
+    return provider.join(client, on=ID).collect(engine="streaming")

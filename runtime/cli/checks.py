@@ -1,0 +1,98 @@
+"""Finding what is wrong with a party's config, certificates, data or links, without running a job."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+
+from runtime.errors import BlindjoinError, InputError
+from runtime.job import Catalog
+from runtime.net import listener
+from runtime.part import part_of, protocols_of
+from runtime.party import Party
+from runtime.protocol.steps import Protocol
+from runtime.service import control
+from runtime.session import hello_of, members_for
+from runtime.store.store import new_token
+
+_EXPIRY_NOTICE_DAYS = 30
+
+
+class Findings:
+    def __init__(self, show: Callable[[str], None]) -> None:
+        self.errors: list[BlindjoinError] = []
+        self._show = show
+
+    @contextlib.contextmanager
+    def checking(self, subject: str) -> Iterator[list[str]]:
+        details: list[str] = []
+        try:
+            yield details
+        except BlindjoinError as error:
+            self.errors.append(error)
+            self._show(
+                f"FAIL  {subject}: {error.message}" + (f"\n      hint: {error.hint}" if error.hint else "")
+            )
+        else:
+            self._show("\n      ".join([f"ok    {subject}", *details]))
+
+
+def _check_certificates(party: Party, findings: Findings) -> None:
+    for name, certificate in {"this party": party.trust.own, **party.trust.peers}.items():
+        with findings.checking(f"certificate of {name}") as details:
+            certificate.require_valid()
+            days = (certificate.expires - datetime.now(UTC)).days
+            soon = f", in {days} days: replace it now" if days < _EXPIRY_NOTICE_DAYS else ""
+            details.append(
+                f"fingerprint {certificate.fingerprint}, expires {certificate.expires:%Y-%m-%d}{soon}"
+            )
+    with findings.checking("private key"):
+        party.trust.listening()
+        if party.config.identity.key.stat().st_mode & 0o077:
+            raise InputError(f"others can read {party.config.identity.key}", "chmod 600 it.")
+
+
+def _check_listening(party: Party, findings: Findings, address: str) -> None:
+    with findings.checking(f"listening on {address}") as details:
+        if control.service_pid(party.store.root):
+            details.append("the service is running")
+            return
+        try:
+            listener.bind(address).close()
+        except OSError as error:
+            raise InputError(error.strerror or "it is not possible") from None
+
+
+async def _check_links(party: Party, findings: Findings, protocol: Protocol, failed: set[str]) -> None:
+    config = party.config
+    for role in protocol.partners(config.role):
+        for name in (role in protocol.several and config.peers_in(role)) or [""]:
+            if (peer := name or f"the {role}") not in failed:
+                failed.add(peer)
+                with findings.checking(f"link to {peer}, for {protocol.name}"):
+                    hello = hello_of(party, protocol, new_token(), members_for(party, protocol), probe=True)
+                    link = await party.dialer.dial(config, party.trust, name or config.only_peer(role), hello)
+                    await link.close()
+                    failed.remove(peer)
+
+
+async def check(party: Party, catalog: Catalog, show: Callable[[str], None]) -> list[BlindjoinError]:
+    config, findings = party.config, Findings(show)
+    show(f"ok    {config.path}")
+    _check_certificates(party, findings)
+    if config.listen:
+        _check_listening(party, findings, config.listen)
+    failed: set[str] = set()
+    for job in catalog.jobs_of(config.role):
+        if config.jobs or config.policy:
+            in_use = job.name in config.jobs or config.grants(job.name)
+        else:
+            in_use = all(config.peers_in(role) for role in job.roles if role != config.role)
+        if not in_use:
+            continue
+        if check_input := part_of(job, config.role).check:
+            with findings.checking(f"input of {job.name}") as details:
+                details += await party.workers.run(check_input, party)
+        for protocol in protocols_of(job):
+            if protocol.roles[0] == config.role:
+                await _check_links(party, findings, protocol, failed)
+    return findings.errors

@@ -1,0 +1,1 @@
+"""Where CPU work runs: threads, processes or a Ray cluster."""

@@ -1,0 +1,143 @@
+"""Where a party's CPU work runs, so that its event loop only moves messages."""
+
+import asyncio
+import os
+import time
+from collections import deque
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, ParamSpec, TypeVar
+
+from runtime.compute import usage
+from runtime.compute.cluster import Cluster
+from runtime.compute.processes import ProcessPool
+from runtime.config.schema import WorkerSettings
+from runtime.tasks import as_async
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_WORTH_STARTING_S = 0.5
+_WORTH_SENDING_S = 0.03
+_THREADS = 64  # Far more than cores: a long task of one session must not queue the short ones of others.
+
+
+class Activity:
+    """Whether this party is working, which its heartbeats tell its peers."""
+
+    def __init__(self) -> None:
+        self.running = 0
+        self._last = 0.0
+
+    def touch(self) -> None:
+        self._last = time.monotonic()
+
+    def within(self, seconds: float) -> bool:
+        return self.running > 0 or time.monotonic() - self._last < seconds
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Workers:
+    def __init__(self, settings: WorkerSettings) -> None:
+        self.count = settings.count or _cores()
+        self.activity = Activity()
+        self._threads = ThreadPoolExecutor(_THREADS + self.count, "work")
+        # Threads that only wait for a process are kept apart, so that they never crowd out the others.
+        self._dispatchers = ThreadPoolExecutor(self.count, "dispatch")
+        self._processes = ProcessPool(self.count)
+        self._loaded: set[str] = set()
+        self._cluster = Cluster(settings.ray) if settings.ray else None
+
+    @property
+    def cpu_s(self) -> float:
+        return time.process_time() + self._processes.cpu_s + (self._cluster.cpu_s if self._cluster else 0)
+
+    @property
+    def peak_rss_mb(self) -> float:
+        """An upper bound: the peaks of this process and its workers need not coincide."""
+        return usage.peak_rss_mb() + self._processes.peak_rss_mb
+
+    def _track(self, future: asyncio.Future[T]) -> asyncio.Future[T]:
+        def finished(_future: asyncio.Future[T]) -> None:
+            self.activity.running -= 1
+            self.activity.touch()
+            if not future.cancelled():
+                future.exception()  # Marks it as seen: after a first failure nobody awaits the rest.
+
+        self.activity.running += 1
+        future.add_done_callback(finished)
+        return future
+
+    def start(self, function: Callable[P, T], *arguments: P.args, **keywords: P.kwargs) -> asyncio.Future[T]:
+        """Start a call on a thread. For I/O, and for array work that releases the interpreter's lock."""
+        return self._track(asyncio.wrap_future(self._threads.submit(function, *arguments, **keywords)))
+
+    async def run(self, function: Callable[P, T], *arguments: P.args, **keywords: P.kwargs) -> T:
+        return await self.start(function, *arguments, **keywords)
+
+    async def iterate(self, items: Iterable[T]) -> AsyncIterator[T]:
+        """Draw from a blocking iterator on a thread, one item ahead of the consumer."""
+        boxed: Iterator[tuple[T]] = ((item,) for item in items)
+        ahead = self.start(lambda: next(boxed, None))
+        while box := await ahead:
+            ahead = self.start(lambda: next(boxed, None))
+            yield box[0]
+
+    async def map(
+        self,
+        function: Callable[..., T],
+        calls: Iterable[tuple[Any, ...]] | AsyncIterable[tuple[Any, ...]],
+        cost_s: float,
+    ) -> AsyncIterator[T]:
+        """Row-parallel work: `function(*call)` for each call, in order, on all cores.
+
+        `cost_s` estimates the CPU time of all calls together. Small work stays on threads; the rest goes to
+        processes or to the Ray cluster, so `function` must be a pure, importable function.
+        """
+        large = cost_s >= _WORTH_STARTING_S
+        spread = large or (cost_s >= _WORTH_SENDING_S and function.__module__ in self._loaded)
+        cluster = self._cluster if large else None
+        width = await self.run(cluster.connect) if cluster else self.count
+        running: deque[asyncio.Future[T]] = deque()
+
+        def begin(call: tuple[Any, ...]) -> None:
+            if cluster:
+                running.append(self._track(asyncio.ensure_future(cluster.call((function, call)))))
+            elif spread:
+                submitted = self._dispatchers.submit(self._processes.call, (function, call))
+                running.append(self._track(asyncio.wrap_future(submitted)))
+            else:
+                running.append(self.start(function, *call))
+
+        try:
+            async for call in as_async(calls):
+                begin(call)
+                while running and (running[0].done() or len(running) > width):
+                    yield await running.popleft()
+            while running:
+                yield await running.popleft()
+            if spread and not cluster:
+                self._loaded.add(function.__module__)
+        finally:
+            for future in running:
+                future.cancel()
+
+    async def warm(self, function: Callable[..., Any]) -> None:
+        """Have processes ready for `function`, so that work too short to wait for them can use them too."""
+        if function.__module__ not in self._loaded:
+            calls = [
+                self._dispatchers.submit(self._processes.call, (callable, (function,)))
+                for _ in range(self.count)
+            ]
+            await asyncio.gather(*map(asyncio.wrap_future, calls))
+            self._loaded.add(function.__module__)
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._dispatchers.shutdown(wait=False, cancel_futures=True)
+        self._processes.close()
+        if self._cluster:
+            self._cluster.close()

@@ -1,0 +1,1 @@
+"""Role configs: their keys, and reading them."""

@@ -1,0 +1,203 @@
+"""The life of one session's links: reading, watching, finishing and aborting them."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Coroutine, Iterator
+from types import TracebackType
+from typing import Any
+
+from runtime.compute.workers import Activity
+from runtime.config.schema import Limits
+from runtime.errors import AbortedError, BlindjoinError, LinkError, ProtocolError, explain
+from runtime.net.link import Abort, Frame, Link
+from runtime.protocol import messages
+from runtime.protocol.machine import Event, Machine
+from runtime.protocol.messages import Envelope
+from runtime.protocol.steps import Protocol
+from runtime.tasks import cancel
+
+TICK_S = 0.5
+
+
+class Exchange:
+    """While entered, a fault on any link interrupts the entering task, wherever it waits."""
+
+    def __init__(self, protocol: Protocol, seat: str, limits: Limits, activity: Activity) -> None:
+        self.protocol = protocol
+        self.seat = seat
+        self.links: dict[str, Link] = {}
+        self.rounds = 0
+        self.on_stale: Callable[[], None] = lambda: None
+        """Called as soon as another service is said to lack its side of a prepared version."""
+        self.aborted_by: str | None = None
+        """The seat on whose link the first abort came. The origin that it names is only that peer's word."""
+        self.all_linked = asyncio.Event()
+        self.closed = asyncio.Event()
+        self._limits = limits
+        self._activity = activity
+        self._machine = Machine(protocol, seat)
+        partners = protocol.partners(seat)
+        self._link_machines = {other: Machine(protocol, seat, other) for other in partners}
+        self._inboxes = {other: asyncio.Queue[bytes | None]() for other in partners}
+        self._done = {other: asyncio.Event() for other in partners}
+        self._received_round = 0
+        self._waiting_on = Counter[str]()
+        self._idle_ticks = 0
+        self._finished = False
+        self.error: BlindjoinError | None = None
+        self._owner: asyncio.Task[Any] | None = None
+        self._background: list[asyncio.Task[None]] = []
+
+    async def __aenter__(self) -> None:
+        if self.error:
+            await self._close(self.error)
+            raise self.error
+        self._owner = asyncio.current_task()
+        self._spawn(self._watch())
+
+    async def __aexit__(
+        self, _kind: type[BaseException] | None, raised: BaseException | None, _trace: TracebackType | None
+    ) -> None:
+        owner, self._owner = self._owner, None
+        if self.error and owner:
+            if not isinstance(raised, asyncio.CancelledError):
+                with contextlib.suppress(asyncio.CancelledError):
+                    await asyncio.sleep(0)  # The interruption is still on its way.
+            if owner.uncancel() == 0:
+                await self._close(self.error)
+                raise self.error from None
+        await self._close(explain(raised) if raised else None)
+
+    def attach(self, seat: str, link: Link) -> None:
+        self.links[seat] = link
+        self._spawn(self._listen(seat, link))
+        self._spawn(self._beat(link))
+        if len(self.links) == len(self._inboxes):
+            self.all_linked.set()
+
+    def awaits(self, seat: str) -> bool:
+        return seat not in self.links and not self._finished
+
+    def fail(self, error: BlindjoinError) -> None:
+        if self.error is None and not self._finished:
+            self.error = error
+            if self._owner:
+                self._owner.cancel()
+
+    @property
+    def next_round(self) -> int:
+        return self._received_round + 1
+
+    async def put(self, seat: str, name: str, round_number: int, fields: dict[str, Any]) -> None:
+        event = Event(self.seat, seat, name)
+        self._machine.advance(event)
+        self._link_machines[seat].advance(event)
+        self.rounds = max(self.rounds, round_number)
+        with self._waiting(seat):
+            await self.links[seat].send(messages.pack([name, round_number, fields]))
+
+    async def take(self, seat: str, accepts: Callable[[str], bool]) -> Envelope:
+        with self._waiting(seat):
+            arrival = await self._inboxes[seat].get()
+        if arrival is None:
+            raise ProtocolError(f"{seat} finished early, in {self._machine.state}")
+        envelope = messages.open_envelope(arrival)
+        if not accepts(envelope.name):
+            raise ProtocolError(f"{envelope.name} from {seat} is not due in {self._machine.state}")
+        self._machine.advance(Event(seat, self.seat, envelope.name))
+        self._received_round = max(self._received_round, envelope.round)
+        self.rounds = max(self.rounds, envelope.round)
+        await self.links[seat].consumed(len(arrival))
+        return envelope
+
+    async def finish(self) -> None:
+        """Say that this seat has done its part, and wait until every peer has said the same."""
+        if self._finished:
+            return
+        self._machine.finish(self.seat)
+        for link in self.links.values():
+            await link.write(Frame.DONE)
+        for seat, done in self._done.items():
+            with self._waiting(seat):
+                await done.wait()
+            if self._inboxes[seat].get_nowait() is not None:
+                raise ProtocolError(f"{seat} sent a message that is not due in {self._machine.state}")
+        self._finished = True
+
+    @contextlib.contextmanager
+    def _waiting(self, seat: str) -> Iterator[None]:
+        self._waiting_on[seat] += 1
+        try:
+            yield
+        finally:
+            self._waiting_on[seat] -= 1
+            self._idle_ticks = 0
+            self._activity.touch()
+
+    def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        def check(task: asyncio.Task[None]) -> None:
+            if not task.cancelled() and (error := task.exception()):
+                self.fail(explain(error))
+
+        self._background.append(asyncio.create_task(coroutine))
+        self._background[-1].add_done_callback(check)
+
+    async def _listen(self, seat: str, link: Link) -> None:
+        try:
+            await self._read(seat, link)
+        except AbortedError as error:
+            self.aborted_by = self.aborted_by or seat
+            # The opener's own store is no reason to prepare again. What it relays may come first.
+            if error.stale and error.origin != self.protocol.roles[0]:
+                self.on_stale()
+            raise
+
+    async def _read(self, seat: str, link: Link) -> None:
+        machine = self._link_machines[seat]
+        while (data := await link.next_message()) is not None:
+            # It waits as bytes, which the window bounds. Decoded, it could be seventy times as large.
+            machine.advance(Event(seat, self.seat, messages.name_in(data)))
+            self._inboxes[seat].put_nowait(data)
+        machine.finish(seat)
+        self._inboxes[seat].put_nowait(None)
+        self._done[seat].set()
+        # A peer that is done may leave, but may still pass on another's abort.
+        with contextlib.suppress(LinkError):
+            await link.next_message()
+            raise ProtocolError(f"{seat} sent a message in {machine.state}, after it said it was done")
+
+    async def _beat(self, link: Link) -> None:
+        while True:
+            await asyncio.sleep(TICK_S)
+            await link.write(Frame.HEARTBEAT, bytes([self._activity.within(2 * TICK_S)]))
+
+    async def _watch(self) -> None:
+        """Time is counted in ticks, so a pause of this process is not blamed on a peer."""
+        limits = self._limits
+        for _ in range(round(limits.session_s / TICK_S)):
+            await asyncio.sleep(TICK_S)
+            awaited = [self.links[seat] for seat in +self._waiting_on]
+            stalled = awaited and not any(link.peer_is_busy for link in awaited)
+            self._idle_ticks = self._idle_ticks + 1 if stalled else 0
+            if self._idle_ticks * TICK_S > limits.idle_s:
+                raise LinkError(f"{awaited[0].peer} was idle for {limits.idle_s:g} s (limits.idle_s)")
+            for seat, link in self.links.items():
+                link.peer_is_busy = False
+                link.silent_ticks += 1
+                if link.silent_ticks * TICK_S > limits.silence_s and not self._done[seat].is_set():
+                    raise LinkError(
+                        f"{link.peer} was silent for {limits.silence_s:g} s: it died, or the network is cut"
+                    )
+        raise LinkError(f"the session passed its deadline of {limits.session_s:g} s (limits.session_s)")
+
+    async def _close(self, error: BlindjoinError | None) -> None:
+        self._finished = True
+        abort = Abort.of(error, self.seat) if error else None
+        try:
+            await cancel(*self._background)
+            await asyncio.gather(*(link.close(abort) for link in self.links.values()))
+        finally:
+            self._background.clear()
+            self._inboxes.clear()
+            self.closed.set()

@@ -1,0 +1,1 @@
+"""A party that listens: its life cycle, admission, publishing, audit log and metrics."""

@@ -1,0 +1,142 @@
+"""Preparing new versions in the background while the last good ones serve, and switching all jobs at once."""
+
+import asyncio
+from collections.abc import Collection, Mapping
+from contextvars import Context
+from typing import Any
+
+from runtime import logs
+from runtime.errors import BlindjoinError, InputError, StaleError, explain
+from runtime.part import Part
+from runtime.party import Party
+from runtime.publication import Publication, Request
+from runtime.tasks import cancel
+
+STEP = "prepare"
+_RETRY_S = (2.0, 300.0)
+
+Notes = dict[str, Any]
+_Attempt = asyncio.Task[Notes | BlindjoinError]
+
+
+class Publisher:
+    def __init__(self, party: Party, parts: Mapping[str, Part]) -> None:
+        self._party = party
+        self._hooks = {job: part.publish for job, part in parts.items() if part.publish}
+        self._turn = asyncio.Lock()
+        self._tasks: set[_Attempt] = set()
+        self._awaited: dict[str, _Attempt] = {}
+        self._retries: dict[Publication, tuple[asyncio.TimerHandle, list[str]]] = {}
+
+    @property
+    def jobs(self) -> list[str]:
+        return [job for job in self._hooks if self._party.config.grants(job)]
+
+    @property
+    def ready(self) -> bool:
+        """No session would have to wait for a version."""
+        return all(task.done() for task in self._awaited.values())
+
+    def start(self) -> _Attempt:
+        """New sessions wait for this attempt, and it is tried again unless the input is at fault."""
+        return self._begin(Publication(self._party, "start", Request()), self.jobs, hold=True)
+
+    async def publish(self, request: Request, only: Collection[str] | None = None) -> Notes:
+        """At the operator's request, who hears the outcome. A failure is not tried again."""
+        jobs = [job for job in self.jobs if only is None or job in only]
+        outcome = await asyncio.shield(
+            self._begin(Publication(self._party, "request", request), jobs, hold=False)
+        )
+        if isinstance(outcome, BlindjoinError):
+            raise outcome
+        return outcome
+
+    def repair(self, job: str) -> None:
+        """A session found a version unusable. One attempt serves all that found the same."""
+        if (
+            job in self.jobs
+            and (job not in self._awaited or self._awaited[job].done())
+            and not self._hurry(job)
+        ):
+            self._begin(Publication(self._party, "repair", Request()), [job], hold=True)
+
+    async def ready_for(self, job: str) -> None:
+        """Return once a new session of `job` has a version to run on."""
+        if job not in self._hooks:
+            return
+        if job in self._awaited and not self._awaited[job].done():
+            await asyncio.wait([self._awaited[job]])
+        if job not in self._party.versions.current:
+            self._hurry(job)  # With nothing to serve, a client need not sit out the pause.
+            await asyncio.gather(*map(asyncio.shield, self._tasks))
+        if job not in self._party.versions.current:
+            raise StaleError(f"it has no prepared version for {job}; its log says why")
+
+    async def close(self) -> None:
+        await cancel(*self._tasks)
+        self._drop_retries(self._hooks)
+
+    def _hurry(self, job: str) -> bool:
+        due = [(publication, jobs) for publication, (_, jobs) in self._retries.items() if job in jobs]
+        for publication, jobs in due:
+            self._begin(publication, jobs, hold=True)
+        return bool(due)
+
+    def _drop_retries(self, done: Collection[str]) -> None:
+        for publication, (timer, jobs) in list(self._retries.items()):
+            if set(jobs) <= set(done):
+                timer.cancel()
+                publication.close()
+                del self._retries[publication]
+
+    def _begin(
+        self, publication: Publication, jobs: list[str], hold: bool, pause: float = _RETRY_S[0]
+    ) -> _Attempt:
+        if retry := self._retries.pop(publication, None):
+            retry[0].cancel()
+        attempt = self._attempt(publication, jobs, pause, self._party.versions.current if retry else None)
+        task = asyncio.create_task(attempt, context=Context())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        self._awaited |= dict.fromkeys(jobs if hold else (), task)
+        return task
+
+    async def _attempt(
+        self, publication: Publication, jobs: list[str], pause: float, retrying: object
+    ) -> Notes | BlindjoinError:
+        party, log = self._party, self._party.log
+        async with self._turn:
+            try:
+                if not jobs or (retrying and retrying is not party.versions.current):
+                    return {}  # While a retry waited for its turn, newer data was published.
+                with party.step(STEP) as record:
+                    await self._prepare_and_switch(publication, jobs)
+                log.info("published", jobs=jobs)
+                return record.notes
+            except Exception as raised:
+                error = explain(raised)
+                log.error("publishing failed", **logs.describe(error))
+                await asyncio.wait([party.workers.start(party.versions.sweep)])
+                if publication.cause != "request" and not isinstance(error, InputError):
+                    later = min(2 * pause, _RETRY_S[1])
+                    timer = asyncio.get_running_loop().call_later(
+                        pause, self._begin, publication, jobs, False, later
+                    )
+                    self._retries[publication] = timer, jobs
+                return error
+            finally:
+                if publication not in self._retries:
+                    publication.close()
+
+    async def _prepare_and_switch(self, publication: Publication, jobs: list[str]) -> None:
+        party = self._party
+        for job in jobs:
+            publication.release[job] = {}
+            await self._hooks[job](publication)
+        self._drop_retries(self._hooks if publication.cause == "request" else jobs)
+        # What this attempt did not touch stays, but for jobs that are no longer granted.
+        gone = {"", *self._hooks} - set(self.jobs)
+        untouched = {job: own for job, own in party.versions.current.items() if job not in gone}
+        await party.workers.run(
+            party.versions.switch, untouched | publication.release, party.config.retention.versions
+        )

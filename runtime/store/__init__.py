@@ -1,0 +1,1 @@
+"""A party's private state on disk."""

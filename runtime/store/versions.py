@@ -1,0 +1,81 @@
+"""What a service has published, and which earlier versions it keeps. Calls that change anything block."""
+
+import threading
+from collections.abc import Sequence
+from functools import cached_property
+
+from runtime.errors import StaleError
+from runtime.store.migrations import Stored
+from runtime.store.store import VERSIONS, Item, Shelf, Store
+
+Release = dict[str, dict[str, list[str]]]
+"""All that is served at one moment. For each job and subject, its items, as paths under `items/`."""
+_KEY = "releases"
+
+
+class _History(Stored):
+    releases: list[Release]
+    """The current one is last."""
+
+
+def _paths(*releases: Release) -> set[str]:
+    return {path for release in releases for job in release.values() for own in job.values() for path in own}
+
+
+class Versions:
+    def __init__(self, store: Store) -> None:
+        self._store, self._items = store, store.root / "items"
+        self._lock = threading.Lock()
+
+    @cached_property
+    def _history(self) -> list[Release]:
+        if stored := self._store.ledger.get(_KEY):
+            return _History.parse(stored, self._store.root / _KEY).releases
+        # A store of format 1 has versions but no releases. They are retained as one.
+        return [{"": {"": sorted(self._on_shelves())}}]
+
+    @property
+    def current(self) -> Release:
+        return self._history[-1]
+
+    def path_of(self, item: Item) -> str:
+        return item.path.relative_to(self._items).as_posix()
+
+    def is_current(self, item: Item) -> bool:
+        return self.path_of(item) in _paths(self.current)
+
+    def items(self, job: str, subject: str = "") -> list[Item]:
+        """What is served for a subject. Empty if nothing is."""
+        paths = [self._items / path for path in self.current.get(job, {}).get(subject, [])]
+        if not all(path.is_dir() for path in paths):
+            raise StaleError(f"it has no prepared version for {job}; its log says why")
+        return list(map(Item.read, paths))
+
+    def switch(self, release: Release, retained: int) -> None:
+        """Serve `release` from now on. It is one write, so every job switches or none does."""
+        with self._lock:
+            before = self._history
+            self._save((before + [release] * (release != self.current))[-retained:])
+        self.sweep(*before)
+
+    def amend(self, release: Release, job: str, subjects: dict[str, Sequence[Item]]) -> None:
+        """Add what was prepared for `release` on demand, unless another has replaced it meanwhile."""
+        with self._lock:
+            if release is self.current:
+                added = {subject: list(map(self.path_of, items)) for subject, items in subjects.items()}
+                own = {subject: paths for subject, paths in (release[job] | added).items() if paths}
+                self._save([*self._history[:-1], {**release, job: own}])
+                release[job] = own
+                self._history[-1] = release
+
+    def sweep(self, *forgotten: Release) -> None:
+        """Remove every version that no retained release names, and that nobody holds."""
+        for path in (self._on_shelves() | _paths(*forgotten)) - _paths(*self._history):
+            Shelf(self._store, (self._items / path).parent).discard((self._items / path).name)
+
+    def _on_shelves(self) -> set[str]:
+        return {path.relative_to(self._items).as_posix() for path in self._items.glob(f"{VERSIONS}/*/*")}
+
+    def _save(self, history: list[Release]) -> None:
+        self._store.ledger.put(_KEY, _History(releases=history).document())
+        self._history = history

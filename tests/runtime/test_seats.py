@@ -1,0 +1,101 @@
+"""A role with several seats, over real TLS."""
+
+import asyncio
+
+import pytest
+
+from runtime.errors import AbortedError, ProtocolError, RefusedError
+from runtime.protocol.messages import Message
+from runtime.protocol.steps import ForEach, Protocol, Step, seats_of
+from runtime.session import hello_of, members_for
+from runtime.store.store import new_token
+from runtime.tasks import together
+from tests.support.stage import play, stage
+
+
+class Number(Message):
+    value: int
+
+
+SUMMING = Protocol(
+    "summing",
+    ("asker", "holder", "helper"),
+    (
+        ForEach("holder", Step("asker", "holder", Number), Step("holder", "asker", Number)),
+        Step("holder", "helper", Number),
+        Step("helper", "asker", Number),
+    ),
+    "sum",
+    several=("holder",),
+)
+
+
+async def asker(session):
+    """One holder after another, which only `ForEach` allows."""
+    replies = {}
+    for number, seat in enumerate(session.seats("holder"), 1):
+        await session.send(seat, Number(value=number))
+        replies[seat] = (await session.receive(seat, Number)).value
+    return replies, (await session.receive("helper", Number)).value
+
+
+async def holder(session):
+    square = Number(value=(await session.receive("asker", Number)).value ** 2)
+    await session.send("asker", square)
+    await session.send("helper", square)
+    return session.seat, sorted(session.exchange.links)
+
+
+async def helper(session):
+    numbers = await together(*(session.receive(seat, Number) for seat in session.seats("holder")))
+    await session.send("asker", Number(value=sum(number.value for number in numbers)))
+
+
+def roles(count, **changes):
+    return {"asker": asker, **dict.fromkeys(seats_of("holder", count), holder), "helper": helper, **changes}
+
+
+@pytest.mark.parametrize("count", [1, 2, 5])
+def test_each_seat_plays_its_role_and_none_links_to_another(count):
+    results, seats = play(SUMMING, roles(count)), seats_of("holder", count)
+    squares = {seat: number**2 for number, seat in enumerate(seats, 1)}
+    assert results["asker"] == (squares, sum(squares.values()))
+    assert [results[seat] for seat in seats] == [(seat, ["asker", "helper"]) for seat in seats]
+
+
+def test_a_refusal_names_its_seat():
+    async def refuse(_session):
+        raise RefusedError("no")
+
+    with pytest.raises(AbortedError, match="the holder2 refused: no"):
+        play(SUMMING, roles(3, holder2=refuse))
+
+
+def test_no_seat_may_be_passed_over():
+    async def hasty(session):
+        await session.send("holder1", Number(value=1))
+        await session.receive("holder1", Number)
+
+    with pytest.raises(ProtocolError, match=r"asker finished early.*Number from asker"):
+        play(SUMMING, roles(2, asker=hasty))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda members: {**members, "holder2": members["holder1"]},
+        lambda members: {**members, "holder4": "0" * 64},
+        lambda members: {**members, "helper2": "0" * 64},
+        lambda members: {**members, "holder1": members["helper"], "helper": members["holder1"]},
+    ],
+    ids=["one party twice", "a gap", "a second helper", "another role's seat"],
+)
+def test_seats_that_the_protocol_does_not_allow_are_refused(change):
+    async def main():
+        async with stage(SUMMING, roles(2), list(roles(2))) as parties:
+            party = parties["asker"]
+            hello = hello_of(party, SUMMING, new_token(), change(members_for(party, SUMMING)))
+            await party.dialer.dial(party.config, party.trust, "holder1", hello)
+
+    with pytest.raises(AbortedError, match="members of the session"):
+        asyncio.run(main())
