@@ -1,6 +1,9 @@
 """Rows on disk, sorted by the tag in their first two words, with a small directory in memory."""
 
+import itertools
 import math
+import tempfile
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,11 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from protocols.crypto.curve import Tags
-from runtime.store.rowfile import RowFile, read_rows, write_rows
+from protocols.crypto.masks import Words
+from runtime.store.rowfile import RowFile, RowWriter, read_rows, write_rows
 
 ROWS_FILE = "index.rows"
-_DIRECTORY_FILE = "directory.rows"
+DIRECTORY_FILE = "directory.rows"
+RUN_BYTES = 32 << 20
 _ROWS_PER_BUCKET = 4
+_RANGE_BITS = 13
 
 
 def _buckets(tags: Tags, bits: int) -> NDArray[np.int64]:
@@ -20,15 +26,80 @@ def _buckets(tags: Tags, bits: int) -> NDArray[np.int64]:
 
 
 def sort_order(tags: Tags) -> NDArray[np.int64]:
-    return np.argsort(tags[:, 0])
+    """Rows with equal tags keep their order."""
+    order = np.argsort(tags[:, 0])
+    heads = tags[order, 0]
+    return np.argsort(tags[:, 0], kind="stable") if (heads[1:] == heads[:-1]).any() else order
+
+
+def sort_rows(rows: Words) -> Words:
+    return rows.take(sort_order(rows), axis=0)
+
+
+def _runs(blocks: Iterable[Words]) -> Iterator[Words]:
+    held: list[Words] = []
+    for block in blocks:
+        held.append(block)
+        if sum(own.nbytes for own in held) >= RUN_BYTES:
+            run, held = np.concatenate(held), []
+            yield run
+    if held:
+        yield np.concatenate(held)
+
+
+def ranges_by_tag(blocks: Iterable[Words], scratch: Path) -> Iterator[Words]:
+    """All rows, in ascending ranges of their uniform tags. A range fits in memory, and is unsorted."""
+    with tempfile.SpooledTemporaryFile(RUN_BYTES // 2, dir=str(scratch)) as file:
+        places, columns = [], 0  # For each run, where in the file each narrowest range starts.
+        for run in _runs(blocks):
+            ranges, columns = _buckets(run, _RANGE_BITS).astype(np.uint16), run.shape[1]
+            sizes = np.bincount(ranges, minlength=1 << _RANGE_BITS)
+            places.append(file.tell() + 8 * columns * np.r_[0, np.cumsum(sizes)])
+            file.write(run.take(np.argsort(ranges, kind="stable"), axis=0).tobytes())
+        cuts = np.unique(np.linspace(0, 1 << _RANGE_BITS, 2 * len(places) + 1).astype(int))
+        for low, high in itertools.pairwise(cuts):
+            pieces = []
+            for own in places:
+                file.seek(own[low])
+                pieces.append(file.read(own[high] - own[low]))
+            if data := b"".join(pieces):
+                yield np.frombuffer(data, np.uint64).reshape(-1, columns)
+
+
+def sorted_by_tag(blocks: Iterable[Words], scratch: Path) -> Iterator[Words]:
+    return map(sort_rows, ranges_by_tag(blocks, scratch))
+
+
+class Directory:
+    """Where each bucket of tags starts among about `rows` sorted rows. It takes their tags block by block."""
+
+    def __init__(self, rows: int) -> None:
+        self._bits = max(1, math.ceil(math.log2(max(1, rows / _ROWS_PER_BUCKET))))
+        self._sizes = np.zeros((1 << self._bits) + 1, np.uint32)
+
+    def add(self, tags: Tags) -> None:
+        if len(tags):
+            first = (buckets := _buckets(tags, self._bits)).min()
+            sizes = np.bincount(buckets - first).astype(np.uint32)
+            self._sizes[first + 1 :][: len(sizes)] += sizes
+
+    def write(self, folder: Path) -> None:
+        write_rows(folder / DIRECTORY_FILE, np.cumsum(self._sizes, dtype=np.uint32)[:, None])
+
+
+def write_index(folder: Path, sorted_blocks: Iterable[Words], rows: int, columns: int) -> None:
+    """What a `TagIndex` reads. `rows` may be an estimate."""
+    directory = Directory(rows)
+    with RowWriter(folder / ROWS_FILE, np.uint64, columns) as writer:
+        for block in sorted_blocks:
+            writer.append(block)
+            directory.add(block)
+    directory.write(folder)
 
 
 def write_directory(folder: Path, tags: Tags) -> None:
-    """For the rows in `ROWS_FILE`, whose tags these are, in any order."""
-    bits = max(1, math.ceil(math.log2(max(1, len(tags) / _ROWS_PER_BUCKET))))
-    starts = np.zeros(((1 << bits) + 1, 1), np.uint32)
-    starts[1:, 0] = np.cumsum(np.bincount(_buckets(tags, bits), minlength=1 << bits))
-    write_rows(folder / _DIRECTORY_FILE, starts)
+    (directory := Directory(len(tags))).add(tags)
+    directory.write(folder)
 
 
 @dataclass(frozen=True)
@@ -46,7 +117,7 @@ class TagIndex:
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / ROWS_FILE
-        self._starts = read_rows(folder / _DIRECTORY_FILE)[:, 0]
+        self._starts = read_rows(folder / DIRECTORY_FILE)[:, 0]
 
     def find(self, tags: Tags) -> Found:
         buckets = _buckets(tags, (len(self._starts) - 1).bit_length() - 1)
