@@ -12,6 +12,8 @@ from runtime.settings import ConfigPath, Section
 if TYPE_CHECKING:
     import polars as pl
 
+    from protocols.tables.read.chunks import Reader
+
 NORMALISATION_VERSION = 1
 """Goes up whenever some id would be normalised to other bytes than before."""
 
@@ -24,7 +26,7 @@ class PandasFrame(Protocol):
     def notna(self) -> Any: ...
 
 
-Source: TypeAlias = "Path | pl.DataFrame | Mapping[str, Any] | PandasFrame"
+Source: TypeAlias = "Path | Reader | pl.DataFrame | Mapping[str, Any] | PandasFrame"
 ColumnKind = Literal["number", "integer", "category", "date"]
 
 

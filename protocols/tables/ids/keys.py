@@ -25,6 +25,8 @@ class Keys:
 
     def normalised(self, chunk: Chunk) -> pl.Series:
         """Binary, and null for an empty id."""
+        if chunk.ids is not None:
+            return chunk.ids
         parts = [self._part(chunk, *column) for column in zip(self.positions, self.names, strict=True)]
         if not parts:
             return pl.repeat(None, len(chunk.lines), dtype=pl.Binary, eager=True).alias("id")

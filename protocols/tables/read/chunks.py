@@ -1,7 +1,7 @@
 """What every format's reader delivers: a header, then runs of rows that know their place."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -21,6 +21,8 @@ class Chunk:
     origin: str
     """What a line's number follows in a message, such as `bank.csv, line`."""
     blank_rows: int = 0
+    ids: pl.Series | None = None
+    """The normalised ids, where the reader has them already."""
 
     def place(self, row: int) -> str:
         return f"{self.origin} {self.lines[row]}"
@@ -30,7 +32,8 @@ class Chunk:
             return self
         mask = pl.Series(keep)
         columns = [column.filter(mask) for column in self.columns]
-        return Chunk(columns, self.lines[keep], self.origin, self.blank_rows)
+        ids = None if self.ids is None else self.ids.filter(mask)
+        return replace(self, columns=columns, lines=self.lines[keep], ids=ids)
 
     def without_blank_rows(self) -> "Chunk":
         blank = np.ones(len(self.lines), np.bool_)
@@ -38,8 +41,7 @@ class Chunk:
             if not column.null_count():
                 return self
             blank &= column.is_null().to_numpy()
-        kept = self.filter(~blank)
-        return Chunk(kept.columns, kept.lines, self.origin, self.blank_rows + int(blank.sum()))
+        return replace(self.filter(~blank), blank_rows=self.blank_rows + int(blank.sum()))
 
 
 @dataclass

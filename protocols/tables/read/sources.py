@@ -22,6 +22,8 @@ _FRAME = "the data frame"
 
 
 def open_source(source: Source, settings: DataSettings) -> Reader:
+    if isinstance(source, Reader):
+        return source
     if not isinstance(source, Path | str):
         frame = _as_frame(source)
         return _open_typed(_FRAME, frame.columns, frame.height, frame.lazy())
@@ -54,7 +56,7 @@ def _as_frame(source: Source) -> pl.DataFrame:
     try:
         if isinstance(source, Mapping):
             return pl.DataFrame({str(name): _kept(cells) for name, cells in source.items()}, strict=False)
-        if not isinstance(source, Path):
+        if not isinstance(source, Path | Reader):
             return pl.DataFrame([_from_pandas(cells).alias(str(name)) for name, cells in source.items()])
     except (pl.exceptions.PolarsError, AttributeError, TypeError, ValueError, OverflowError):
         pass
