@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from protocols.tables.encode import encoding
-from protocols.tables.encode.encoding import Encoding, Label, Word, WordKind
+from protocols.tables.encode.encoding import EncodedColumn, EncodedKind, Encoding, Label
 from protocols.tables.read.headers import header_key
 from runtime.protocol.messages import Message
 
@@ -96,15 +96,17 @@ def span(column: Column) -> tuple[float, float]:
 
 def encoding_of(schema: Schema) -> Encoding:
     """Each category's last word is `other`, which also takes the levels that the schema lacks."""
-    words: list[Word] = []
+    words: list[EncodedColumn] = []
     columns: list[encoding.Column] = []
     taken = {column.name for column in schema.columns}
 
-    def add_flag(name: str, source: str, kind: WordKind, code: int | None = None) -> None:
+    def add_flag(name: str, source: str, kind: EncodedKind, code: int | None = None) -> None:
         while name in taken:
             name += "'"
         taken.add(name)
-        words.append(Word(name=name, source=source, kind=kind, shift=0, scale=1, indicator=True, code=code))
+        words.append(
+            EncodedColumn(name=name, source=source, kind=kind, shift=0, scale=1, indicator=True, code=code)
+        )
 
     for column in schema.columns:
         name = column.name
@@ -117,7 +119,7 @@ def encoding_of(schema: Schema) -> Encoding:
             kind: Literal["date", "number"] = "date" if column.kind == "date" else "number"
             columns.append(encoding.Column(name=name, kind=kind))
             shift, scale = span(column)
-            words.append(Word(name=name, source=name, kind=kind, shift=shift, scale=scale))
+            words.append(EncodedColumn(name=name, source=name, kind=kind, shift=shift, scale=scale))
             if column.levels:
                 add_flag(f"{name}:missing", name, "missing")
 
@@ -129,6 +131,6 @@ def encoding_of(schema: Schema) -> Encoding:
         )
     else:
         label, (shift, scale) = Label(name=name, kind="number"), span(schema.label)
-    words.append(Word(name=name, source=name, kind="label", shift=shift, scale=scale))
+    words.append(EncodedColumn(name=name, source=name, kind="label", shift=shift, scale=scale))
     columns.append(encoding.Column(name=name, kind="category" if classes else "number", categories=classes))
     return Encoding(words=words, features=features, label=label, columns=columns)

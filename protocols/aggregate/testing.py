@@ -6,7 +6,7 @@ import numpy as np
 
 from protocols.aggregate.design import Floats
 from protocols.aggregate.model import Model
-from protocols.tables.encode.encoding import Column, Encoding, Word
+from protocols.tables.encode.encoding import Column, EncodedColumn, Encoding
 from protocols.tables.features import read_features
 from protocols.tables.profile import read_columns
 from protocols.tables.settings import DataSettings
@@ -30,7 +30,7 @@ def check(settings: DataSettings) -> list[str]:
 def _with_label(encoding: Encoding, name: str) -> Encoding:
     """The label as more features: its value, whether it is missing, and whether it is of neither class."""
     classes = encoding.columns[-1].categories
-    word = Word(name=name, source=name, kind="number", shift=0, scale=1)
+    word = EncodedColumn(name=name, source=name, kind="number", shift=0, scale=1)
     kinds: list[dict[str, object]] = [{}, {"kind": "missing"}]
     if classes:
         kinds = [{"kind": "level", "code": 1}, {"kind": "level", "code": 2}, {"kind": "pooled"}]

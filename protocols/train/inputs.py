@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from protocols.mpc.engine import Shares
-from protocols.tables.encode.encoding import Word
+from protocols.tables.encode.encoding import EncodedColumn
 from protocols.train.steps import Shape
 
 
@@ -15,7 +15,7 @@ class Inputs:
     shape: Shape
     read: Callable[[int, int], Shares]
     """This party's shares of a range of rows, with a row of the result for each column."""
-    own: dict[int, Word]
+    own: dict[int, EncodedColumn]
     """The columns that this party owns, by position."""
 
     @classmethod
@@ -23,5 +23,5 @@ class Inputs:
         return cls(shape, lambda start, stop: np.zeros((shape.features + 1, stop - start), np.uint64), {})
 
     @property
-    def label(self) -> Word | None:
+    def label(self) -> EncodedColumn | None:
         return self.own.get(self.shape.features)

@@ -99,7 +99,7 @@ def test_integers_too_wide_to_open_are_refused(read, refusal, column):
 
 
 def test_too_many_words_are_refused(refusal, monkeypatch):
-    monkeypatch.setattr(fitting, "MAX_WORDS", 4)
+    monkeypatch.setattr(fitting, "MAX_COLUMNS", 4)
     assert 'with "job", the encoded table has more than the limit' in refusal(PEOPLE, label="y")
 
 

@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from protocols.mpc.engine import CLIENT, DEALER, PROVIDER, words
-from protocols.tables.encode.encoding import FRACTION_BITS, Word
+from protocols.tables.encode.encoding import FRACTION_BITS, EncodedColumn
 from protocols.train import computing
 from protocols.train.inputs import Inputs
 from protocols.train.steps import Shape
@@ -32,7 +32,7 @@ class Trained:
 
 def word_of(column):
     levels = tuple(np.unique(column))
-    return Word(
+    return EncodedColumn(
         name="x",
         source="x",
         kind="number",

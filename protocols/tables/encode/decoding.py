@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from protocols.tables.encode.encoding import FRACTION_BITS, Column, Encoding, Label, Word
+from protocols.tables.encode.encoding import FRACTION_BITS, Column, EncodedColumn, Encoding, Label
 from protocols.tables.encode.expanding import Floats
 from runtime.errors import InputError
 
@@ -16,7 +16,7 @@ _EXACT_POWERS_OF_TEN = 22
 
 
 def decode(cells: NDArray[np.uint64], encoding: Encoding) -> pl.DataFrame:
-    by_source: dict[str, list[tuple[Word, NDArray[np.int64]]]] = {}
+    by_source: dict[str, list[tuple[EncodedColumn, NDArray[np.int64]]]] = {}
     for word, own in zip(encoding.words, cells.view(np.int64).T, strict=True):
         by_source.setdefault(word.source, []).append((word, own))
     columns = []
@@ -30,7 +30,7 @@ def decode(cells: NDArray[np.uint64], encoding: Encoding) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
-def _raw(word: Word, cells: NDArray[np.int64]) -> Floats:
+def _raw(word: EncodedColumn, cells: NDArray[np.int64]) -> Floats:
     values = cells * (word.scale / 2.0**FRACTION_BITS) + word.shift
     if word.levels:
         return np.where(values > sum(word.levels) / 2, word.levels[1], word.levels[0])
@@ -49,7 +49,7 @@ def _classes(column: Column, label: Label, values: Floats) -> pl.Series:
     return classes.gather(values.astype(np.uint32))
 
 
-def _categories(column: Column, words: list[tuple[Word, Floats]]) -> pl.Series:
+def _categories(column: Column, words: list[tuple[EncodedColumn, Floats]]) -> pl.Series:
     codes = np.zeros(len(words[0][1]))  # Of two groups, the first has no word.
     for word, values in words:
         if word.kind == "code":
@@ -61,7 +61,7 @@ def _categories(column: Column, words: list[tuple[Word, Floats]]) -> pl.Series:
     return pl.Series(column.categories, dtype=pl.String).gather(codes.astype(np.uint32))
 
 
-def _numbers(column: Column, words: list[tuple[Word, Floats]]) -> pl.Series:
+def _numbers(column: Column, words: list[tuple[EncodedColumn, Floats]]) -> pl.Series:
     values = words[0][1]
     if len(words) > 1:
         values = np.where(words[1][1] > 0.5, np.nan, values)

@@ -8,25 +8,25 @@ from pydantic import BaseModel, ConfigDict
 from protocols.tables.settings import ColumnKind
 
 FRACTION_BITS = 46
-MAX_WORDS = 20_000
+MAX_COLUMNS = 20_000
 MAX_ROWS = 2**28
 """No value lies more than sqrt(rows) deviations from the mean, so this keeps every cell below 2^61."""
 MIN_LEVEL_ROWS = 10
 
-WordKind = Literal["number", "integer", "date", "missing", "level", "pooled", "code", "label"]
+EncodedKind = Literal["number", "integer", "date", "missing", "level", "pooled", "code", "label"]
 
 
 class _Stored(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
-class Word(_Stored):
+class EncodedColumn(_Stored):
     """One column of the encoded matrix. A cell is `round((x - shift) / scale * 2**FRACTION_BITS)`."""
 
     name: str
     source: str
     """The table's column that it comes from."""
-    kind: WordKind
+    kind: EncodedKind
     shift: float
     scale: float
     indicator: bool = False
@@ -74,7 +74,7 @@ class Label(_Stored):
 class Encoding(_Stored):
     """The model's `features` words, then those that only make opening exact, then the label."""
 
-    words: list[Word]
+    words: list[EncodedColumn]
     features: int
     label: Label | None = None
     columns: list[Column] = []

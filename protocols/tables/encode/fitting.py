@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from protocols.tables.encode.encoding import (
-    MAX_WORDS,
+    MAX_COLUMNS,
     MIN_LEVEL_ROWS,
     Column,
+    EncodedColumn,
+    EncodedKind,
     Encoding,
     Label,
-    Word,
-    WordKind,
 )
 from protocols.tables.encode.expanding import Floats
 from protocols.tables.encode.tallies import CategoryTally, NumberTally
@@ -66,8 +66,8 @@ class _Fitter:
         self.feeds: list[Feed] = []
         self._loading, self._summary, self._settings = loading, loading.summary, settings
         self._columns: list[Column] = []
-        self._features: list[Word] = []
-        self._extras: list[Word] = []
+        self._features: list[EncodedColumn] = []
+        self._extras: list[EncodedColumn] = []
         self._label: Label | None = None
         self._names = {parser.name for parser in loading.parsers}
 
@@ -81,10 +81,10 @@ class _Fitter:
             (self._add_number_label if is_label else self._add_number)(row, parser, tally)
         elif isinstance(parser, CategoryParser):
             (self._add_word_label if is_label else self._add_category)(row, parser, tally)
-        if len(self._features) + len(self._extras) > MAX_WORDS:
+        if len(self._features) + len(self._extras) > MAX_COLUMNS:
             raise InputError(
                 f'{self._summary.source}: with "{parser.name}", the encoded table has more than the limit '
-                f"of {MAX_WORDS:,} columns.",
+                f"of {MAX_COLUMNS:,} columns.",
                 "use data.columns or data.drop. Each common category takes a column.",
             )
 
@@ -126,7 +126,7 @@ class _Fitter:
             mean = float(np.average(codes, weights=counts))
             scale = math.sqrt(np.average((codes - mean) ** 2, weights=counts))
             title = self._unique(f"{name}:code")
-            self._extras.append(Word(name=title, source=name, kind="code", shift=mean, scale=scale))
+            self._extras.append(EncodedColumn(name=title, source=name, kind="code", shift=mean, scale=scale))
         categories = [names[slot] for slot in common + rare]
         outcome = f"category, {count(len(used), 'level')}" + (
             f", {len(rare):,} pooled as rare" if rare else ""
@@ -165,7 +165,9 @@ class _Fitter:
         negative = classes[classes[0] == positive]
         self._label = Label(name=name, kind="binary", positive=positive, negative=negative)
         self._extras.append(
-            Word(name=name, source=name, kind="label", shift=0, scale=1, indicator=True, levels=(0, 1))
+            EncodedColumn(
+                name=name, source=name, kind="label", shift=0, scale=1, indicator=True, levels=(0, 1)
+            )
         )
         return positive
 
@@ -197,15 +199,17 @@ class _Fitter:
         """With missing values at the mean."""
         return math.sqrt(tally.squares / self._summary.rows) or tally.high - tally.low
 
-    def _number_word(self, name: str, kind: WordKind, tally: NumberTally) -> Word:
+    def _number_word(self, name: str, kind: EncodedKind, tally: NumberTally) -> EncodedColumn:
         if tally.low == tally.high:
-            return Word(name=name, source=name, kind=kind, shift=tally.low, scale=1)
+            return EncodedColumn(name=name, source=name, kind=kind, shift=tally.low, scale=1)
         if not tally.few:
-            return Word(name=name, source=name, kind=kind, shift=tally.mean, scale=self._deviation(tally))
+            return EncodedColumn(
+                name=name, source=name, kind=kind, shift=tally.mean, scale=self._deviation(tally)
+            )
         # Missing values count as the lower of the two, so that training still guards it as an indicator.
         width = tally.high - tally.low
         share = (tally.mean - tally.low) / width * tally.present / self._summary.rows
-        return Word(
+        return EncodedColumn(
             name=name,
             source=name,
             kind=kind,
@@ -216,10 +220,10 @@ class _Fitter:
         )
 
     def _add_indicator(
-        self, name: str, source: str, kind: WordKind, ones: int, code: int | None = None
+        self, name: str, source: str, kind: EncodedKind, ones: int, code: int | None = None
     ) -> None:
         share = ones / self._summary.rows
-        word = Word(
+        word = EncodedColumn(
             name=self._unique(name),
             source=source,
             kind=kind,

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
-from protocols.tables.encode.encoding import MAX_WORDS
+from protocols.tables.encode.encoding import MAX_COLUMNS
 from protocols.tables.parse.cells import trim
 from protocols.tables.settings import DataSettings
 from runtime.errors import InputError
@@ -41,8 +41,8 @@ class Header:
     """A table's column names. Columns go by position, since a name may be empty or repeated."""
 
     def __init__(self, cells: Sequence[str], place: str) -> None:
-        if len(cells) > MAX_WORDS:
-            raise InputError(f"{place}: {len(cells):,} columns are more than the limit of {MAX_WORDS:,}.")
+        if len(cells) > MAX_COLUMNS:
+            raise InputError(f"{place}: {len(cells):,} columns are more than the limit of {MAX_COLUMNS:,}.")
         self.place = place
         self.names = [trim(cell) for cell in cells]
         self._positions: dict[str, list[int]] = {}
