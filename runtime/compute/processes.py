@@ -1,7 +1,8 @@
 """Worker processes, for work that holds the interpreter's lock.
 
 Each is a fresh interpreter on a private pipe, and ends when that pipe does, so none outlives its
-party. `multiprocessing` would run the user's script again in each, and leave them behind after a kill.
+party. `multiprocessing` would run the user's script again in each. It and `loky` leave workers behind
+after a kill, and `loky` is several times dearer to start and to hand an array to.
 """
 
 import contextlib
@@ -20,6 +21,7 @@ from runtime.compute.usage import ONE_BLAS_THREAD
 from runtime.errors import BlindjoinError
 
 Call = tuple[Callable[..., Any], tuple[Any, ...]]
+_NICENESS = 5  # On a busy core, the party's event loop gets three times a worker's share.
 
 
 def module_command(module: str) -> list[str]:
@@ -103,7 +105,11 @@ class ProcessPool:
 
 
 def _serve() -> None:
+    os.nice(_NICENESS)
     usage.keep_freed_memory()
+    # Not sys.stdout: under PYTHONUNBUFFERED it is raw, and pickle ignores a write that a signal cuts short.
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # Whatever a library prints stays out of the replies.
     with contextlib.suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         while True:
             function, arguments = pickle.load(sys.stdin.buffer)
@@ -111,8 +117,8 @@ def _serve() -> None:
                 outcome = function(*arguments)
             except Exception as error:
                 outcome = error
-            pickle.dump((outcome, time.process_time(), usage.peak_rss_mb()), sys.stdout.buffer, -1)
-            sys.stdout.buffer.flush()
+            pickle.dump((outcome, time.process_time(), usage.peak_rss_mb()), replies, -1)
+            replies.flush()
     os._exit(0)
 
 

@@ -2,12 +2,15 @@ import asyncio
 import contextlib
 import math
 import os
+import signal
+import sys
 
 import pytest
 
 from runtime.compute.workers import Workers
 from runtime.config.schema import WorkerSettings
 from runtime.errors import BlindjoinError
+from tests.support.commands import cli, user_environment
 
 
 def mapped(workers, function, calls, cost_s):
@@ -44,3 +47,55 @@ def test_a_dead_worker_is_an_error_and_is_replaced(workers):
     with pytest.raises(BlindjoinError, match="worker process died"):
         mapped(workers, os._exit, [(1,)], 10)
     assert mapped(workers, abs, [(-1,), (-2,), (-3,)], 10) == [1, 2, 3]
+
+
+def test_workers_give_way_to_their_party(workers):
+    [niceness] = mapped(workers, os.nice, [(0,)], 10)
+    assert niceness > os.nice(0) or niceness == 19
+
+
+def test_what_a_worker_prints_does_not_spoil_its_answer(workers):
+    assert mapped(workers, os.write, [(1, b"noise\n")] * 3, 10) == [6] * 3
+
+
+PARTY = """\
+import os, signal, sys, threading, time
+from runtime.compute.processes import ProcessPool
+
+pool = ProcessPool(1)
+worker = pool.call((os.getpid, ()))
+print(worker, flush=True)
+"""
+PAUSES = """\
+def pause():
+    while True:
+        for how in (signal.SIGSTOP, signal.SIGCONT):
+            os.kill(worker, how)
+            time.sleep(0.001)
+
+threading.Thread(target=pause, daemon=True).start()
+signal.alarm(30)
+for _ in range(5):
+    assert pool.call((bytes, (1 << 24,))) == bytes(1 << 24)
+os.kill(worker, signal.SIGKILL)
+"""
+INTERRUPT = """\
+signal.signal(signal.SIGINT, lambda *_: None)
+os.killpg(0, signal.SIGINT)
+assert pool.call((os.getpid, ())) == worker
+"""
+KILL = "os.kill(os.getpid(), signal.SIGKILL)"
+
+
+@pytest.mark.parametrize(
+    ("then", "status"),
+    [(PAUSES, 0), (INTERRUPT, 0), (KILL, -signal.SIGKILL)],
+    ids=["pause", "ctrl-c", "kill"],
+)
+def test_signals_leave_no_hang_no_worker_and_no_noise(tmp_path, then, status):
+    """A pause cuts a write short. `cli` returns only once the worker too has closed its stderr."""
+    (tmp_path / "party.py").write_text(PARTY + then)
+    options = {"env": user_environment(PYTHONUNBUFFERED="1"), "start_new_session": True, "timeout": 60}
+    done = cli(tmp_path / "party.py", command=[sys.executable], status=status, **options)
+    assert len(done.stdout.split()) == 1, "the script ran again in the worker"
+    assert done.stderr == ""
