@@ -1,15 +1,17 @@
 """Writing a folder of commented role configs, with an identity for each party."""
 
-import json
-import re
+import io
+import sys
 import textwrap
 from argparse import ArgumentParser
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap
 
 from runtime.config import loader
 from runtime.errors import InputError
@@ -17,42 +19,43 @@ from runtime.job import Catalog, PartyPlan
 from runtime.net import identity
 
 _FIRST_PORT = 7101
-_PLAIN = re.compile(r"(?!(?i:true|false|null)$)[A-Za-z_/][\w./-]*")
+_Comments = list[tuple[str, int]]
+"""Lines, each with its indent, that wait for the next key to stand above."""
+
+
+def _dump(document: object, yaml: YAML, one_line: bool | None) -> str:
+    """With `one_line` None, only the innermost lists and maps stand on one line."""
+    yaml.width, yaml.default_flow_style = sys.maxsize, one_line
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.dump(document, text := io.StringIO())
+    return text.getvalue()
 
 
 def as_yaml(value: object) -> str:
-    """One line of YAML."""
-    value = to_jsonable_python(value)
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{as_yaml(key)}: {as_yaml(inner)}" for key, inner in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(as_yaml, value)) + "]"
-    return (
-        value if isinstance(value, str) and _PLAIN.fullmatch(value) else json.dumps(value, ensure_ascii=False)
-    )
+    """One line of YAML. It is dumped inside a list, since a lone scalar gets an end-of-document mark."""
+    return _dump([to_jsonable_python(value)], YAML(typ="safe", pure=True), True).strip()[1:-1]
 
 
-def _lines(model: type[BaseModel], values: Mapping[str, Any], indent: str) -> Iterator[str]:
+def _commented(model: type[BaseModel], values: Mapping[str, Any], indent: int, waiting: _Comments) -> Any:
     """The keys that are set and, inside a section, the others as comments with their defaults."""
+    section = CommentedMap()
+    section.fa.set_block_style()
     for key, field in model.model_fields.items():
         if key not in values and not indent:
             continue
-        if not indent:
-            yield ""
-        for line in textwrap.wrap(" ".join((field.description or "").split()), 100):
-            yield f"{indent}# {line}"
-        value, inner = values.get(key), list(loader.models_in(field.annotation))
+        lines = textwrap.wrap(" ".join((field.description or "").split()), 100)
+        waiting += [(line, indent) for line in (lines if indent else ["\n", *lines])]
         if key not in values:
             default = "" if field.is_required() else as_yaml(field.get_default(call_default_factory=True))
-            yield f"{indent}# {key}: {default}"
-        elif isinstance(value, dict) and inner and value.keys() <= inner[0].model_fields.keys():
-            yield f"{indent}{key}:"
-            yield from _lines(inner[0], value, indent + "  ")
-        elif isinstance(value, dict) and value:
-            yield f"{indent}{key}:"
-            yield from (f"{indent}  {as_yaml(name)}: {as_yaml(entry)}" for name, entry in value.items())
-        else:
-            yield f"{indent}{key}: {as_yaml(value)}"
+            waiting.append((f"{key}: {default}", indent))
+            continue
+        while waiting:
+            section.yaml_set_comment_before_after_key(key, *waiting.pop(0))
+        value, inner = to_jsonable_python(values[key]), next(loader.models_in(field.annotation), None)
+        if isinstance(value, dict) and inner and value.keys() <= inner.model_fields.keys():
+            value = _commented(inner, value, indent + 2, waiting)
+        section[key] = value
+    return section or None  # Not {}, under which no key could be uncommented.
 
 
 def require_unused(folder: Path) -> None:
@@ -77,9 +80,10 @@ def write(folder: Path, plans: list[PartyPlan], catalog: Catalog) -> None:
         }
         values = {"role": plan.role, "identity": {"certificate": certificate, "key": key}, "peers": peers}
         values |= {"listen": addresses[plan.name]} if plan.name in addresses else {}
-        lines = _lines(loader.model_for(catalog, plan.role), {**values, **plan.values}, "")
-        head = f"# The role config of {plan.name}. Relative paths start at this folder."
-        (folder / f"{plan.name}.yaml").write_text("\n".join([head, *lines, ""]), "utf-8")
+        waiting = [(f"The role config of {plan.name}. Relative paths start at this folder.", 0)]
+        config = _commented(loader.model_for(catalog, plan.role), {**values, **plan.values}, 0, waiting)
+        last_comments = "".join(f"{' ' * indent}# {line}\n" for line, indent in waiting)
+        (folder / f"{plan.name}.yaml").write_text(_dump(config, YAML(), None) + last_comments, "utf-8")
 
 
 class _RaisingParser(ArgumentParser):

@@ -4,8 +4,11 @@ import pytest
 
 from protocols.join.settings import JoinSettings
 from run_party import CATALOG
+from runtime import scaffold
 from runtime.config import loader
 from runtime.errors import InputError
+from runtime.sim.experiments.design import Point
+from runtime.sim.experiments.trials import trial_of
 
 BASE = """\
 role: provider
@@ -58,3 +61,42 @@ def test_a_missing_key_and_a_missing_file_are_named(tmp_path):
         load(tmp_path, BASE.replace("identity", "# identity"))
     with pytest.raises(InputError, match=r"absent\.yaml: No such file"):
         loader.load(tmp_path / "absent.yaml", CATALOG)
+
+
+AWKWARD = [
+    "null",
+    "007",
+    "1e3",
+    "2024-01-01",
+    "a, b",
+    "a: b",
+    "x #y",
+    "it's",
+    "two\nlines",
+    " ",
+    "",
+    "年龄",
+    "*",
+]
+
+
+@pytest.mark.parametrize(
+    "value", [*AWKWARD, None, 1e-6, {"z": AWKWARD, "a": {"long": "word " * 99}}], ids=type
+)
+def test_a_value_is_one_line_of_yaml_and_reads_back(value):
+    text = scaffold.as_yaml(value)
+    assert "\n" not in text and loader.parse_yaml(text, "text") == value
+
+
+@pytest.mark.parametrize("job", CATALOG.jobs)
+def test_a_written_config_explains_its_keys_and_each_default_can_be_uncommented(tmp_path, job):
+    scaffold.init(job, tmp_path, trial_of(job, CATALOG).make(tmp_path, Point(rows=50, batch=20)), CATALOG)
+    for path in tmp_path.glob("*.yaml"):
+        config, text = loader.load(path, CATALOG), path.read_text()
+        comments = " ".join(line.strip("# ") for line in text.splitlines() if line.strip().startswith("#"))
+        for key in loader.read_yaml(path):
+            for name, field in getattr(type(getattr(config, key)), "model_fields", {}).items():
+                assert " ".join((field.description or "").split()) in comments
+                assert re.search(rf"^  (# )?{name}:", text.partition(f"\n{key}:")[2].split("\n\n")[0], re.M)
+        path.write_text(re.sub(r"^( +)# (\w+: \S.*)$", r"\1\2", text, flags=re.M))
+        assert loader.load(path, CATALOG).model_dump() == config.model_dump()
