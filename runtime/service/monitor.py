@@ -1,39 +1,37 @@
 """A service's health endpoint and Prometheus metrics."""
 
-from collections import defaultdict
 from collections.abc import Callable
 
 from aiohttp import web
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client.aiohttp import make_aiohttp_handler
 
+from runtime.party import Party
 from runtime.report import StepRecord
 
+_BUCKETS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600)
 
-class Monitor:
-    def __init__(self, running: Callable[[], int], healthy: Callable[[], bool]) -> None:
-        self._running = running
-        self._healthy = healthy
-        self._totals: dict[str, dict[str, float]] = {
-            name: defaultdict(int) for name in ("steps_total", "step_seconds_total", "sent_bytes_total")
-        }
 
-    def observe(self, record: StepRecord) -> None:
-        labels = f'step="{record.step}",outcome="{"failed" if record.error else "done"}"'
-        self._totals["steps_total"][labels] += 1
-        self._totals["step_seconds_total"][labels] += record.ended - record.started
-        self._totals["sent_bytes_total"][labels] += record.bytes
+def monitoring(party: Party, running: Callable[[], int], healthy: Callable[[], bool]) -> web.Application:
+    """Count the party's steps from now on. Each service has its own registry, even within one process."""
+    own, labels = CollectorRegistry(), ("step", "outcome")
+    Gauge("blindjoin_sessions_running", "Sessions in progress.", registry=own).set_function(running)
+    steps = Counter("blindjoin_steps", "Steps that have ended.", labels, registry=own)
+    seconds = Counter("blindjoin_step_seconds", "Their wall time.", labels, registry=own)
+    sent = Counter("blindjoin_sent_bytes", "What they sent.", labels, registry=own)
+    latency = Histogram("blindjoin_latency_seconds", "Time a step.", labels, registry=own, buckets=_BUCKETS_S)
 
-    def application(self) -> web.Application:
-        application = web.Application()
-        application.add_routes([web.get("/health", self._health), web.get("/metrics", self._metrics)])
-        return application
+    def observe(record: StepRecord) -> None:
+        series = record.step, "failed" if record.error else "done"
+        wall_s = max(0, record.ended - record.started)  # The clock may have been set back.
+        for counter, amount in ((steps, 1), (seconds, wall_s), (sent, record.bytes)):
+            counter.labels(*series).inc(amount)
+        latency.labels(*series).observe(wall_s)
 
-    async def _health(self, _request: web.Request) -> web.Response:
-        healthy = self._healthy()
-        return web.Response(text="ok\n" if healthy else "not ready\n", status=200 if healthy else 503)
+    async def health(_request: web.Request) -> web.Response:
+        return web.Response(text="ok\n") if healthy() else web.Response(text="not ready\n", status=503)
 
-    async def _metrics(self, _request: web.Request) -> web.Response:
-        lines = ["# TYPE blindjoin_sessions_running gauge", f"blindjoin_sessions_running {self._running()}"]
-        for name, series in self._totals.items():
-            lines.append(f"# TYPE blindjoin_{name} counter")
-            lines += [f"blindjoin_{name}{{{labels}}} {value}" for labels, value in series.items()]
-        return web.Response(text="\n".join(lines) + "\n")
+    party.observers.append(observe)
+    application = web.Application()
+    application.add_routes([web.get("/health", health), web.get("/metrics", make_aiohttp_handler(own))])
+    return application

@@ -23,7 +23,6 @@ from runtime.policy import Account
 from runtime.report import StepRecord
 from runtime.service import audit
 from runtime.service.admission import admit
-from runtime.service.monitor import Monitor
 from runtime.service.publisher import Publisher
 from runtime.session import exchange_for, hello_of, take_part
 from runtime.tasks import cancel
@@ -59,8 +58,7 @@ class Service:
         self._context = party.trust.listening()
         self._stopping = False
         self._exits = contextlib.AsyncExitStack()
-        self._monitor = Monitor(self._sessions.__len__, lambda: not self._stopping and self.publisher.ready)
-        party.observers += [self._monitor.observe, self._audit]
+        party.observers.append(self._audit)
 
     async def __aenter__(self) -> Self:
         config = self.party.config
@@ -73,7 +71,12 @@ class Service:
             )
             exits.push_async_callback(cancel, asyncio.create_task(accepting))
             if config.monitor:
-                handlers = await _handlers(exits, self._monitor.application())
+                from runtime.service.monitor import monitoring
+
+                monitor = monitoring(
+                    self.party, self._sessions.__len__, lambda: not self._stopping and self.publisher.ready
+                )
+                handlers = await _handlers(exits, monitor)
                 server = await asyncio.get_running_loop().create_server(
                     handlers, sock=self._bind(config.monitor)
                 )

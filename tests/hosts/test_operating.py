@@ -11,6 +11,7 @@ from pathlib import Path
 
 import polars
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from protocols.join import client as join_client
 from protocols.join import steps
@@ -239,7 +240,13 @@ def test_audit_log_health_and_metrics(hosts):
     with urllib.request.urlopen(f"http://{address}/health") as health:
         assert health.read() == b"ok\n"
     with urllib.request.urlopen(f"http://{address}/metrics") as metrics:
-        assert 'blindjoin_steps_total{step="join",outcome="done"} 1\n' in metrics.read().decode()
+        families = text_string_to_metric_families(metrics.read().decode())
+    samples = [sample for family in families for sample in family.samples]
+    joins = {own.name: own.value for own in samples if own.labels == {"step": "join", "outcome": "done"}}
+    assert joins["blindjoin_steps_total"] == joins["blindjoin_latency_seconds_count"] == 1
+    assert joins["blindjoin_step_seconds_total"] == joins["blindjoin_latency_seconds_sum"] > 0
+    assert joins["blindjoin_sent_bytes_total"] > 0
+    assert {"blindjoin_sessions_running", "blindjoin_latency_seconds_bucket"} <= {own.name for own in samples}
 
 
 def test_a_frozen_peer_is_noticed_and_the_other_service_goes_on(serving, monkeypatch):
