@@ -3,7 +3,7 @@ PEERS ?= ../shared/peers
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint faults installs docs bench scale experiments
+.PHONY: demo test lint faults installs docs wire bench scale experiments
 
 demo: .venv/.product
 	@$(BIN)/run-party demo
@@ -28,6 +28,9 @@ installs: .venv/.everything
 
 docs: .venv/.everything
 	$(BIN)/python -m docs.generate
+
+wire: .venv/.everything
+	$(BIN)/python -m tests.wire.transcript
 
 bench: .venv/.everything
 	$(INSTALL) uv
