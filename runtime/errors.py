@@ -97,6 +97,10 @@ class MachineError(BlindjoinError):
         return self.cause
 
 
+OWN_FAULTS = (InputError, StaleError, DamagedError, MachineError)
+"""Those that come from a party's own files or machine, and from nothing that a peer sent."""
+
+
 def explain(error: BaseException) -> BlindjoinError:
     """Turn any exception into one that is safe to show: a library's text may quote data."""
     if isinstance(error, BaseExceptionGroup):

@@ -1,5 +1,6 @@
 """Who may run which job, and how much of it. Use is counted in the ledger, so it survives a restart."""
 
+from collections import Counter
 from datetime import UTC, datetime
 from typing import Any
 
@@ -37,9 +38,11 @@ class Account:
     def __init__(self, ledger: Ledger, client: str, job: str) -> None:
         self._ledger, self._client, self._job = ledger, client, job
         self._counted = False
+        self._unsettled: Counter[tuple[str, str, str]] = Counter()
+        """What has been charged but not served yet, by kind of period, period and unit."""
 
     def charge(self, config: Config, ids: int) -> None:
-        """Count use before it is served. A failed session is not refunded, since failures can probe too."""
+        """Count use before it is served. A peer's failure is not refunded, since failures can probe too."""
         grant = grant_for(config, self._client, self._job)
         with self._ledger.transaction():
             spent = _spent(self._ledger, self._client, self._job)
@@ -53,4 +56,20 @@ class Account:
                 for totals in spent.values():
                     totals[unit] += asked
             self._ledger.put(f"quota/{self._client}/{self._job}", spent)
+        for per, totals in spent.items():
+            self._unsettled[per, totals["period"], "sessions"] += not self._counted
+            self._unsettled[per, totals["period"], "ids"] += ids
         self._counted = True
+
+    def settle(self) -> None:
+        """All that was charged so far has been served."""
+        self._unsettled.clear()
+
+    def refund(self) -> None:
+        """Give back what was not served, when that is this party's own fault."""
+        with self._ledger.transaction():
+            spent = _spent(self._ledger, self._client, self._job)
+            for (per, period, unit), amount in self._unsettled.items():
+                spent[per][unit] -= amount if spent[per]["period"] == period else 0
+            self._ledger.put(f"quota/{self._client}/{self._job}", spent)
+        self.settle()

@@ -57,6 +57,11 @@ class Session:
         if self.account:
             await self.party.workers.run(self.account.charge, self.party.config, ids)
 
+    def settle(self) -> None:
+        """What was charged so far has been served, so no later fault refunds it."""
+        if self.account:
+            self.account.settle()
+
     async def send(self, seat: str, message: Message) -> None:
         await self.exchange.put(seat, type(message).__name__, self.exchange.next_round, message.__dict__)
 

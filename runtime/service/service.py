@@ -11,7 +11,15 @@ from aiohttp import web
 
 from runtime import logs
 from runtime.config.schema import Config
-from runtime.errors import AbortedError, BlindjoinError, InputError, LinkError, RefusedError, explain
+from runtime.errors import (
+    OWN_FAULTS,
+    AbortedError,
+    BlindjoinError,
+    InputError,
+    LinkError,
+    RefusedError,
+    explain,
+)
 from runtime.net import handshake, listener
 from runtime.net.exchange import Exchange
 from runtime.net.handshake import Hello
@@ -205,7 +213,12 @@ class Service:
                     party, exchange, hello.session, hello.members, record, account
                 ) as session:
                     await self.publisher.ready_for(job)
-                    await answer.play(session)
+                    try:
+                        await answer.play(session)
+                    except (OSError, *OWN_FAULTS):
+                        if account:  # Before the opener hears of it, and tries again.
+                            await asyncio.wait([party.workers.start(account.refund)])
+                        raise
         except Exception as raised:
             error = explain(raised)
             if error.stale and not isinstance(error, AbortedError):

@@ -90,7 +90,7 @@ def test_versions_and_quotas_survive_a_restart(serving):
     assert run_join(serving).version == first.version
     assert_joined(serving.folder, PROVIDER, CLIENT)
     assert "170 ids a month has 10 left, not 80" in serving.run("client", status=1).stderr
-    assert "997 of 1,000 sessions, 10 of 170 ids" in serving.run("provider", command="status").stdout
+    assert "998 of 1,000 sessions, 10 of 170 ids" in serving.run("provider", command="status").stdout
 
 
 def test_a_cloud_that_lost_its_store_is_supplied_again(serving):

@@ -134,3 +134,4 @@ async def answer(
         blinded = oprf.map_points(client, BlindedIds, query.ids, curve.blind_again, key)
         await client.send_blocks(TwiceBlindedIds, blinded)
         yield query.ids
+        session.settle()
