@@ -1,13 +1,15 @@
 import copy
+import itertools
+import re
 
 import pytest
 
 from run_party import CATALOG
 from runtime.errors import ProtocolError
 from runtime.part import protocols_of
-from runtime.protocol.machine import END, Event, Machine
+from runtime.protocol.machine import Event, Machine
 from runtime.protocol.messages import Message
-from runtime.protocol.steps import Group, OneOf, Protocol, Repeat, Step, Together
+from runtime.protocol.steps import Group, OneOf, Protocol, Repeat, Step, Together, seated
 
 A, B, C, D, E = (type(name, (Message,), {}) for name in "ABCDE")
 SAMPLE = Protocol(
@@ -67,26 +69,78 @@ def test_the_error_names_state_sender_and_message():
         Machine(SAMPLE, "y").advance(Event("x", "y", "secret text"))
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS, ids=lambda protocol: protocol.name)
-def test_every_state_of_every_role_refuses_all_but_its_own_messages(protocol):
-    names = {step.message.__name__ + end for step in protocol.steps for end in ("", END)}
+def test_just_the_orders_of_a_pattern_written_by_hand_finish():
+    legal = re.compile(r"A (B )*(C (B )*B.end|B.end C)( A D)*( E)?")
+    for length in range(6):
+        for rest in itertools.product(EVENTS, repeat=length):
+            order = "A", *rest
+            try:
+                finished = bool(run(" ".join(order), "x"))
+            except ProtocolError:
+                finished = False
+            assert finished == bool(legal.fullmatch(" ".join(order))), order
+
+
+def graph(entry, roles):
+    """The oracle: arrows (place, event or None, place) from "in" to "out", as in Thompson's construction."""
+    if isinstance(entry, Step):
+        event = entry.sender, entry.receiver, entry.message.__name__
+        if not set(roles) <= set(event[:2]):
+            return [("in", None, "out")]
+        if entry.streamed:
+            return [("in", event, "in"), ("in", (*event[:2], f"{event[2]}.end"), "out")]
+        return [("in", event, "out")]
+    parts = [graph(inner, roles) for inner in entry.entries]
+    if isinstance(entry, Together):  # A place in each part at once, of which one moves.
+        arrows = [("in", None, ("in",) * len(parts)), (("out",) * len(parts), None, "out")]
+        for places in itertools.product(*({"out", *(arrow[0] for arrow in part)} for part in parts)):
+            for index, part in enumerate(parts):
+                moves = [(event, to) for start, event, to in part if start == places[index]]
+                arrows += [(places, own, (*places[:index], to, *places[index + 1 :])) for own, to in moves]
+        return arrows
+    arrows = [((index, a), event, (index, b)) for index, part in enumerate(parts) for a, event, b in part]
+    entries, exits = ([(index, end) for index in range(len(parts))] for end in ("in", "out"))
+    if isinstance(entry, OneOf):
+        links = [("in", place) for place in entries] + [(place, "out") for place in exits]
+    elif isinstance(entry, Repeat):
+        links = [*zip(["in", *exits], [*entries, "in"], strict=True), ("in", "out")]
+    else:
+        links = zip(["in", *exits], [*entries, "out"], strict=True)
+    return arrows + [(start, None, to) for start, to in links]
+
+
+def reached(arrows, places, event):
+    """By one arrow with `event`, and then any without."""
+    found, new = set(), {to for start, own, to in arrows if start in places and own == event}
+    while new:
+        found |= new
+        new = {to for start, own, to in arrows if start in new and own is None} - found
+    return frozenset(found)
+
+
+@pytest.mark.parametrize("protocol", [SAMPLE, *PROTOCOLS], ids=lambda protocol: protocol.name)
+def test_every_state_of_every_role_and_link_allows_just_what_the_oracle_does(protocol):
+    protocol = seated(protocol, tuple(1 + (role in protocol.several) for role in protocol.roles))
+    names = {step.message.__name__ + end for step in protocol.steps for end in ("", ".end")}
     assert len({step.message for step in protocol.steps}) * 2 == len(names), "two messages share a name"
-    for role in protocol.roles:
-        pairs = [pair for other in protocol.roles for pair in ((role, other), (other, role))]
-        candidates = {Event(*pair, name) for pair in pairs for name in names}
-        waiting, seen, used = [Machine(protocol, role)], set(), set()
+    candidates = [
+        Event(*pair, name) for pair in itertools.product(protocol.roles, repeat=2) for name in names
+    ]
+    for roles in [*itertools.combinations(protocol.roles, 1), *itertools.combinations(protocol.roles, 2)]:
+        arrows = [("before", "start", "in"), *graph(Group("", *protocol.table), roles)]
+        waiting, seen = [(Machine(protocol, *roles), reached(arrows, {"before"}, "start"))], set()
         while waiting:
-            machine = waiting.pop()
-            if machine._state in seen:
+            machine, places = waiting.pop()
+            if (machine._state, places) in seen:
                 continue
-            seen.add(machine._state)
-            assert machine.allowed or machine.may_finish
-            for event in candidates - set(machine.allowed):
-                with pytest.raises(ProtocolError, match=f"{event.message} from {event.sender}"):
-                    machine.advance(event)
-            for event in machine.allowed:
-                waiting.append(copy.copy(machine))
-                waiting[-1].advance(event)
-                used.add((event.sender, event.receiver, event.message.removesuffix(END)))
-        own = [step for step in protocol.steps if role in (step.sender, step.receiver)]
-        assert used == {(step.sender, step.receiver, step.message.__name__) for step in own}
+            seen.add((machine._state, places))
+            legal = {event for start, event, _ in arrows if start in places and event}
+            assert (set(machine.allowed), machine.may_finish) == (legal, "out" in places)
+            assert legal or machine.may_finish
+            for event in candidates:
+                if event in legal:
+                    waiting.append((copy.copy(machine), reached(arrows, places, event)))
+                    waiting[-1][0].advance(event)
+                elif roles[0] in event[:2]:
+                    with pytest.raises(ProtocolError, match=f"{event.message} from {event.sender}"):
+                        machine.advance(event)
