@@ -23,14 +23,18 @@ def scores(model, frame):
 @pytest.mark.parametrize(
     ("name", "label", "by", "cost_of_pooling"),
     [
+        (None, "ill", "age", 1e-4),
+        (None, "ill", "ill", 1e-4),
         ("UCI_Credit_Card.csv", "default.payment.next.month", "LIMIT_BAL", 1e-4),
         ("bank.csv", "y", "age", 1e-4),
         ("bank.csv", "y", "y", 1e-4),
         ("credit.csv", "default", "amount", 3e-3),  # It has levels with under ten rows at every owner.
     ],
 )
-def test_public_data_split_unevenly_by_a_sorted_column(name, label, by, cost_of_pooling):
-    frame, _ = read_columns(shared_file(f"data/{name}"), DataSettings(label=label))
+def test_data_split_unevenly_by_a_sorted_column(name, label, by, cost_of_pooling):
+    frame, _ = read_columns(
+        shared_file(f"data/{name}") if name else people(5000, 1), DataSettings(label=label)
+    )
     labels = (frame[label] == frame[label].max()).to_numpy()
     best, plain = optimum(one_hot(frame.drop(label)), labels), Plain(split(frame, by), label)
     assert roc_auc_score(labels, scores(plain.train(), frame)) > roc_auc_score(labels, best) - 0.015
@@ -41,8 +45,12 @@ def test_public_data_split_unevenly_by_a_sorted_column(name, label, by, cost_of_
 
 
 @pytest.mark.parametrize(("kind", "theirs"), [("linear", LinearRegression()), ("ridge", Ridge(alpha=50))])
-def test_grades(kind, theirs):
-    frame = pl.read_csv(shared_file("data/student_hetero_guest.csv")).drop("id")
+@pytest.mark.parametrize("public", [False, True])
+def test_grades(kind, theirs, public):
+    if public:
+        frame = pl.read_csv(shared_file("data/student_hetero_guest.csv")).drop("id")
+    else:
+        frame = people(400, 1).select("dose", x0="age", y=(pl.col("age") / 4 - pl.col("dose").sqrt()).round())
     plain = Plain(split(frame, "x0"), "y")
     model = plain.train(model=kind, C=0.02)
     features = standardised(plain.pooled(model)[0])

@@ -1,13 +1,14 @@
 import json
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from protocols.crypto import bloom, curve, intel, x25519
 from protocols.crypto.x25519 import BadPointError
-from tests.support.commands import shared_file
 
+VECTORS = Path(__file__).with_name("vectors")
 IDS = [f"id {number}".encode() for number in range(37)]
 
 
@@ -16,7 +17,7 @@ def point(x):
 
 
 def test_expand_message_matches_rfc_9380():
-    suite = json.loads(shared_file("vectors/expand_message_xmd_SHA512_38.json").read_text())
+    suite = json.loads((VECTORS / "expand_message_xmd_SHA512_38.json").read_text())
     assert len(suite["tests"]) == 10
     for case in suite["tests"]:
         [output] = curve.expand_messages(
@@ -26,7 +27,7 @@ def test_expand_message_matches_rfc_9380():
 
 
 def test_the_map_matches_rfc_9380():
-    suite = json.loads(shared_file("vectors/curve25519_ell2_nu.json").read_text())
+    suite = json.loads((VECTORS / "curve25519_ell2_nu.json").read_text())
     points = curve.hash_to_points([case["msg"].encode() for case in suite["vectors"]], suite["dst"].encode())
     expected = [int(case["Q"]["x"], 16) for case in suite["vectors"]]
     assert [int.from_bytes(row.tobytes(), "little") for row in points] == expected

@@ -8,12 +8,13 @@ import pytest
 
 from protocols.crypto import x25519
 from runtime.store.store import Item
-from tests.support.commands import ROOT, cli, shared_file, simulate
+from tests.support.commands import ROOT, cli, simulate
+from tests.support.credit import credit_table
 from tests.support.joins import assert_joined, assert_same_rows, join_folder, random_tables
 
 
 def test_the_credit_card_file_split_thinned_and_shuffled(tmp_path):
-    source = polars.read_csv(shared_file("data/UCI_Credit_Card.csv"), infer_schema=False)
+    source = credit_table(infer_schema=False)
     label = "default.payment.next.month"
     own = ["LIMIT_BAL", "SEX", "EDUCATION", "MARRIAGE", "AGE", label]
     provider = source.drop(own).sample(25_000, shuffle=True, seed=1)

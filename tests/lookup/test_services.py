@@ -20,7 +20,8 @@ from runtime.protocol import messages
 from runtime.session import hello_of, members_for
 from runtime.store.rowfile import read_rows, write_rows
 from runtime.store.store import new_token
-from tests.support.commands import cli, shared_file, simulate
+from tests.support.commands import cli, simulate
+from tests.support.credit import credit_table
 from tests.support.hosts import Hosts, editing, wait_for
 from tests.support.joins import init, party_of
 
@@ -299,9 +300,7 @@ def test_damage_is_an_error_or_is_mended_and_never_a_wrong_row(own_hosts):
 
 
 def test_simulation_gives_the_cloud_the_table_only_for_cover_all(tmp_path):
-    table = pl.read_csv(shared_file("data/UCI_Credit_Card.csv"), infer_schema=False).sample(
-        4000, shuffle=True, seed=1
-    )
+    table = credit_table(infer_schema=False).sample(4000, shuffle=True, seed=1)
     (
         table.head(3000).write_csv(tmp_path / "p.csv"),
         table.tail(1200).select("AGE", "ID").write_csv(tmp_path / "c.csv"),

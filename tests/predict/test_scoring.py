@@ -20,7 +20,8 @@ from runtime.errors import BlindjoinError
 from runtime.net import identity
 from runtime.store.rowfile import read_rows
 from runtime.store.store import Store, new_token
-from tests.support.commands import cli, shared_file, simulate
+from tests.support.commands import cli, simulate
+from tests.support.credit import credit_table
 from tests.support.hosts import Hosts, editing, wait_for
 from tests.support.joins import init
 
@@ -235,7 +236,7 @@ def test_a_damaged_table_is_made_again(hosts):
 
 def test_two_raw_tables_become_scores_in_one_command(tmp_path):
     label = "default.payment.next.month"
-    table = pl.read_csv(shared_file("data/UCI_Credit_Card.csv"), infer_schema_length=None)
+    table = credit_table(infer_schema_length=None)
     table = table.sample(3000, shuffle=True, seed=1)
     bureau, new = (
         table.head(2500).select("ID", "LIMIT_BAL", "PAY_0", "BILL_AMT1"),
