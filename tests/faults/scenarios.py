@@ -1,6 +1,7 @@
 """Small runs of every job which, between them, pass every step of every protocol's table."""
 
 import contextlib
+import itertools
 import json
 import shutil
 import subprocess
@@ -9,10 +10,14 @@ from dataclasses import dataclass, field
 
 import pytest
 
+from protocols.blocks import shares
+from protocols.models import model
 from run_party import CATALOG
+from runtime import logs
 from runtime.sim.experiments import trials
 from runtime.sim.experiments.design import Point
-from tests.support.hosts import Hosts
+from runtime.store.store import Store
+from tests.support.hosts import Hosts, wait_for
 
 SMALL = {"rows": 400, "columns": 3, "batch": 300, "client_columns": 1, "overlap": 0.9}
 TINY = {"rows": 16, "columns": 2, "batch": 14, "overlap": 0.9}
@@ -20,6 +25,9 @@ OWNERS = {"rows": 300, "columns": 2}
 PATIENCE = {"authority.aggregate.wait_s": 4}
 HOMOMORPHIC = {"shuffle": "paillier", "mask": "lwr", "candidate_filter": "client"}
 NO_HANG_S = 60
+SHELVES = {"join": shares.shelf, "train": model.shelf}
+"""Where the jobs whose result is in the client's store keep it."""
+STALE = b"stale"
 
 
 @dataclass(frozen=True)
@@ -66,6 +74,7 @@ class Run(Hosts):
         self.scenario, self.point = scenario, Point(**scenario.point, settings=scenario.settings)
         plans, overrides = trials.set_up(scenario.job, self.point, folder, CATALOG)
         self.jobs = [plan.name for plan in plans if "jobs" in plan.values]
+        self.listed = next(plan.values["jobs"] for plan in plans if "jobs" in plan.values)
         self.services = [plan.name for plan in plans if "jobs" not in plan.values]
         self.roles = {plan.role: plan.name for plan in reversed(plans)}
         self.settings = {
@@ -84,17 +93,42 @@ class Run(Hosts):
         for name in self.services:
             self.stop(name)
 
-    def attempt(self, faults=None, job_settings=()):
+    def store(self, name):
+        return contextlib.closing(Store(self.folder / "state" / name, logs.make_log()))
+
+    def _outputs(self):
+        return [path for name in self.jobs for path in (self.folder / "out" / name).glob("*.*")]
+
+    def outdate_results(self):
+        """No earlier result verifies after this. Files stay in the way, and stores as the next run needs."""
+        self.since = time.time()
+        for path in self._outputs():
+            path.write_bytes(STALE)
+
+    def _start_all(self, names, settings, environments, event):
+        """And wait for `event` from each, so that a slow start uses up nobody's patience."""
+        names = [own for own in names if own not in self.processes or self.processes[own].poll() is not None]
+        for name in names:
+            self.start(name, *self.settings[name], *settings, environment=environments.get(name))
+        for name in names if event else ():
+            wait_for(
+                lambda own=name: self.events(own, event) or self.processes[own].poll() is not None, event
+            )
+
+    def attempt(self, faults=None, job_settings=(), last_job_alone=False):
         """Start whatever is not running, and let the jobs end. Returns the errors of those that failed."""
         environments = {name: {"FAULT": json.dumps(fault)} for name, fault in (faults or {}).items()}
         if self.scenario.outdated:
             environments.setdefault("provider", {})["OUTDATED_ONCE"] = "1"
-        for name in self.services + self.jobs:
-            if name not in self.processes or self.processes[name].poll() is not None:
-                settings = [*self.settings[name], *(job_settings if name in self.jobs else ())]
-                self.start(name, *settings, environment=environments.get(name))
-                if faults and name == self.jobs[0] and len(self.jobs) > 1:
-                    time.sleep(1.5)  # So that the first, which gets the fault, has to wait for the others.
+        self.attempted = self.listed[-1:] if last_job_alone else self.listed
+        job_settings = [*job_settings, f"jobs={json.dumps(self.attempted)}"]
+        self.outdate_results()
+        self._start_all(self.services, (), environments, "listening")
+        first, *others = self.jobs
+        self._start_all([first], job_settings, environments, "table read" if faults and others else None)
+        if faults and others:
+            time.sleep(1)  # So that the first, which gets the fault, has to wait for the others.
+        self._start_all(others, job_settings, environments, None)
         statuses = {name: self.processes[name].wait(NO_HANG_S) for name in self.jobs}
         failures = {name: (status, self.log(name)) for name, status in statuses.items() if status}
         if self.scenario.then and not failures:
@@ -106,8 +140,19 @@ class Run(Hosts):
         return failures
 
     def verify(self):
+        stale = [path for path in self._outputs() if path.read_bytes() == STALE]
+        for name, job in itertools.product(self.jobs, SHELVES.keys() & self.attempted):
+            with self.store(name) as store:
+                item = SHELVES[job](store, "provider").current()
+            stale += [item.path] if item.created < self.since else []
+        assert not stale, f"left from an earlier run: {stale}"
         for name in self.jobs:
             trials.trial_of(self.scenario.job, CATALOG).verify(self.folder, self.point, CATALOG, name)
+        if (
+            self.scenario.then == "fetch"
+        ):  # The cloud rightly keeps its model, so the fresh copy vouches for it.
+            fetched, kept = (self.folder / "out" / name / "model.json" for name in (self.jobs[0], "cloud"))
+            assert fetched.read_bytes() == kept.read_bytes()
 
     def succeed(self, faults=None):
         assert self.attempt(faults) == {}, [self.log(name) for name in self.services]

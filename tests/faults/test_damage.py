@@ -21,9 +21,8 @@ def damage(path, how):
 
 def recover(run, path, backup):
     """Run until all is well, doing only what the errors say."""
-    last_job_alone = [f"jobs=[{run.scenario.job}]"]
-    for extra in (last_job_alone, [], []):
-        failures = run.attempt(job_settings=extra)
+    for last_job_alone in (True, False, False):
+        failures = run.attempt(last_job_alone=last_job_alone)
         logs = "".join(run.log(name) for name in run.processes)
         assert "Traceback" not in logs and "internal error" not in logs, logs
         if not failures:
@@ -37,7 +36,9 @@ def recover(run, path, backup):
 
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("name", [name for name, scenario in SCENARIOS.items() if scenario.before is None])
-def test_a_damaged_file_is_named_gives_no_wrong_result_and_running_again_works(tmp_path, whole, name):
+def test_a_damaged_file_is_named_gives_no_wrong_result_and_running_again_works(
+    tmp_path, pytestconfig, whole, name
+):
     if not whole and name != SCENARIOS[name].job:
         pytest.skip("in `make faults` only")
     state, sound = tmp_path / "state", tmp_path / "sound"
@@ -51,7 +52,8 @@ def test_a_damaged_file_is_named_gives_no_wrong_result_and_running_again_works(t
         files.sort(key=lambda path: TOKEN.sub("", str(path)))
         cases = [(file, how) for file in files for how in ("flip", "truncate")]
         print(f"{len(files)} files")
-        for file, how in cases if whole else random.Random(1).sample(cases, SAMPLE_PER_SCENARIO):
+        draw = random.Random(f"{pytestconfig.sample_seed} {name}")
+        for file, how in cases if whole else draw.sample(cases, SAMPLE_PER_SCENARIO):
             print(file, how)
             for folder in (state, tmp_path / "out"):
                 shutil.rmtree(folder)

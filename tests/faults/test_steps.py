@@ -9,7 +9,8 @@ from pathlib import Path
 
 from run_party import CATALOG
 from runtime.part import protocols_of
-from tests.faults.scenarios import SCENARIOS, Run, small_disk
+from tests.faults.scenarios import NO_HANG_S, SCENARIOS, Run, small_disk
+from tests.support.hosts import wait_for
 from tests.support.injecting import DONE
 
 FAULTS = ("kill sender", "kill receiver", "cut sender", "fill sender", "fill receiver")
@@ -27,10 +28,10 @@ def cases_of(job):
 
 
 def pytest_generate_tests(metafunc):
-    cases = []
+    cases, draw = [], random.Random(metafunc.config.sample_seed)
     for job in CATALOG.jobs.values():
         own = list(cases_of(job))
-        cases += own if metafunc.config.getoption("--whole") else random.Random(1).sample(own, SAMPLE_PER_JOB)
+        cases += own if metafunc.config.getoption("--whole") else draw.sample(own, SAMPLE_PER_JOB)
     metafunc.parametrize(
         ("job", "step", "fault"), cases, ids=["-".join([*step, fault]) for _, step, fault in cases]
     )
@@ -62,7 +63,9 @@ def test_a_fault_is_named_gives_no_wrong_result_and_running_again_works(tmp_path
         exits.enter_context(run)
         orders = dict(zip(("protocol", "sender", "receiver", "message"), step, strict=True))
         failures = run.attempt({victim: {**orders, "fault": kind, "mark": str(mark), "disk": str(disk)}})
-        assert mark.exists(), [run.log(name) for name in run.processes]
+        wait_for(mark.exists, "the fault")  # A step between two services may come after the job has ended.
+        if kind == "kill":
+            run.processes[victim].wait(NO_HANG_S)
 
         if not failures:
             run.verify()

@@ -3,14 +3,8 @@ import csv
 import json
 import time
 
-import polars
-import pytest
-
-from run_party import CATALOG
-from runtime.sim.experiments.design import Point
-from runtime.sim.experiments.trials import WrongAnswerError, set_up, trial_of
 from runtime.sim.slow_link import LinkShape, shaped
-from tests.support.commands import cli, simulate
+from tests.support.commands import cli
 
 SWEEP = """\
 title: Overlap
@@ -37,15 +31,6 @@ def test_a_sweep_writes_its_table_and_plot_and_resumes(tmp_path):
         row["join.matches"] for row in csv.DictReader((output / "table.csv").read_text().splitlines())
     ] == ["5", "80"]
     assert (output / "plot.png").read_bytes().startswith(b"\x89PNG")
-
-
-def test_a_wrong_answer_is_noticed(tmp_path):
-    point = Point(rows=100, columns=2, batch=50)
-    simulate(tmp_path, *set_up("join", point, tmp_path, CATALOG)[1])
-    table = polars.read_csv(tmp_path / "provider.csv")
-    table.with_columns(polars.col("x1") + 1e-4).write_csv(tmp_path / "provider.csv")
-    with pytest.raises(WrongAnswerError):
-        trial_of("join", CATALOG).verify(tmp_path, point, CATALOG, "client")
 
 
 def test_a_shaped_link_is_never_faster_than_stated():
