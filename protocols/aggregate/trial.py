@@ -38,9 +38,8 @@ def _verify(folder: Path, point: Point, _catalog: Catalog, owner: str) -> dict[s
     logits = features @ np.array(list(model.coefficients.values())) + model.intercept
     strength = point.settings.get("cloud.aggregate.C", CloudSettings().C)
     gaps = plain.gaps(features, labels, logits, strength)
-    if gaps["auc_gap"] > _ALLOWED_AUC_GAP or (
-        model.converged and gaps["log_loss_gap"] > plain.ALLOWED_LOSS_GAP
-    ):
+    allowed_loss_gap = plain.ALLOWED_LOSS_GAP if model.converged else np.inf
+    if not (gaps["auc_gap"] <= _ALLOWED_AUC_GAP and gaps["log_loss_gap"] <= allowed_loss_gap):
         raise WrongAnswerError("the model is not near the optimum of the pooled rows")
     return gaps
 

@@ -12,10 +12,6 @@ from runtime.sim.experiments.design import Point
 from runtime.sim.experiments.trials import Trial, WrongAnswerError
 
 
-def _make(folder: Path, point: Point) -> list[object]:
-    return [*generated.two_tables(folder, point), "--label", generated.LABEL]
-
-
 def _verify(folder: Path, _point: Point, catalog: Catalog, client: str) -> dict[str, float]:
     expected = generated.plain_join(folder).drop(generated.ID).cast(polars.Float64)
     opened = open_join(folder, catalog, client).select(expected.columns).cast(polars.Float64)
@@ -25,4 +21,4 @@ def _verify(folder: Path, _point: Point, catalog: Catalog, client: str) -> dict[
     return {}
 
 
-TRIAL = Trial(_make, _verify)
+TRIAL = Trial(generated.labelled_tables, _verify)

@@ -17,16 +17,10 @@ from runtime.store.store import Store
 
 
 def _make(folder: Path, point: Point) -> list[object]:
-    return [
-        *generated.two_tables(folder, point),
-        "--label",
-        generated.LABEL,
-        "--score",
-        folder / "client.csv",
-    ]
+    return [*generated.labelled_tables(folder, point), "--score", folder / "client.csv"]
 
 
-def _verify(folder: Path, _point: Point, catalog: Catalog, client: str) -> dict[str, float]:
+def _verify(folder: Path, point: Point, catalog: Catalog, client: str) -> dict[str, float]:
     stores = {config.name: config.store for config in load_folder(folder, catalog)}
     with contextlib.closing(Store(stores[client], logs.make_log())) as store:
         own = ModelHalf.last(store, "provider")
@@ -41,7 +35,8 @@ def _verify(folder: Path, _point: Point, catalog: Catalog, client: str) -> dict[
         folder / "out" / client / "scores.csv", schema_overrides={"score": polars.Float64}
     )
     both = scores.join(plain, on=generated.ID, how="left")
-    if scores["found"].sum() != len(plain) or not np.allclose(both["score"], both["plain"], 0, 1e-6, True):
+    complete = (len(scores), scores["found"].sum()) == (point.batch, len(plain))
+    if not complete or not np.allclose(both["score"], both["plain"], 0, 1e-6, True):
         raise WrongAnswerError("the scores are not those of the two halves")
     return {}
 

@@ -20,10 +20,6 @@ from runtime.sim.experiments.trials import Trial, WrongAnswerError
 from runtime.store.store import Store
 
 
-def _make(folder: Path, point: Point) -> list[object]:
-    return [*generated.two_tables(folder, point), "--label", generated.LABEL]
-
-
 def _opened(folder: Path, client: str) -> tuple[Floats, Floats, Floats]:
     """In the join's order: features, labels, and the logits of the client's last model."""
     with contextlib.ExitStack() as stack:
@@ -61,4 +57,4 @@ def _verify(folder: Path, point: Point, _catalog: Catalog, client: str) -> dict[
     return gaps
 
 
-TRIAL = Trial(_make, _verify)
+TRIAL = Trial(generated.labelled_tables, _verify)

@@ -64,6 +64,10 @@ def two_tables(folder: Path, point: Point) -> list[object]:
     return ["--provider", folder / "provider.csv", "--client", folder / "client.csv", "--id", ID]
 
 
+def labelled_tables(folder: Path, point: Point) -> list[object]:
+    return [*two_tables(folder, point), "--label", LABEL]
+
+
 def plain_join(folder: Path) -> polars.DataFrame:
     provider, client = (polars.scan_csv(folder / f"{side}.csv") for side in ("provider", "client"))
     return provider.join(client, on=ID).collect(engine="streaming")
