@@ -1,7 +1,7 @@
 """The authority: it agrees the schema, deals each owner a key, and gives the cloud the one for their sum."""
 
-from protocols.aggregate import agreeing, dealing, steps
-from protocols.aggregate.dealing import Deal
+from protocols.aggregate import owner_keys, schema_agreement, steps
+from protocols.aggregate.owner_keys import Deal
 from protocols.aggregate.roll_call import Entry, RollCall
 from protocols.aggregate.settings import CLOUD, OWNER, AuthoritySettings
 from protocols.aggregate.steps import ENROL, KEY
@@ -13,7 +13,7 @@ from runtime.session import Session
 async def enrol(session: Session) -> None:
     party, owner = session.party, session.with_(OWNER)
     run = party.workers.run
-    seat = dealing.owners_of(party).index(party.trust.peers[session.peers[OWNER]].fingerprint)
+    seat = owner_keys.owners_of(party).index(party.trust.peers[session.peers[OWNER]].fingerprint)
     tag = (await owner.receive(steps.Arrival)).tag
     wanted = not party.config.section(AuthoritySettings).columns
     await owner.send(steps.ProfileWanted(wanted=wanted))
@@ -21,9 +21,9 @@ async def enrol(session: Session) -> None:
 
     deal = await party.memory(RollCall).attend(owner, Entry(seat, tag, profile))
     session.record.note(job=deal.id)
-    await owner.send(await run(dealing.admit, party.store, deal.id, seat, tag))
+    await owner.send(await run(owner_keys.admit, party.store, deal.id, seat, tag))
     classes = await owner.receive(steps.ClassRows)
-    await run(dealing.confirm, party.store, deal.id, seat, tag, classes.rows)
+    await run(owner_keys.confirm, party.store, deal.id, seat, tag, classes.rows)
 
 
 async def give_key(session: Session) -> None:
@@ -34,14 +34,14 @@ async def give_key(session: Session) -> None:
         deal = await run(Deal.of_job, store, request.job)
         await session.send(CLOUD, steps.Seating(job=deal.job, owners=[seat.owner for seat in deal.seats]))
     else:
-        await session.send(CLOUD, steps.CloudKey(secret_sum=await run(dealing.freeze, store, request)))
+        await session.send(CLOUD, steps.CloudKey(secret_sum=await run(owner_keys.freeze, store, request)))
         session.record.note(owners=len(request.seats))
 
 
 def _check(party: Party) -> list[str]:
-    settings, owners = party.config.section(AuthoritySettings), dealing.owners_of(party)
+    settings, owners = party.config.section(AuthoritySettings), owner_keys.owners_of(party)
     if settings.label:
-        agreeing.as_stated(settings.columns, settings.label)
+        schema_agreement.as_stated(settings.columns, settings.label)
     return [
         f"{len(owners)} owners, and a schema that is {'stated' if settings.label else 'agreed among them'}"
     ]

@@ -142,7 +142,7 @@ def _check(party: Party) -> list[str]:
     test = party.config.section(CloudSettings).test
     if test is None:
         return ["no test table"]
-    from protocols.aggregate.testing import check
+    from protocols.aggregate.metrics import check
 
     return check(test)
 

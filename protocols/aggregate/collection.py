@@ -6,10 +6,10 @@ from typing import ClassVar
 import numpy as np
 
 from protocols.aggregate.design import Design, Floats
-from protocols.aggregate.fitting import Fit
 from protocols.aggregate.model import Model
 from protocols.aggregate.records import JobRecord, Record
 from protocols.aggregate.settings import CloudSettings, ModelKind
+from protocols.aggregate.solver import Fit
 from protocols.aggregate.steps import Job, Request, Seating
 from protocols.crypto.paillier import Ciphertexts
 from runtime.errors import InputError

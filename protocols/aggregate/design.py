@@ -1,7 +1,8 @@
 """The matrix that owners sum, and its fixed-point form.
 
-With z = (1, a row's words), the matrix of round 1 is the sum of (z, y) (z, y)'. That of a later round has the
-Hessian of the logistic loss in place of z z', its gradient in place of y z, and the loss in place of y^2.
+With z = (1, a row's encoded columns), the matrix of round 1 is the sum of (z, y) (z, y)'.
+That of a later round has the Hessian of the logistic loss in place of z z', its gradient in place of y z,
+and the loss in place of y^2.
 """
 
 from collections.abc import Iterable
@@ -22,12 +23,12 @@ class Design:
         self.encoding = encoding_of(schema)
         self.words, self.label = self.encoding.words[:-1], self.encoding.words[-1]
         self.groups: dict[str, list[int]] = {}
-        """The words of each category."""
+        """The places of each category's indicators."""
         for place, word in enumerate(self.words):
             if word.kind in ("level", "pooled"):
                 self.groups.setdefault(word.source, []).append(place)
         self.sent = sorted(set(range(len(self.words))) - {group[0] for group in self.groups.values()})
-        """A category's first word is 1 less the others, so it is not summed."""
+        """A category's first indicator is 1 less the others, so it is not summed."""
         self.size = len(self.sent) + 2
         self.entries = self.size * (self.size + 1) // 2
 
@@ -40,7 +41,7 @@ class Design:
         return rows
 
     def lift(self) -> Floats:
-        """The matrix that takes z to all of the words."""
+        """The matrix that takes z to all encoded columns."""
         lift = np.zeros((len(self.words), self.size - 1))
         lift[self.sent, np.arange(1, self.size - 1)] = 1
         for first, *others in self.groups.values():

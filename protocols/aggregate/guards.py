@@ -15,7 +15,7 @@ from protocols.tables.encode import encoding
 from protocols.tables.encode.encoding import MIN_LEVEL_ROWS
 
 _DOMINANCE = 9
-"""A square that is this many times all smaller ones together is nine tenths of their sum."""
+"""A value is an outlier if its squared distance from the median is this many times all smaller ones' sum."""
 
 
 def present_in(values: Floats) -> Floats:
@@ -24,7 +24,7 @@ def present_in(values: Floats) -> Floats:
 
 
 def usual_in(present: Floats) -> tuple[float, int]:
-    """If a few rows differ from all the rest: the rest's value, and how many differ. If not, at least ten."""
+    """The mode of the first twenty values, and how many differ from it: under ten, if a few stand out."""
     candidates, counts = np.unique(present[: 2 * MIN_LEVEL_ROWS], return_counts=True)
     usual = float(candidates[counts.argmax()])
     return usual, int(np.count_nonzero(present != usual))
@@ -60,7 +60,7 @@ def coarse_bounds(present: Floats) -> list[float]:
     return [math.floor(low / step) * step, math.ceil(high / step) * step]
 
 
-def reined_in(values: Floats, bounds: list[float], varied_elsewhere: bool) -> Floats:
+def clip_outliers(values: Floats, bounds: list[float], varied_elsewhere: bool) -> Floats:
     """Within the ordinary range. Where that is one value or none, other owners' rows may widen it."""
     present = present_in(values)
     ends = ordinary_range(present)
@@ -72,7 +72,7 @@ def reined_in(values: Floats, bounds: list[float], varied_elsewhere: bool) -> Fl
     return np.clip(values, *ends) if (present < ends[0]).any() or (present > ends[1]).any() else values
 
 
-def pooled(codes: Floats, column: encoding.Column, support: Support) -> Floats:
+def pool_rare_levels(codes: Floats, column: encoding.Column, support: Support) -> Floats:
     """Rare levels go to `other`, and if that stays rare, to the most common level."""
     other, slots = len(column.categories), codes.astype(np.intp)
     counts, targets = np.bincount(slots, minlength=other + 1), np.arange(other + 1)
@@ -83,9 +83,9 @@ def pooled(codes: Floats, column: encoding.Column, support: Support) -> Floats:
     return targets[slots].astype(np.float64)
 
 
-def levelled(values: Floats, column: Column, support: Support) -> Floats:
+def hide_rare_numbers(values: Floats, column: Column, support: Support) -> Floats:
     """A few numbers that stand out, by their value or by being there or missing, become like the rest."""
-    values = reined_in(values, column.bounds, support.varied)
+    values = clip_outliers(values, column.bounds, support.varied)
     missing = np.isnan(values)
     flagged = column.levels and (support.levels or missing.sum() >= MIN_LEVEL_ROWS)
     if missing.any() and not missing.all() and not flagged:

@@ -5,10 +5,10 @@ from typing import ClassVar, TypeVar
 
 import numpy as np
 
-from protocols.aggregate import ciphering, steps
+from protocols.aggregate import encrypted_sums, steps
 from protocols.aggregate.model import Model
+from protocols.aggregate.own_table import OwnTable, Rows
 from protocols.aggregate.records import Record
-from protocols.aggregate.rows import OwnTable, Rows
 from protocols.aggregate.settings import AUTHORITY, CLOUD, OwnerSettings
 from protocols.aggregate.steps import ENROL, FETCH, STEP, UPLOAD
 from protocols.blocks import sources
@@ -27,7 +27,7 @@ M = TypeVar("M", bound=Message)
 
 
 class Tag(Record):
-    """Tells the authority whether the rows have changed, and nothing else. If it is lost, they have."""
+    """A random token that changes with the rows, which is all the authority learns. A lost one is redrawn."""
 
     place: ClassVar[str] = "tag"
 
@@ -122,7 +122,7 @@ async def _answer(
                 "the sums do not fit their slots: the table has too many rows, or lies far beyond the bounds",
                 "check the columns' units. A late owner needs a new job, with bounds that include its own.",
             ) from None
-        ciphertexts = await ciphering.encrypt(party, job, key.secret, request.round, entries)
+        ciphertexts = await encrypted_sums.encrypt(party, job, key.secret, request.round, entries)
         fresh = Sent(tag=tag, weights=request.weights, ciphertexts=ciphertexts.tobytes())
         sent = await run(fresh.keep_first, party.store, label)
     if (sent.tag, sent.weights) != (tag, request.weights):

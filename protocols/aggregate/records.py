@@ -12,7 +12,7 @@ from runtime.store.store import Store
 
 
 class Record(Stored):
-    """Calls block."""
+    """One value in the ledger, under `place`. Its methods block: call them through the workers."""
 
     model_config = ConfigDict(frozen=False)
     place: ClassVar[str]

@@ -4,8 +4,8 @@ import asyncio
 import time
 from dataclasses import dataclass, field
 
-from protocols.aggregate import agreeing
-from protocols.aggregate.dealing import Deal, owners_of, recipe_of
+from protocols.aggregate import schema_agreement
+from protocols.aggregate.owner_keys import Deal, owners_of, recipe_of
 from protocols.aggregate.settings import MIN_OWNERS, AuthoritySettings
 from protocols.aggregate.steps import Profile, Waiting
 from protocols.aggregate.waiting import TICK_S, pause
@@ -38,7 +38,8 @@ class _Call:
     def patience(self, deal: Deal | None, settings: AuthoritySettings) -> float:
         if deal.differs(self.tags) if deal else not settings.columns:
             return settings.wait_s
-        # The others need nobody. They stay a moment, in case an owner with new rows is about to need them.
+        # The schema is settled, so these owners could go on at once. They stay a moment, in case one with
+        # changed rows is about to start a new job, which takes them too.
         repeating = deal and any(deal.seats[seat].tag for seat in self.tags)
         return min(settings.wait_s, _REPEAT_WAIT_S if repeating else _NEWCOMER_WAIT_S)
 
@@ -57,11 +58,8 @@ class RollCall:
         call.latest = time.monotonic()
         try:
             while call.outcome is None:
-                left = (
-                    call.latest
-                    + call.patience(deal, party.config.section(AuthoritySettings))
-                    - time.monotonic()
-                )
+                patience = call.patience(deal, party.config.section(AuthoritySettings))
+                left = call.latest + patience - time.monotonic()
                 if left <= 0 or len(call.tags) == due:
                     self._open = _Call()
                     call.outcome = asyncio.create_task(self._decide(party, list(call.entries)))
@@ -83,10 +81,10 @@ class RollCall:
             if deal and not (deal.differs(tags) and (deal.frozen or len(tags) >= MIN_OWNERS)):
                 return deal
             if settings.label:
-                agreement = agreeing.as_stated(settings.columns, settings.label)
+                agreement = schema_agreement.as_stated(settings.columns, settings.label)
             else:
                 profiles = {entry.seat: entry.profile for entry in entries if entry.profile}
-                agreement = await run(agreeing.agree, profiles, len(owners_of(party)))
+                agreement = await run(schema_agreement.agree, profiles, len(owners_of(party)))
             modulus = (await fresh_key(party, KEY_BITS)).public.to_bytes()  # The factors are not kept.
             deal = Deal.fresh(recipe, modulus, agreement, tags)
             await run(deal.save, party.store)

@@ -1,9 +1,9 @@
-"""The columns that all owners of a job share, and the words that a row becomes under them."""
+"""The columns that all owners of a job share, and how a row is encoded under them."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from protocols.tables.encode import encoding
 from protocols.tables.encode.encoding import EncodedColumn, EncodedKind, Encoding, Label
@@ -39,11 +39,17 @@ def by_key(columns: Sequence[Column]) -> dict[str, Column]:
     return {header_key(column.name): column for column in columns}
 
 
-Columns = Annotated[list[Column], Field(max_length=MAX_FEATURES)]
+def _distinct(columns: list[Column]) -> list[Column]:
+    if len(by_key(columns)) < len(columns):
+        raise ValueError("a column is there twice")
+    return columns
+
+
+Columns = Annotated[list[Column], Field(max_length=MAX_FEATURES), AfterValidator(_distinct)]
 
 
 class Support(Message):
-    """What in a column has enough rows behind it to single nobody out."""
+    """What other owners are sure to bring ten rows of, so that this owner need not hide its few."""
 
     levels: Levels
     varied: bool
@@ -62,8 +68,6 @@ class Schema(Message):
         classes = self.label.levels
         if not (len(set(classes) - {None}) == len(classes) == 2 if classes else self.label.bounds):
             raise ValueError("not a label")
-        if len(by_key(self.columns)) < len(self.columns):
-            raise ValueError("a column is there twice")
         if count_features(self.columns) > MAX_FEATURES:
             raise ValueError("too many features")
         return self
@@ -95,7 +99,7 @@ def span(column: Column) -> tuple[float, float]:
 
 
 def encoding_of(schema: Schema) -> Encoding:
-    """Each category's last word is `other`, which also takes the levels that the schema lacks."""
+    """Each category's last indicator is `other`, which also takes the levels that the schema lacks."""
     words: list[EncodedColumn] = []
     columns: list[encoding.Column] = []
     taken = {column.name for column in schema.columns}
@@ -125,12 +129,10 @@ def encoding_of(schema: Schema) -> Encoding:
 
     features, name = len(words), schema.label.name
     if classes := schema.label.levels:
-        label, (shift, scale) = (
-            Label(name=name, kind="binary", negative=classes[0], positive=classes[1]),
-            (0.0, 1.0),
-        )
+        label = Label(name=name, kind="binary", negative=classes[0], positive=classes[1])
     else:
-        label, (shift, scale) = Label(name=name, kind="number"), span(schema.label)
+        label = Label(name=name, kind="number")
+    shift, scale = (0.0, 1.0) if classes else span(schema.label)
     words.append(EncodedColumn(name=name, source=name, kind="label", shift=shift, scale=scale))
     columns.append(encoding.Column(name=name, kind="category" if classes else "number", categories=classes))
     return Encoding(words=words, features=features, label=label, columns=columns)

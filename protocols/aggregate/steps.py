@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
-from protocols.aggregate.schema import MAX_FEATURES, Column, Columns, Schema, Support, by_key
+from protocols.aggregate.schema import MAX_FEATURES, Column, Columns, Schema, Support
 from protocols.aggregate.settings import AUTHORITY, CLOUD, MAX_OWNERS, MAX_ROUNDS, MIN_OWNERS, OWNER
 from protocols.crypto.paillier import KEY_BITS
 from protocols.crypto.summing import SECRET_BYTES
@@ -46,8 +46,6 @@ class Profile(Message):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if len(by_key(self.columns)) < len(self.columns):
-            raise ValueError("a column is there twice")
         if any(column.kind != "category" and any(column.levels) for column in self.columns):
             raise ValueError("numbers have levels")
         if max(self.varied, default=-1) >= len(self.columns):

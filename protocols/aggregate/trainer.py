@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from typing import Any
 
-from protocols.aggregate import ciphering, steps
+from protocols.aggregate import encrypted_sums, steps
 from protocols.aggregate.collection import Collection, LastModel
 from protocols.aggregate.design import Design
 from protocols.aggregate.model import Model
@@ -25,7 +25,7 @@ _RETRY_S = 30.0
 
 
 class Trainer:
-    """All that it knows follows from the store, so a restart loses nothing."""
+    """Takes the job as far as the uploads allow. All its state follows from the store."""
 
     def __init__(self) -> None:
         self.lock = asyncio.Lock()
@@ -142,7 +142,7 @@ async def _get_key(party: Party, collection: Collection, seats: list[int]) -> Co
 async def _decrypt(party: Party, collection: Collection) -> None:
     job, uploads = collection.job, await party.workers.run(collection.uploads, party.store)
     with rejecting_bad_ciphertexts(f"an {OWNER}"):
-        sums = await ciphering.decrypt(
+        sums = await encrypted_sums.decrypt(
             party, job, collection.secret_sum or b"", collection.request.round, uploads
         )
     await _change(party, collection, sums=[*collection.sums, sums[: Design(job.table).entries].tobytes()])
@@ -160,7 +160,7 @@ def _report(party: Party, model: Model) -> dict[str, Any]:
         result += f", {'converged' if model.converged else 'not yet converged'} in {model.rounds} rounds"
     notes: dict[str, Any] = {"job": model.job, "owners": model.owners, "model": model.kind}
     if test:
-        from protocols.aggregate.testing import measure  # Loads polars, which most clouds never need.
+        from protocols.aggregate.metrics import measure  # Loads polars, which most clouds never need.
 
         notes["metrics"] = metrics = measure(model, test, party.log)
         write_json(party.config.output / "metrics.json", metrics)

@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 from sklearn.linear_model import LogisticRegression
 
-from protocols.aggregate.agreeing import agree
 from protocols.aggregate.collection import Collection
 from protocols.aggregate.model import Model
-from protocols.aggregate.rows import OwnTable
+from protocols.aggregate.own_table import OwnTable
+from protocols.aggregate.schema_agreement import agree
 from protocols.aggregate.settings import CloudSettings
 from protocols.aggregate.steps import Job
 from protocols.crypto import summing

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from protocols.aggregate.agreeing import agree, as_stated
-from protocols.aggregate.rows import OwnTable
+from protocols.aggregate.own_table import OwnTable
+from protocols.aggregate.schema_agreement import agree, as_stated
 from protocols.aggregate.settings import AuthoritySettings
 from protocols.tables.settings import DataSettings
 from runtime.errors import InputError, RefusedError

@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 from protocols.aggregate import owner, steps
-from protocols.aggregate.dealing import Deal
-from protocols.aggregate.rows import OwnTable
+from protocols.aggregate.own_table import OwnTable
+from protocols.aggregate.owner_keys import Deal
 from protocols.crypto import summing
 from protocols.tables.settings import DataSettings
 from runtime.errors import BlindjoinError

@@ -9,8 +9,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from protocols.aggregate.collection import Collection
-from protocols.aggregate.dealing import Deal
 from protocols.aggregate.owner import Sent, Tag
+from protocols.aggregate.owner_keys import Deal
 from run_party import CATALOG
 from runtime import logs
 from runtime.sim.experiments.trials import trial_of

@@ -9,7 +9,7 @@ from protocols.crypto.paillier import Ciphertexts, PublicKey
 from protocols.crypto.summing import SLOTS, Integers
 from runtime.party import Party
 
-# A power takes twice POWER_S. But it releases the interpreter's lock, so only many are worth other processes.
+# Understated (a modular power takes twice POWER_S): threads run these in parallel, so few need no processes.
 _COST_S = POWER_S / 8
 
 

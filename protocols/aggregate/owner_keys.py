@@ -1,12 +1,12 @@
-"""The authority's record of its job, and the rules by which that may change."""
+"""The authority's record of its job's keys: which owner has which, and the one sum that gets a key."""
 
 from typing import Any, ClassVar
 
 from pydantic import BaseModel
 
-from protocols.aggregate.agreeing import Agreement
 from protocols.aggregate.records import JobRecord
 from protocols.aggregate.schema import Support
+from protocols.aggregate.schema_agreement import Agreement
 from protocols.aggregate.settings import AUTHORITY, MAX_OWNERS, MIN_OWNERS, OWNER, AuthoritySettings
 from protocols.aggregate.steps import FrozenSet, Job, OwnerKey
 from protocols.crypto import summing
@@ -97,7 +97,10 @@ def confirm(store: Store, job: str, seat: int, tag: str, class_rows: list[int]) 
 
 
 def freeze(store: Store, request: FrozenSet) -> bytes:
-    """The job's one key. It is returned only once its set is on disk: two keys would differ by an owner's."""
+    """The key for the sum over one set of owners, which is stored first and never changes.
+
+    The difference between the keys of two sets would decrypt a single owner's upload.
+    """
     seats = sorted(set(request.seats))
     with Deal.editing(store, request.job) as deal:
         if deal.frozen not in (None, seats):

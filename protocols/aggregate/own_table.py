@@ -91,7 +91,7 @@ class Rows:
 
 
 class OwnTable:
-    """Calls block."""
+    """The table as read, and its profile. Its methods block: call them through the workers."""
 
     def __init__(self, source: Source, settings: DataSettings) -> None:
         if settings.label is None:
@@ -161,17 +161,18 @@ class OwnTable:
             row, encoded = next(used)
             if column.kind == "category":
                 given = _codes(cells, encoded)
-                kept = guards.pooled(given, encoded, support)
+                kept = guards.pool_rare_levels(given, encoded, support)
             else:
                 given = _numbers(cells)
-                kept = guards.levelled(self._clipped(given, cells.name, column, schema), column, support)
+                clipped = self._clipped(given, cells.name, column, schema)
+                kept = guards.hide_rare_numbers(clipped, column, support)
             row[:], altered[cells.name] = kept, _changes(given, kept)
         labels = self._labels(schema, design)
         if not schema.label.levels:
             given, name = labels, self._label.name
             clipped = self._clipped(given, name, schema.label, schema)
             # The authority gives no key unless ten labels of the set differ from their owners' usual ones.
-            kept = guards.reined_in(clipped, schema.label.bounds, varied_elsewhere=True)
+            kept = guards.clip_outliers(clipped, schema.label.bounds, varied_elsewhere=True)
             labels, altered[name] = (kept - design.label.shift) / design.label.scale, _changes(given, kept)
         return Rows(design, values, labels, {name: count for name, count in altered.items() if count})
 

@@ -15,11 +15,10 @@ Evaluation = tuple[list[float], Floats]
 
 
 class Fit:
-    """Holds round 1's sums. A model is a vector on the standardised words, the intercept first."""
+    """Holds round 1's sums. A model is a vector on the standardised columns, the intercept first."""
 
     def __init__(self, design: Design, sums: Floats, inverse_penalty: float) -> None:
         self.design, self.rows = design, sums[0, 0]
-        self._penalty = 1 / inverse_penalty
         products, lift = sums[:-1, :-1], design.lift()
         totals = lift @ products[0]
         for place, word in enumerate(design.words):
@@ -29,19 +28,20 @@ class Fit:
         lift[:, 0] -= self._means
         squares = np.einsum("ij,ij->i", lift @ products, lift)
         noise = _ROUNDING + _FLOAT_ERROR * self.rows * (1 + self._means**2)
+        # A column whose variance is lost in the rounding counts as constant.
         self._used = squares > 8 * noise
         for group in design.groups.values():
             if len(held := [place for place in group if self._used[place]]) == 2:
-                self._used[held[0]] = False  # Of two groups, the second says it all.
+                self._used[held[0]] = False  # With two levels, each indicator is 1 less the other.
         self._deviations = np.sqrt(squares[self._used] / self.rows)
         self._noise = float(np.max(noise[self._used] / squares[self._used], initial=0))
         self._basis = np.vstack([np.eye(1, design.size - 1), lift[self._used] / self._deviations[:, None]])
         self._products, self._with_label = self._basis @ products @ self._basis.T, self._basis @ sums[:-1, -1]
-        self._penalised = np.diag(np.arange(len(self._basis)) > 0).astype(np.float64)
+        self._penalty = np.diag(np.arange(len(self._basis)) > 0) / inverse_penalty
 
     def least_squares(self, penalised: float) -> Floats:
         """Directions that are mere rounding, as between duplicate columns, get no weight."""
-        matrix = self._products + penalised * self._penalty * self._penalised
+        matrix = self._products + penalised * self._penalty
         sizes, directions = np.linalg.eigh(matrix)
         kept = sizes > self._noise * self.rows * np.sqrt(len(sizes))
         model: Floats = directions[:, kept] @ (self._with_label @ directions[:, kept] / sizes[kept])
@@ -56,7 +56,7 @@ class Fit:
     def one_shot(self) -> Floats:
         """The expansion's optimum, rescaled as in discriminant analysis."""
         slope, rate = self.least_squares(4)[1:], self._with_label[0] / self.rows
-        # The words are centred, so the two classes' totals add up to zero.
+        # The columns are centred, so the two classes' totals add up to zero.
         positive, negative = (self._with_label[1:] / (self.rows * share) for share in (rate, rate - 1))
         weights = slope / (rate * (1 - rate) * max(1 - slope @ (positive - negative), _CONVERGED))
         return np.concatenate([[np.log(rate / (1 - rate)) - weights @ (positive + negative) / 2], weights])
@@ -67,18 +67,18 @@ class Fit:
             return self._expansion(), False
         points = [np.array(point) for point, _ in history]
         losses = [
-            sums[-1, -1] + self._penalty * point[1:] @ point[1:] / 2
+            sums[-1, -1] + point @ self._penalty @ point / 2
             for point, (_, sums) in zip(points, history, strict=True)
         ]
         best = int(np.argmin(losses))
         point, sums = points[best], history[best][1]
-        gradient = self._basis @ sums[:-1, -1] + self._penalty * self._penalised @ point
-        hessian = self._basis @ sums[:-1, :-1] @ self._basis.T + self._penalty * self._penalised
+        gradient = self._basis @ sums[:-1, -1] + self._penalty @ point
+        hessian = self._basis @ sums[:-1, :-1] @ self._basis.T + self._penalty
         step = np.linalg.lstsq(hessian, gradient)[0]
         return point - step / 2 ** (len(history) - 1 - best), bool(gradient @ step < _CONVERGED * self.rows)
 
     def for_owners(self, model: Floats) -> list[float]:
-        """As weights of z."""
+        """The model as weights of z, the row as the owners scale it (see `design`)."""
         return [float(weight) for weight in model @ self._basis]
 
     def in_own_units(self, model: Floats) -> tuple[float, dict[str, float], Encoding]:

@@ -24,12 +24,13 @@ _EPOCH = date(1970, 1, 1)
 class Agreement:
     schema: Schema
     assured: list[Support]
-    """For each column, what so many owners hold that any three of all include one of them."""
+    """For each column, the levels and variation that at most two owners lack, so that every sum has them."""
     shapers: list[int]
     """The seats of the owners whose profiles went into it."""
 
 
 def _widened(columns: Sequence[Column]) -> list[float]:
+    """Bounds around all owners' own, moved outwards at random so that they show no owner's."""
     bounds = [bound for column in columns for bound in column.bounds]
     if not bounds:
         return []
