@@ -1,7 +1,7 @@
 """Tables as `predict` needs them: read under an encoding that was fixed at training."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -21,8 +21,7 @@ from protocols.tables.read.headers import Header
 from protocols.tables.read.sources import open_source
 from protocols.tables.records import start_summary
 from protocols.tables.settings import ColumnKind, DataSettings, Source
-from protocols.tables.streams import Stream
-from protocols.tables.summary import BLANK, EMPTY_ID, Summary
+from protocols.tables.summary import BLANK, EMPTY_ID, Stream, Summary
 from runtime.errors import InputError
 
 _BLOCK_CELLS = 2**22
@@ -53,8 +52,8 @@ def read_features(
     step = _BLOCK_CELLS // max(encoding.features, 1)
 
     def blocks() -> Iterator[FeatureBlock]:
-        rows = _unique_rows(reader, keys, parsers, settings, summary) if unique else _rows(reader, keys)
-        for chunk, ids in rows:
+        for chunk in _unique_rows(reader, keys, parsers, settings, summary) if unique else reader.chunks():
+            ids = keys.normalised(chunk)
             summary.skip(BLANK, chunk.blank_rows)
             summary.rows += len(ids)
             summary.empty_ids += ids.null_count() if keys.names else 0
@@ -119,22 +118,18 @@ def _parsers(reader: Reader, settings: DataSettings, encoding: Encoding) -> list
     ]
 
 
-def _rows(reader: Reader, keys: Keys) -> Iterator[tuple[Chunk, pl.Series]]:
-    return ((chunk, keys.normalised(chunk)) for chunk in reader.chunks())
-
-
 def _unique_rows(
     reader: Reader, keys: Keys, parsers: list[Parser], settings: DataSettings, summary: Summary
-) -> Iterator[tuple[Chunk, pl.Series]]:
+) -> Iterator[Chunk]:
     """Reads the ids first, so that a clash is known before any row is used, and no cell need be held."""
-    id_runs, line_runs, present = [], [np.empty(0, np.int64)], []
-    for chunk, ids in _rows(reader, keys):
-        summary.skip(EMPTY_ID, ids.null_count())
-        present.append(ids.is_not_null().to_numpy())
-        id_runs.append(ids.drop_nulls())
-        line_runs.append(chunk.lines[present[-1]])
-
-    keep = unique_rows(join_ids(id_runs), np.concatenate(line_runs), parsers, reader, settings, summary)
-    for chunk, mask, ids in zip(reader.chunks(), present, id_runs, strict=True):
-        own, keep = keep[: len(ids)], keep[len(ids) :]
-        yield chunk.filter(mask).filter(own), ids.filter(own)
+    id_runs, line_runs = [], [np.empty(0, np.int64)]
+    for chunk in reader.chunks():
+        id_runs.append(keys.normalised(chunk))
+        line_runs.append(chunk.lines)
+    ids, lines = join_ids(id_runs), np.concatenate(line_runs)
+    summary.skip(EMPTY_ID, ids.null_count())
+    keep = ids.is_not_null().to_numpy(writable=True)
+    keep[keep] = unique_rows(ids.drop_nulls(), lines[keep], parsers, reader, settings, summary)
+    for chunk, ids in zip(reader.chunks(), id_runs, strict=True):
+        kept, keep = np.split(keep, [len(ids)])
+        yield replace(chunk, ids=ids).filter(kept)

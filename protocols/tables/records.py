@@ -12,8 +12,7 @@ from protocols.tables.ids.keys import Keys, join_ids
 from protocols.tables.read.chunks import Reader
 from protocols.tables.read.sources import check_row_limit, open_source
 from protocols.tables.settings import DataSettings, Source
-from protocols.tables.streams import Stream
-from protocols.tables.summary import BLANK, EMPTY_ID, Summary
+from protocols.tables.summary import BLANK, EMPTY_ID, Stream, Summary
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,8 @@
 """How a table was read. It goes to logs and reports, so it holds no id and no cell but the positive class."""
 
+from collections.abc import Iterator
+from typing import TypeVar
+
 from pydantic import BaseModel, ConfigDict
 
 BLANK = "blank"
@@ -7,6 +10,7 @@ EMPTY_ID = "empty id"
 NO_LABEL = "missing label"
 IDENTICAL = "identical to an earlier row"
 REPEATED = "repeated id"
+Block = TypeVar("Block")
 
 
 class Summary(BaseModel):
@@ -47,6 +51,17 @@ class Summary(BaseModel):
         if self.positive is not None:
             lines.append(f'the positive class is "{self.positive}"')
         return lines
+
+
+class Stream(Iterator[Block]):
+    """`summary` has the columns from the start, and the counts once the last block is taken."""
+
+    def __init__(self, blocks: Iterator[Block], summary: Summary) -> None:
+        self.summary = summary
+        self._blocks = blocks
+
+    def __next__(self) -> Block:
+        return next(self._blocks)
 
 
 def count(number: int, noun: str) -> str:

@@ -15,6 +15,7 @@ import pytest
 import xlsxwriter
 
 from protocols.tables.fingerprint import fingerprint
+from protocols.tables.read.delimited import DelimitedFile
 from protocols.tables.records import read_records
 from protocols.tables.settings import DataSettings
 from runtime.errors import InputError
@@ -256,3 +257,30 @@ def test_the_light_modules_load_neither_polars_nor_numpy():
     )
     code = f"import sys, {modules}; sys.exit('polars' in sys.modules or 'numpy' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize("cell", ["a", '"a,b"', '"a ""b"""', '"a\n\nb"', '"\n"'])
+def test_a_clean_file_is_parsed_by_polars_alone(cell, ending, file, monkeypatch, small_chunks):
+    monkeypatch.delattr(DelimitedFile, "_parse_strictly")
+    rows = [f"{number},{cell},{number % 2 or ''}" + ending * (number % 9 == 0) for number in range(60)]
+    blocks = read_records(file(ending.join(["id,x,z", *rows])), DataSettings(id="id"))
+    expected = [(next(csv.reader([cell]))[0], "1" if number % 2 else None) for number in range(60)]
+    assert [row[1:] for block in blocks for row in block.frame.rows()] == expected
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_polars_is_trusted_only_where_the_strict_parser_agrees(seed, file):
+    generator, trusted = random.Random(seed), 0
+    table = DelimitedFile(file("id,x\n1,2\n"), DataSettings(id="id"), gzipped=False)
+    pieces = ["a", "a", ",", ",", "\n", "\n", "\r\n", "\r", '"', '"a"', '"a,"', '""', "a,a\n", '"\n\n",\n']
+    for _ in range(400):
+        text = "".join(generator.choices(pieces, k=generator.randint(1, 6))).removesuffix("\r") + "\n"
+        if quick := table._parse(text, 2):
+            strict, line = table._parse_strictly(text, io.StringIO(), 2)
+            assert [cells.to_list() for cells in quick[0].columns] == [
+                list(cells) for cells in strict.columns
+            ]
+            assert (quick[0].lines.tolist(), quick[1]) == (strict.lines.tolist(), line)
+            trusted += 1
+    assert 20 < trusted < 380

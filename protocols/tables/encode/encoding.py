@@ -1,4 +1,4 @@
-"""What each word of an encoded row means. This is a stored format: model files and stores hold it."""
+"""What each column of an encoded row means. This is a stored format: model files and stores hold it."""
 
 from functools import cached_property
 from typing import Literal
@@ -50,7 +50,7 @@ class Column(_Stored):
     categories: list[str | None] = []
     """Levels of their own first, then the pooled ones. None is the level of missing values."""
     pooled: int = 0
-    """How many categories, at the end of the list, share one word."""
+    """How many categories, at the end of the list, share one indicator."""
 
     @cached_property
     def _codes(self) -> dict[str | None, int]:
@@ -72,9 +72,8 @@ class Label(_Stored):
 
 
 class Encoding(_Stored):
-    """The model's `features` words, then those that only make opening exact, then the label."""
-
     words: list[EncodedColumn]
+    """What each word of a row holds: the model's `features`, what only makes opening exact, the label."""
     features: int
     label: Label | None = None
     columns: list[Column] = []

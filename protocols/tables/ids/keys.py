@@ -1,4 +1,4 @@
-"""The normalised ids of a chunk of rows. `ids.py` has the rules; this spares it the plain ASCII ids."""
+"""The normalised ids of a chunk of rows. Plain ASCII ids are handled in bulk, the others by `normal_form`."""
 
 import polars as pl
 

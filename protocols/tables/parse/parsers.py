@@ -133,7 +133,7 @@ class CategoryParser(Parser):
     free_text: bool = False
     _codes: dict[str, int] = field(default_factory=dict)
     _numbers: int = 0
-    _first_word: str | None = None
+    _first_text: str | None = None
 
     def parse(self, chunk: Chunk) -> Floats:
         if self.free_text:
@@ -173,15 +173,15 @@ class CategoryParser(Parser):
         return float(code)
 
     def _check_for_numbers(self, text: pl.Series, chunk: Chunk) -> None:
-        """A column may start with words and turn out to hold numbers."""
-        if self._first_word is None:
-            words = (
+        """A column may start with text and turn out to hold numbers."""
+        if self._first_text is None:
+            texts = (
                 cell for cell in distinct(text) if not (is_missing_number(cell) or numerals.readings(cell))
             )
-            if (word := next(words, None)) is not None:
-                self._first_word = chunk.place(text.index_of(word) or 0)
-        if self._first_word and outnumber(self._numbers, len(self.categories) - self._numbers):
-            raise numerals.not_a_number().at(self._first_word, self.name)
+            if (first := next(texts, None)) is not None:
+                self._first_text = chunk.place(text.index_of(first) or 0)
+        if self._first_text and outnumber(self._numbers, len(self.categories) - self._numbers):
+            raise numerals.not_a_number().at(self._first_text, self.name)
 
 
 @dataclass(kw_only=True)

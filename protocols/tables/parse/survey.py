@@ -84,7 +84,7 @@ def _kind_of_cells(cells: Iterable[str], settings: DataSettings) -> ColumnKind |
         if numerals.readings(cell):
             kind = "number"
         else:
-            kind = "date" if dates.readings(cell, settings.date_format) else "word"
+            kind = "date" if dates.readings(cell, settings.date_format) else "text"
         rows[kind] += times
         values[kind] += 1
     if not rows:

@@ -1,23 +1,23 @@
 """CSV and TSV files, gzipped or not.
 
-Polars parses each block that is regular. It neither counts lines nor minds a short row, so any other block
-goes to the standard library's parser, which is slower and exact about both.
+Polars parses the file block by block. It pads a short row and drops a stray quote without a word, so its
+result is checked against the block. Only a block that fails goes to the standard library's strict parser,
+which names the faulty line, or reads what is merely irregular, such as `5" disk`.
 """
 
 import csv
 import gzip
 import io
 import itertools
+import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from protocols.tables.read.chunks import Chunk, Reader, rows_per_chunk
 from protocols.tables.read.headers import SEARCHED_ROWS, Header, find_header
@@ -27,80 +27,20 @@ from runtime.errors import InputError
 
 MAX_LINE = 2**24
 _CHARACTERS_PER_CELL = 8
-_QUOTE, _NEWLINE, _RETURN = b'"\n\r'
+_BEFORE_EMPTY_LINE = re.compile(rb"\n(?=\r?\n)")
 _ENCODING_HINT = "set data.encoding, for example to gbk, utf-16 or cp1252."
 
 
-def open_delimited(path: Path, settings: DataSettings, *, gzipped: bool) -> Reader:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
-    file = _File(path, settings.encoding, gzipped)
-    with file.open() as stream:
-        head: list[str] = []
-        size = 0
-        while len(head) < SEARCHED_ROWS and size < MAX_LINE and (line := file.line(stream)):
-            head.append(line)
-            size += len(line)
-    file.encode("".join(head), 1)
-    if not any(line.strip() for line in head):
-        raise InputError(f"{path.name}: the file is empty.")
-    head[0] = head[0].removeprefix("\N{BYTE ORDER MARK}")
-    others = [mark for mark in ";\t|" if any(mark in line for line in head)]
-    layouts = [_layout(head, mark, settings) for mark in settings.delimiter or [",", *others]]
-    layout = max(layouts, key=lambda found: found.fit)
-    header = Header(layout.names, f"{path.name}, line {layout.title_lines + 1}")
-    body = _Body(file, layout)
-    return Reader(path.name, "line", header, body.chunks, layout.title_lines, layout.delimiter != ";")
-
-
-@dataclass(frozen=True)
-class _File:
-    path: Path
-    encoding: str
-    gzipped: bool
-
-    @contextmanager
-    def open(self) -> Iterator[TextIO]:
-        # Bytes that do not decode come through as surrogates, so that `encode` can name their line.
-        encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
-        try:
-            binary = gzip.GzipFile(self.path) if self.gzipped else self.path.open("rb")
-            with io.TextIOWrapper(binary, encoding, "surrogateescape", newline="") as stream:
-                yield stream
-        except UnicodeError:
-            raise InputError(f"{self.path.name}: the text is not {self.encoding}.", _ENCODING_HINT) from None
-        except (gzip.BadGzipFile, EOFError, zlib.error):
-            raise InputError(f"{self.path.name}: the gzip file is damaged or cut short.") from None
-
-    def line(self, stream: TextIO) -> str:
-        line = stream.readline(MAX_LINE)
-        if len(line) == MAX_LINE:
-            raise InputError(f"{self.path.name}: a line is longer than the limit of {MAX_LINE:,} characters.")
-        return line
-
-    def encode(self, text: str, line: int) -> bytes:
-        """As UTF-8. A NUL means UTF-16, or no text at all."""
-        try:
-            data, fault = text.encode(), text.find("\0")
-        except UnicodeEncodeError as error:
-            data, fault = b"", error.start
-        if fault >= 0:
-            line += text.count("\n", 0, fault)
-            raise InputError(
-                f"{self.path.name}, line {line}: the text is not {self.encoding}.", _ENCODING_HINT
-            )
-        return data
-
-
-@dataclass(frozen=True)
-class _Layout:
+class _Layout(NamedTuple):
+    fit: tuple[bool, int, int]
+    """Of several delimiters, the greatest wins: the id is named, rows as wide as the header, its width."""
     delimiter: str
     names: list[str]
-    title_lines: int
-    header_lines: int
+    title_lines: int = 0
+    header_lines: int = 0
     """Lines before the first row, titles included."""
-    padded: bool
+    padded: bool = False
     """A space follows each delimiter."""
-    fit: tuple[bool, int, int]
 
 
 def _layout(head: list[str], delimiter: str, settings: DataSettings) -> _Layout:
@@ -114,7 +54,7 @@ def _layout(head: list[str], delimiter: str, settings: DataSettings) -> _Layout:
     if len(head) == SEARCHED_ROWS and len(rows) > 2:
         rows.pop()  # It may end in the middle of a quoted cell.
     if not rows:
-        return _Layout(delimiter, [], 0, 0, False, (False, 0, 0))
+        return _Layout((False, 0, 0), delimiter, [])
     position, named = find_header(rows, settings)
     names, below = rows[position], list(filter(None, rows[position + 1 :]))
     padded = head[ends[position]].count(delimiter + " ") == len(names) - 1 > 0
@@ -124,82 +64,139 @@ def _layout(head: list[str], delimiter: str, settings: DataSettings) -> _Layout:
         if not any(names[width:]) and not any(cell for row in below for cell in row[len(names) :]):
             names = (names + [""] * width)[:width]
     alike = 1 + sum(len(row) == len(names) for row in below) if len(names) > 1 else 0
-    return _Layout(delimiter, names, ends[position], ends[position + 1], padded, (named, alike, len(names)))
+    return _Layout((named, alike, len(names)), delimiter, names, ends[position], ends[position + 1], padded)
 
 
-class _Body:
-    """The rows below the header."""
+def _count(data: bytes, character: str) -> int:
+    """Several times as fast as `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
 
-    def __init__(self, file: _File, layout: _Layout) -> None:
-        self._file = file
-        self._layout = layout
-        self._width = len(layout.names)
-        self._origin = f"{file.path.name}, line"
-        self._schema = pl.Schema({str(position): pl.String() for position in range(self._width)})
 
-    def chunks(self) -> Iterator[Chunk]:
+class DelimitedFile:
+    def __init__(self, path: Path, settings: DataSettings, *, gzipped: bool) -> None:
+        self._path, self._encoding, self._gzipped = path, settings.encoding, gzipped
+        self._origin = f"{path.name}, line"
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+        head, size = list[str](), 0
+        with self._open() as stream:
+            while len(head) < SEARCHED_ROWS and size < MAX_LINE and (line := self._line(stream)):
+                head.append(line)
+                size += len(line)
+        self._utf8("".join(head), 1)
+        if not any(line.strip() for line in head):
+            raise InputError(f"{path.name}: the file is empty.")
+        head[0] = head[0].removeprefix("\N{BYTE ORDER MARK}")
+        others = [mark for mark in ";\t|" if any(mark in line for line in head)]
+        layouts = [_layout(head, mark, settings) for mark in settings.delimiter or [",", *others]]
+        self._layout = max(layouts, key=lambda found: found.fit)
+        self._width, self._delimiter = len(self._layout.names), self._layout.delimiter
+
+    def reader(self) -> Reader:
+        titles = self._layout.title_lines
+        header = Header(self._layout.names, f"{self._origin} {titles + 1}")
+        return Reader(self._path.name, "line", header, self._chunks, titles, self._delimiter != ";")
+
+    @contextmanager
+    def _open(self) -> Iterator[TextIO]:
+        # Bytes that do not decode come through as surrogates, so that `_utf8` can name their line.
+        encoding = "utf-8-sig" if self._encoding == "utf-8" else self._encoding
+        try:
+            binary = gzip.GzipFile(self._path) if self._gzipped else self._path.open("rb")
+            with io.TextIOWrapper(binary, encoding, "surrogateescape", newline="") as stream:
+                yield stream
+        except UnicodeError:
+            raise self._undecodable(self._path.name) from None
+        except (gzip.BadGzipFile, EOFError, zlib.error):
+            raise InputError(f"{self._path.name}: the gzip file is damaged or cut short.") from None
+
+    def _undecodable(self, place: str) -> InputError:
+        return InputError(f"{place}: the text is not {self._encoding}.", _ENCODING_HINT)
+
+    def _line(self, stream: TextIO) -> str:
+        if len(line := stream.readline(MAX_LINE)) == MAX_LINE:
+            raise InputError(f"{self._path.name}: a line exceeds the limit of {MAX_LINE:,} characters.")
+        return line
+
+    def _utf8(self, text: str, line: int) -> bytes:
+        try:
+            if (fault := text.find("\0")) < 0:  # A NUL means UTF-16, or no text at all.
+                return text.encode()
+        except UnicodeEncodeError as error:
+            fault = error.start
+        line += text.count("\n", 0, fault)
+        raise self._undecodable(f"{self._origin} {line}")
+
+    def _chunks(self) -> Iterator[Chunk]:
         size = rows_per_chunk(self._width) * max(self._width, 8) * _CHARACTERS_PER_CELL
-        with self._file.open() as stream:
+        with self._open() as stream:
             for _ in range(self._layout.header_lines):
                 stream.readline()
             line = self._layout.header_lines + 1
-            while text := stream.read(size) + self._file.line(stream):
-                if '"' in text and text.count('"') % 2:
+            while text := stream.read(size) + self._line(stream):
+                if '"' in text and _count(text.encode(errors="replace"), '"') % 2:
                     text += self._until_quote_closes(stream)
-                data = self._file.encode(text, line)
-                chunk, line = self._parse_regular(data, line) or self._parse_exactly(text, stream, line)
+                chunk, line = self._parse(text, line) or self._parse_strictly(text, stream, line)
                 yield chunk.without_blank_rows()
 
     def _until_quote_closes(self, stream: TextIO) -> str:
         lines: list[str] = []
-        while len(lines) < 1000 and (line := self._file.line(stream)):
+        while len(lines) < 1000 and (line := self._line(stream)):
             lines.append(line)
             if line.count('"') % 2:
                 break
         return "".join(lines)
 
-    def _parse_regular(self, data: bytes, line: int) -> tuple[Chunk, int] | None:
-        """The block's rows and the next line's number, if every row is whole and properly quoted."""
-        if not data.endswith(b"\n"):
-            data += b"\n"
-        delimiter = self._layout.delimiter
-        octets = np.frombuffer(data, np.uint8)
-        breaks = np.flatnonzero(octets == _NEWLINE)
-        returns = octets[breaks - 1] == _RETURN
-        if b"\r" in data and np.count_nonzero(octets == _RETURN) != np.count_nonzero(returns):
-            return None
-        delimiters, ends = octets == ord(delimiter), np.arange(len(breaks))
-        quoted = b'"' in data
-        if quoted:
-            inside = _inside_quotes(octets, ord(delimiter))
-            if inside is None:
-                return None
-            delimiters &= ~inside
-            ends = ends[~inside[breaks]]
-        empty = np.diff(breaks[ends], prepend=-1) == 1 + returns[ends]
-        # Polars refuses a row that is too long, so with the right total none is too short either.
-        if np.count_nonzero(delimiters) != np.count_nonzero(~empty) * (self._width - 1):
-            return None
+    def _parse(self, text: str, line: int) -> tuple[Chunk, int] | None:
+        """The block's rows and the next line's number, if polars reads it without loss."""
+        text = text if text.endswith("\n") else text + "\n"
+        data, quoted = self._utf8(text, line), '"' in text
+        schema = {str(position): pl.String for position in range(self._width)}
         try:
-            header = (delimiter.join(self._schema) + "\n").encode()
-            frame = pl.read_csv(
-                header + data, separator=delimiter, schema=self._schema, null_values="" if quoted else None
-            )
+            source, empty = (self._delimiter.join(schema) + "\n").encode() + data, "" if quoted else None
+            frame = pl.read_csv(source, separator=self._delimiter, schema=schema, null_values=empty)
         except pl.exceptions.PolarsError:
             return None
-        if frame.height != len(ends):
+        if self._has_strays(data) or self._has_short_rows(data, frame):
             return None
-        starts = np.concatenate(([0], ends[:-1] + 1)) + line
-        return Chunk(frame.get_columns(), starts, self._origin), line + len(breaks)
+        lines, spans = _count(data, "\n"), np.ones(len(frame), int)
+        if lines != len(frame):
+            spans += frame.select(pl.sum_horizontal(pl.all().str.count_matches("\n"))).to_series().to_numpy()
+        return Chunk(frame.get_columns(), line + spans.cumsum() - spans, self._origin), line + lines
 
-    def _parse_exactly(self, text: str, stream: TextIO, line: int) -> tuple[Chunk, int]:
+    def _has_strays(self, data: bytes) -> bool:
+        """Whether some quote or carriage return is where RFC 4180 has none."""
+        if b'"' not in data:
+            octets = np.frombuffer(data, np.uint8)
+            return b"\r" in data and bool(
+                (octets[np.flatnonzero(octets == ord("\r")) + 1] != ord("\n")).any()
+            )
+        mark = rf"\x{ord(self._delimiter):02x}"
+        cell = rf'(?:"[^"]*")+|[^"\r\n{mark}]*'
+        return not pl.Series([data]).cast(pl.String).str.contains(rf"^(?:(?:{cell})(?:{mark}|\r?\n))*$").all()
+
+    def _has_short_rows(self, data: bytes, frame: pl.DataFrame) -> bool:
+        """Polars refuses a row that is too long, so with the right number of delimiters none is too short."""
+        if not frame.to_series(-1).null_count():
+            return False
+        delimiters, cells = _count(data, self._delimiter), b""
+        if b'"' in data:
+            # Mostly, each byte but quotes and returns is in a cell or ends one, and that is quicker to count.
+            in_cells = sum(frame.select(pl.all().str.len_bytes().sum()).row(0))
+            if len(data) - _count(data, '"') - _count(data, "\r") == in_cells + len(frame) * self._width:
+                return False
+            cells = '"'.join(frame.select(pl.all().str.join('"')).row(0)).encode()
+        if not (lacking := len(frame) * (self._width - 1) - delimiters + _count(cells, self._delimiter)):
+            return False
+        empty_lines = len(_BEFORE_EMPTY_LINE.findall(b"\n" + data)) - len(_BEFORE_EMPTY_LINE.findall(cells))
+        return lacking != empty_lines * (self._width - 1)
+
+    def _parse_strictly(self, text: str, stream: TextIO, line: int) -> tuple[Chunk, int]:
         lines = io.StringIO(text, newline="").readlines()
-        reader = csv.reader(
-            itertools.chain(lines, self._further_lines(stream, line + len(lines))),
-            delimiter=self._layout.delimiter,
-            skipinitialspace=self._layout.padded,
-            strict=True,
-        )
+        # A quoted cell may go on beyond its block.
+        further = enumerate(iter(lambda: self._line(stream), ""), line + len(lines))
+        source = itertools.chain(lines, (self._utf8(more, number).decode() for number, more in further))
+        padded = self._layout.padded
+        reader = csv.reader(source, delimiter=self._delimiter, skipinitialspace=padded, strict=True)
         rows, starts = [], []
         while reader.line_num < len(lines):
             starts.append(line + reader.line_num)
@@ -210,16 +207,8 @@ class _Body:
                     f"{self._origin} {starts[-1]}: a quoted cell does not end where it should.",
                     "close the quote, and double any quote inside the cell.",
                 ) from None
-        columns = [
-            pl.Series([cell or None for cell in cells], dtype=pl.String) for cells in zip(*rows, strict=True)
-        ]
+        columns = [pl.Series(cells, dtype=pl.String).replace("", None) for cells in zip(*rows, strict=True)]
         return Chunk(columns, np.array(starts, np.int64), self._origin), line + reader.line_num
-
-    def _further_lines(self, stream: TextIO, first: int) -> Iterable[str]:
-        """For a quoted cell that goes on beyond its block."""
-        for number, line in enumerate(iter(lambda: self._file.line(stream), ""), first):
-            self._file.encode(line, number)
-            yield line
 
     def _whole(self, row: list[str], line: int) -> list[str]:
         if len(row) == self._width:
@@ -230,15 +219,3 @@ class _Body:
             f"{self._origin} {line}: the row has {count(len(row), 'cell')}, the header {self._width}.",
             "complete or remove the row, quote cells that hold the delimiter, or set data.delimiter.",
         )
-
-
-def _inside_quotes(octets: NDArray[np.uint8], delimiter: int) -> NDArray[np.bool_] | None:
-    """Which bytes are quoted; None if some quote neither starts nor ends a cell, nor is doubled."""
-    is_quote = octets == _QUOTE
-    quotes = np.flatnonzero(is_quote)
-    borders = np.zeros(256, np.bool_)
-    borders[[delimiter, _QUOTE, _NEWLINE, _RETURN]] = True
-    # The block ends in a newline, which index -1 finds for a quote at its very start.
-    if len(quotes) % 2 or not (borders[octets[quotes[::2] - 1]] & borders[octets[quotes[1::2] + 1]]).all():
-        return None
-    return np.logical_xor.accumulate(is_quote)

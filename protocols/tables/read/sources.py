@@ -12,7 +12,7 @@ from protocols.tables.encode.encoding import MAX_ROWS
 from protocols.tables.fingerprint import unreadable
 from protocols.tables.parse.cells import as_text
 from protocols.tables.read.chunks import Chunk, Reader, rows_per_chunk
-from protocols.tables.read.delimited import open_delimited
+from protocols.tables.read.delimited import DelimitedFile
 from protocols.tables.read.headers import Header
 from protocols.tables.settings import DataSettings, Source
 from runtime.errors import InputError
@@ -42,7 +42,7 @@ def open_source(source: Source, settings: DataSettings) -> Reader:
         from protocols.tables.read.workbooks import open_workbook
 
         return open_workbook(path, settings)
-    return open_delimited(path, settings, gzipped=start.startswith(_GZIP))
+    return DelimitedFile(path, settings, gzipped=start.startswith(_GZIP)).reader()
 
 
 def check_row_limit(name: str, rows: int) -> None:

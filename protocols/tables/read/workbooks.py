@@ -1,8 +1,11 @@
 """Excel and OpenDocument workbooks. A sheet is read whole: it has at most 2^20 rows."""
 
 import logging
+import re
 import zipfile
-from pathlib import Path
+from functools import reduce
+from pathlib import Path, PurePosixPath
+from xml.etree import ElementTree
 
 import fastexcel
 import numpy as np
@@ -10,11 +13,14 @@ import polars as pl
 
 from protocols.tables.read.chunks import Chunk, Reader
 from protocols.tables.read.headers import SEARCHED_ROWS, Header, find_header, header_key
-from protocols.tables.read.sheet_errors import error_cells
 from protocols.tables.settings import DataSettings
 from runtime.errors import InputError
 
 _EXCEL_LIMIT = 1e15  # Excel keeps 15 digits, and turns the others into zeros.
+_ERROR = re.compile(
+    rb'<(?:\w+:)?c (?=[^>]*\bt="e")[^>]*?\br="([A-Z]+)([0-9]+)"[^>]*(?<!/)>.*?<(?:\w+:)?v>([^<]*)', re.S
+)
+_BLOCK_BYTES = 2**22
 
 
 def open_workbook(path: Path, settings: DataSettings) -> Reader:
@@ -22,7 +28,7 @@ def open_workbook(path: Path, settings: DataSettings) -> Reader:
     try:
         book = fastexcel.read_excel(path)
         sheet, position, names = _choose_sheet(book, path.name, settings)
-        columns = _typed_columns(book, sheet, position + 1, error_cells(path, sheet))
+        columns = _typed_columns(book, sheet, position + 1, _error_cells(path, sheet))
     except fastexcel.CalamineCellError:
         raise InputError(
             f"{path.name}: a cell holds an error, such as #NAME?.", "correct it, or save the sheet as .xlsx."
@@ -109,3 +115,31 @@ def _choose_sheet(
     if not named + others:
         raise InputError(f"{name}: the sheet is empty.")
     return (named or others)[0]
+
+
+def _error_cells(path: Path, sheet: str) -> dict[int, dict[int, str]]:
+    """Column -> row -> an error such as #DIV/0!, which fastexcel gives as an empty cell. For .xlsx only."""
+    errors: dict[int, dict[int, str]] = {}
+    if not zipfile.is_zipfile(path):
+        return errors
+    with zipfile.ZipFile(path) as book:
+        if "xl/workbook.xml" not in book.namelist():
+            return errors
+        with book.open(_sheet_part(book, sheet)) as file:
+            rest = b""
+            while block := file.read(_BLOCK_BYTES):
+                rows, _, rest = (rest + block).rpartition(b"row>")
+                for letters, row, text in _ERROR.findall(rows) if b't="e"' in rows else ():
+                    column = reduce(lambda number, letter: 26 * number + letter - ord("@"), letters, 0)
+                    errors.setdefault(column - 1, {})[int(row) - 1] = text.decode()
+    return errors
+
+
+def _sheet_part(book: zipfile.ZipFile, sheet: str) -> str:
+    """The name of the sheet's XML in the archive."""
+    sheets = ElementTree.fromstring(book.read("xl/workbook.xml"))
+    links = ElementTree.fromstring(book.read("xl/_rels/workbook.xml.rels"))
+    entry = next(entry for entry in sheets.iterfind(".//{*}sheet") if entry.get("name") == sheet)
+    link = next(value for key, value in entry.items() if key.endswith("}id"))
+    target = next(entry.attrib["Target"] for entry in links if entry.get("Id") == link)
+    return str(PurePosixPath("/xl", target)).lstrip("/")
