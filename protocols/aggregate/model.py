@@ -8,6 +8,7 @@ from pydantic import FiniteFloat, model_validator
 
 from protocols.aggregate.design import Floats
 from protocols.aggregate.settings import ModelKind
+from protocols.models.model import LinearScore, prediction
 from protocols.tables.encode.encoding import Encoding
 from runtime.protocol.messages import Token
 from runtime.store.files import write_json
@@ -38,14 +39,11 @@ class Model(Stored):
         return self
 
     def score(self, features: Floats) -> Floats:
-        """The probability of the positive class or, if not logistic, the predicted label."""
-        names = [word.name for word in self.encoding.words[: self.encoding.features]]
+        linear = LinearScore(self.encoding, self.coefficients, self.intercept)
         if self.clip:
-            features = np.clip(
-                features, *np.array([self.clip.get(name, (-np.inf, np.inf)) for name in names]).T
-            )
-        total: Floats = features @ np.array([self.coefficients[name] for name in names]) + self.intercept
-        return np.exp(-np.logaddexp(0, -total)) if self.kind == "logistic" else total
+            bounds = np.array([self.clip.get(name, (-np.inf, np.inf)) for name in linear.names])
+            features = np.clip(features, *bounds.T)
+        return prediction(self.kind, linear(features))
 
     def write(self, folder: Path) -> Path:
         write_json(folder / "model.json", self.document("json"))

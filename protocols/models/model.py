@@ -20,6 +20,23 @@ def shelf(store: Store, partner: str) -> Shelf:
     return store.shelf("models", partner)
 
 
+class LinearScore:
+    """The intercept plus each feature times its coefficient."""
+
+    def __init__(self, encoding: Encoding, coefficients: dict[str, float], intercept: float) -> None:
+        self.names = [word.name for word in encoding.words[: encoding.features]]
+        self._weights: Floats = np.array([coefficients[name] for name in self.names])
+        self._intercept = intercept
+
+    def __call__(self, features: Floats) -> Floats:
+        return features @ self._weights + self._intercept
+
+
+def prediction(kind: str, score: Floats) -> Floats:
+    """The probability of the positive class or, if not logistic, the predicted label."""
+    return np.exp(-np.logaddexp(0, -score)) if kind == "logistic" else score
+
+
 class ModelHalf(Stored):
     """The two halves' scores add up to the logit or, if linear, to the prediction in the label's units."""
 
@@ -36,18 +53,15 @@ class ModelHalf(Stored):
     encoding: Encoding
 
     @cached_property
-    def _weights(self) -> Floats:
-        words = self.encoding.words[: self.encoding.features]
-        return np.array([self.coefficients[word.name] for word in words])
+    def _linear(self) -> LinearScore:
+        return LinearScore(self.encoding, self.coefficients, self.intercept)
 
     def score(self, features: Floats) -> Floats:
         """This half's partial scores, from raw features of shape (rows, features) or (features,)."""
-        return features @ self._weights + self.intercept
+        return self._linear(features)
 
     def combine(self, own_score: Floats, provider_score: Floats) -> Floats:
-        """The probability of the positive class or, if linear, the predicted label."""
-        total = own_score + provider_score
-        return np.exp(-np.logaddexp(0, -total)) if self.kind == "logistic" else total
+        return prediction(self.kind, own_score + provider_score)
 
     def save(self, store: Store, partner: str) -> Item:
         with shelf(store, partner).draft() as draft:

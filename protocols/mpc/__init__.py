@@ -1,13 +1,13 @@
-"""Fixed-point arithmetic on additive shares, between two sides and a dealer.
+"""Fixed-point arithmetic on additive shares, between the sides and a dealer.
 
-A computation is one function that all three parties run, each with its own `Engine`. A shared value is an
-array of words at each party, and the three arrays add up to it. Sums and public multiples are numpy's own.
-The dealer's array never depends on the data: it starts at zero and gathers products of masks.
+A computation is one function that all parties run, each with its own `Engine`. A shared value is an array of
+integers at each party, and the arrays add up to it. The dealer's never depends on the data.
 
-engine      openings, dealt shares, products, truncation
-comparing   comparison, selection, clamping, median, maximum
-curves      the sigmoid and other functions from a table; histograms
+engine      what talks or draws randomness, and all that holds for two sides only
+fixed       shared numbers: input, sums, products, truncation, opening
+comparing   shared bits: comparison, selection, clamping, median, maximum
+curves      the sigmoid and other functions from a lookup table; histograms
 inverse     matrix inversion
-wide        integers of 2,048 bits, for results that no word can hold
+wide        numbers of 2,048 bits, for results that 64 cannot hold
 wire        the messages, and running a computation in a session
 """

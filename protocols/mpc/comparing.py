@@ -1,9 +1,12 @@
-"""Comparison, and what follows from it. Bits are octets that are shared mod 2."""
+"""Shared bits, comparison, and what follows from them."""
+
+import math
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from protocols.mpc.engine import CLIENT, Engine, Shares, narrowed, words
+from protocols.mpc.engine import Engine, Integers
+from protocols.mpc.fixed import UNBOUNDED, Fixed, Shared, encode, require_room, stack
 
 _DIGIT_BITS = 5
 _DIGIT_MASK = (1 << _DIGIT_BITS) - 1
@@ -11,27 +14,67 @@ _CARRY_WORDS = np.array([(1 << 32) - (1 << 32 - digit) for digit in range(32)], 
 """Bit j of a digit's word says whether adding j to the digit carries."""
 
 
-def _and(engine: Engine, left: Shares, rights: Shares) -> Shares:
+class Bits(Shared):
+    """Octets that are shared mod 2."""
+
+    @classmethod
+    def parity(cls, integers: Fixed) -> "Bits":
+        return cls(integers.engine, integers.narrowed(0, 8).own)
+
+    def __xor__(self, other: "Bits") -> "Bits":
+        return Bits(self.engine, self.own + other.own)
+
+    def __invert__(self) -> "Bits":
+        return Bits(self.engine, self.own + self.engine.public(np.ones_like(self.own)))
+
+    def __and__(self, other: "Bits") -> "Bits":
+        return Bits(self.engine, self._times(other.own))
+
+    def __mul__(self, values: Fixed) -> Fixed:
+        """The values where the bits are set, and zero elsewhere, in one round."""
+        return values.holding(self._times(values.own), values.bound)
+
+    def _times(self, share: Integers) -> Integers:
+        engine, (bits, share) = self.engine, np.broadcast_arrays(self.own, share)
+        piece, flips = engine.split(share, bits)
+        flips = (flips & 1).astype(share.dtype)
+        mask, flip, both = engine.deal(np.stack([piece, flips, piece * flips]))
+        if engine.is_dealer:
+            return np.zeros_like(piece)
+        # With the sides' flip set, the bit is one minus the dealer's.
+        flipped = flip * piece + both
+        return np.asarray(flipped + flips * (engine.public(piece) + mask - 2 * flipped))
+
+    def counted(self) -> Fixed:
+        """As the numbers 0 and 1."""
+        return self * Fixed.public(self.engine, 1)
+
+    def announce(self) -> bool:
+        """Open one bit to all parties."""
+        return self.engine.announce(self.own)
+
+
+def _and(engine: Engine, left: Integers, rights: Integers) -> Integers:
     """Packed bits, shared by exclusive or: `left` and each of `rights`."""
     [pieces] = engine.split(np.concatenate([left[None], rights]), xor=True)
     masks = engine.deal(pieces, xor=True)
-    both: Shares = pieces[0] & pieces[1:]
+    both: Integers = pieces[0] & pieces[1:]
     if engine.is_dealer:
         return both
-    crossed: Shares = (pieces[0] & masks[1:]) ^ (masks[0] & pieces[1:]) ^ engine.public(both)
+    crossed: Integers = (pieces[0] & masks[1:]) ^ (masks[0] & pieces[1:]) ^ engine.public(both)
     return crossed
 
 
-def below(engine: Engine, values: Shares, bounds: ArrayLike = (0,), shift: int = 0, bits: int = 64) -> Shares:
-    """For each public bound, whether the value over 2^shift is below it. The two differ by under 2^(bits-1).
-
-    A shift makes the answer either way within 1.5 of the bound.
+def below(values: Fixed, thresholds: ArrayLike = (0,)) -> Bits:
+    """For each public threshold, whether the values are below it. A smaller ring takes fewer rounds.
 
     The sign of a sum of two pieces is their signs and the carry of their lower bits. For each digit of
     its piece, the dealer shares the carries that any digit would cause. A tree of ANDs joins the digits.
     """
-    [piece] = engine.split(narrowed(values, shift, bits).reshape(-1))
-    limits = words(bounds).astype(piece.dtype)
+    engine, bits = values.engine, values.ring
+    require_room(values.bound + float(np.abs(thresholds).max()), values.fraction, bits)
+    [piece] = engine.split(values.own.reshape(-1))
+    limits = encode(thresholds, values.fraction, bits)
     pieces = piece[None] if engine.is_dealer else piece - limits[:, None]
     signs = (pieces >> bits - 1).astype(np.uint8)
     count = -(-(bits - 1) // _DIGIT_BITS)
@@ -43,7 +86,7 @@ def below(engine: Engine, values: Shares, bounds: ArrayLike = (0,), shift: int =
     if not engine.is_dealer:
         tree[0] = carries >> digits
         tree[1] = tree[0] ^ (tree[0] >> 1)
-        if engine.role == CLIENT:
+        if engine.leads:
             tree[1] ^= digits == _DIGIT_MASK
     tree = np.packbits(tree & 1, axis=-1)
     while (pairs := tree.shape[1] // 2) > 0:
@@ -52,63 +95,43 @@ def below(engine: Engine, values: Shares, bounds: ArrayLike = (0,), shift: int =
         joined[0] ^= high[0]
         tree = np.concatenate([joined, tree[:, 2 * pairs :]], axis=1)
     carry = np.unpackbits(tree[0, 0], axis=-1, count=len(piece))
-    result: Shares = carry + (signs if engine.is_dealer else engine.public(signs))
-    return result.reshape(len(limits), *values.shape)
+    share = carry + (signs if engine.is_dealer else engine.public(signs))
+    return Bits(engine, share.reshape(len(limits), *values.shape))
 
 
-def negated(engine: Engine, bits: Shares) -> Shares:
-    return bits + engine.public(np.ones_like(bits))
+def absolute(values: Fixed) -> Fixed:
+    return values.holding(values.own - 2 * (below(values)[0] * values).own, values.bound)
 
 
-def select(engine: Engine, bits: Shares, values: Shares) -> Shares:
-    """The values where the bits are set, and zero elsewhere, in one round."""
-    bits, values = np.broadcast_arrays(bits, values)
-    piece, flips = engine.split(values, bits)
-    flips = (flips & 1).astype(values.dtype)
-    mask, flip, both = engine.deal(np.stack([piece, flips, piece * flips]))
-    if engine.is_dealer:
-        return np.zeros_like(piece)
-    # With the sides' flip set, the bit is one minus the dealer's.
-    flipped = flip * piece + both
-    result: Shares = flipped + flips * (engine.public(piece) + mask - 2 * flipped)
-    return result
+def stairs(passed: Fixed, heights: ArrayLike, fraction: int) -> Fixed:
+    """A step function. `passed` is 1 for each rising threshold that is reached; `heights` has one more."""
+    levels = encode(heights, fraction)
+    share = np.einsum("t...,t->...", passed.own, np.diff(levels)) + passed.engine.public(levels[:1])
+    return Fixed(passed.engine, share, fraction=fraction, bound=float(np.abs(heights).max()))
 
 
-def counted(engine: Engine, bits: Shares) -> Shares:
-    """Bits as shared words."""
-    return select(engine, bits, engine.public(np.ones(bits.shape, np.uint64)))
-
-
-def stairs(engine: Engine, under: Shares, heights: Shares) -> Shares:
-    """A step function. `under` is `below` at rising bounds; `heights` has a row more, and any columns."""
-    rises = heights[1:] - heights[:-1]
-    result: Shares = np.einsum("b...,bc->...c", counted(engine, negated(engine, under)), rises)
-    return result + engine.public(heights[0])
-
-
-def clamp(engine: Engine, values: Shares, under: Shares, limit: int) -> Shares:
+def clamp(values: Fixed, under: Bits, limit: float) -> Fixed:
     """`-limit` where the first of `under` is set, `limit` where the second is not, and the value between."""
-    limits = engine.public(words([-limit, limit]).astype(values.dtype))
-    gaps = np.stack([limits[:1] - values, limits[1:] - values])
-    moves = select(engine, np.stack([under[0], negated(engine, under[1])]), gaps)
-    result: Shares = values + moves[0] + moves[1]
-    return result
+    values = values.within(UNBOUNDED)  # What wraps on the way cancels out.
+    excess = stack([under[0], ~under[1]]) * stack([values + limit, values - limit])
+    return (values - excess[0] - excess[1]).within(
+        limit + math.ldexp(values.engine.rounding, -values.fraction)
+    )
 
 
-def median(engine: Engine, values: Shares) -> Shares:
+def median(values: Fixed) -> Fixed:
     """The middle one along the last axis, which is short: all pairs are compared at once."""
     size = values.shape[-1]
-    tie_breaks = engine.public(np.tri(size, k=-1, dtype=np.uint64))
-    [smaller] = below(engine, values[..., None, :] - values[..., None] - tie_breaks)
-    under = below(engine, counted(engine, smaller).sum(axis=-1), (size // 2, size // 2 + 1), bits=16)
-    result: Shares = select(engine, under[0] + under[1], values).sum(axis=-1)
-    return result
+    tie_breaks = np.ldexp(np.tri(size, k=-1), -values.fraction)
+    [smaller] = below(values[..., None, :] - values[..., None] - tie_breaks)
+    under = below(smaller.counted().sum().narrowed(0, 16), (size // 2, size // 2 + 1))
+    return values.holding(((under[0] ^ under[1]) * values).own.sum(axis=-1), values.bound)
 
 
-def maximum(engine: Engine, values: Shares, shift: int = 0, bits: int = 64) -> Shares:
-    """The largest along the last axis, whose length is a power of two. See `below` for shift and bits."""
-    while values.shape[-1] > 1:
-        first, second = np.split(values, 2, axis=-1)
-        [smaller] = below(engine, first - second, shift=shift, bits=bits)
-        values = first + select(engine, smaller, second - first)
+def maximum(values: Fixed, fraction: int, ring: int) -> Fixed:
+    """The largest along the last axis, whose length is a power of two. Differences are `narrowed`."""
+    while half := values.shape[-1] // 2:
+        first, gaps = values[..., :half], values[..., :half] - values[..., half:]
+        [smaller] = below(gaps.narrowed(fraction, ring))
+        values = values.holding(first.own - (smaller * gaps).own, values.bound)
     return values[..., 0]

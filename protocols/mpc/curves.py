@@ -1,4 +1,4 @@
-"""Functions of a logit, and histograms. Both read a public table at a place that nobody knows."""
+"""Functions of a logit, and histograms. Both read a public lookup table at a place that nobody knows."""
 
 from collections.abc import Callable
 from functools import cache
@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 
 from protocols.crypto.matrices import dots
 from protocols.crypto.selections import ENTRIES, Selector
-from protocols.mpc import comparing
-from protocols.mpc.engine import CLIENT, Engine, Shares, narrowed, words
+from protocols.mpc.comparing import Bits, below, clamp
+from protocols.mpc.engine import Engine, Integers
+from protocols.mpc.fixed import UNBOUNDED, Fixed, encode, product
 
-BITS = 22
-"""Fraction bits of a curve's value."""
-ROOT_BITS = 16
 SATURATED = 15.5
 """What a logit beyond about 14 becomes."""
+MAX_LOGIT = 2**20 - 32
 _INPUT_BITS = 11  # With five more for the range of ±16: an octet for the table's entry, and one within it.
+_VALUE_BITS, _ROOT_BITS = 22, 16
 _HISTOGRAM_ROWS = 10_000  # Their counts stay in the lowest quarter of 16 bits.
 Floats = NDArray[np.float64]
 
@@ -39,59 +39,54 @@ def _selector(curve: Callable[[Floats], Floats]) -> Selector:
     within = np.arange(511)
     odds = np.convolve(np.ones(256), np.ones(256)) / 256**2
     starts = np.arange(ENTRIES).astype(np.int8).astype(int)[:, None] << 8
-    heights = np.ldexp(curve(np.ldexp(starts + within, -_INPUT_BITS)), BITS)
+    heights = np.ldexp(curve(np.ldexp(starts + within, -_INPUT_BITS)), _VALUE_BITS)
     exact = heights @ (odds * (within - 255)) / (odds @ (within - 255) ** 2)
-    slopes, roots = np.rint(exact), np.sqrt(np.ldexp(abs(exact), _INPUT_BITS - BITS))
-    table = [words(heights @ odds - 255 * slopes), words(slopes), words(roots, ROOT_BITS)]
+    slopes, roots = np.rint(exact), np.sqrt(np.ldexp(abs(exact), _INPUT_BITS - _VALUE_BITS))
+    table = [encode(heights @ odds - 255 * slopes), encode(slopes), encode(roots, _ROOT_BITS)]
     return Selector(np.column_stack(table).view(np.int64))
 
 
-def _read(engine: Engine, selector: Selector, inputs: Shares) -> tuple[Shares, Shares]:
-    """The sides get bit vectors that differ only at the dealer's entry. So their sums over the table, turned
-    by their own entry, differ by the right line, up to a sign that only the dealer knows.
+def _look_up(
+    curve: Callable[[Floats], Floats], logits: Fixed, under: Bits, most: float
+) -> tuple[Fixed, Fixed]:
+    """A curve that stays under `most`, and the root of its slope with a random sign.
+
+    The sides sum the table over their shares of a unit vector at the dealer's entry, rotated by their own
+    entry. That leaves shares of the right line, up to a sign that only the dealer knows.
     """
-    [piece] = engine.split(inputs.reshape(-1))
+    engine, inputs = logits.engine, logits.within(UNBOUNDED).narrowed(_INPUT_BITS, 16)
+    [piece] = engine.split(clamp(inputs, under, SATURATED).own.reshape(-1))
     entries, within = (piece >> 8).astype(np.uint8), (piece & 255).astype(np.uint64)
-    picks = np.zeros((len(piece), ENTRIES // 8), np.uint8)
+    picks, signs = engine.deal_unit_vectors(entries)
     if engine.is_dealer:
-        places = np.arange(len(piece)), entries >> 3
-        picks[places] = 1 << (entries & 7)
-        signs = (engine.deal(picks, xor=True)[places] >> (entries & 7) & 1).astype(np.uint64) * 2 - 1
         sums, factors = np.zeros((3, len(piece)), np.uint64), np.stack([signs, signs * within])
         engine.deal(factors)
     else:
-        sums = selector.sums(engine.deal(picks, xor=True), entries)
-        sums = sums if engine.role == CLIENT else -sums
+        sums = _selector(curve).sums(picks, entries)
+        sums *= signs
         sums[0] += sums[1] * within
         factors = engine.deal(sums[:2])
     terms = engine.split(sums[:2])[0] * factors
-    return (terms[0] + terms[1]).reshape(inputs.shape), sums[2].reshape(inputs.shape)
+    values = Fixed(engine, (terms[0] + terms[1]).reshape(logits.shape), fraction=_VALUE_BITS, bound=most)
+    return values.within(most), Fixed(engine, sums[2].reshape(logits.shape), fraction=_ROOT_BITS, bound=most)
 
 
-def saturation(engine: Engine, logits: Shares, fraction_bits: int) -> Shares:
-    """Whether logits, under 2^20 in size, are below -14 and below 14: for `comparing.clamp`."""
-    return comparing.below(engine, logits, (-14, 15), fraction_bits, 21)
+def saturation(logits: Fixed) -> Bits:
+    """Whether logits, at most `MAX_LOGIT` in size, are below -14 and below 14: for `clamp`."""
+    return below(logits.narrowed(0, 21), (-14, 15))
 
 
-def _inputs(engine: Engine, logits: Shares, fraction_bits: int, under: Shares) -> Shares:
-    narrow = narrowed(logits, fraction_bits - _INPUT_BITS, 16)
-    return comparing.clamp(engine, narrow, under, int(SATURATED * 2**_INPUT_BITS))
-
-
-def sigmoid(engine: Engine, logits: Shares, fraction_bits: int) -> tuple[Shares, Shares]:
+def sigmoid(logits: Fixed) -> tuple[Fixed, Fixed]:
     """p, and the root of p (1 - p) with a random sign. p is unbiased, and off by under 8e-4."""
-    inputs = _inputs(engine, logits, fraction_bits, saturation(engine, logits, fraction_bits))
-    return _read(engine, _selector(_logistic), inputs)
+    return _look_up(_logistic, logits, saturation(logits), 1.001)
 
 
-def softplus(engine: Engine, logits: Shares, under: Shares) -> Shares:
-    """log(1 + e^logit), from logits of `BITS` fraction bits and their `saturation`."""
-    inside, _ = _read(engine, _selector(_softplus), _inputs(engine, logits, BITS, under))
-    excess = logits - engine.public(words([SATURATED], BITS))
-    return inside + comparing.select(engine, comparing.negated(engine, under[1]), excess)
+def softplus(logits: Fixed, under: Bits) -> Fixed:
+    """log(1 + e^logit), from logits and their `saturation`."""
+    return _look_up(_softplus, logits, under, 16)[0] + ~under[1] * (logits - SATURATED)
 
 
-def _one_hot(engine: Engine, values: Shares, size: int) -> tuple[Shares, Shares]:
+def _one_hot(engine: Engine, values: Integers, size: int) -> tuple[Integers, Integers]:
     """For 16-bit values mod `size`: their one-hot vectors, and the values over `size`, rounded down."""
     [piece] = engine.split(values)
     above, places = np.divmod(piece, size)
@@ -104,20 +99,23 @@ def _one_hot(engine: Engine, values: Shares, size: int) -> tuple[Shares, Shares]
     return hot, engine.public(above) + carries
 
 
-def histogram(engine: Engine, values: Shares, shift: int, bins: int) -> Shares:
-    """Counts for each row of values. A value over 2^shift falls into its bin or the one before, mod `bins`.
+def histogram(values: Fixed, bins: int) -> Fixed:
+    """Counts for each row of values. A value falls into the bin of its floor or the one before, mod `bins`.
 
     `bins` is a power of two, 2^16 at most. The counts are products of the one-hot vectors of two digits.
     """
-    [piece] = engine.split(values)
-    places = (piece >> shift).astype(np.uint16)
-    places = places if engine.is_dealer else engine.public(places)
+    engine = values.engine
+    places = engine.shares((engine.split(values.own)[0] >> values.fraction).astype(np.uint16))
     size = 1 << bins.bit_length() // 2
     counts = []
     for start in range(0, places.shape[1], _HISTOGRAM_ROWS):
         low, above = _one_hot(engine, places[:, start : start + _HISTOGRAM_ROWS], size)
         high, _ = _one_hot(engine, above, bins // size)
-        digits = engine.mask(np.concatenate([high, low], axis=-1)).map(lambda own: own.swapaxes(1, 2).copy())
-        counts.append(engine.product(dots, digits[:, :-size], digits[:, -size:]).reshape(-1, bins))
-    total: Shares = engine.truncate(np.stack(counts).astype(np.uint64) << 48, 48).sum(axis=0)
-    return total
+        digits = Fixed(engine, np.concatenate([high, low], axis=-1), fraction=0, bound=1, ring=16)
+        digits = digits.masked(0).map(lambda part: part.swapaxes(1, 2).copy())
+        counts.append(
+            product(dots, digits[:, :-size], digits[:, -size:], _HISTOGRAM_ROWS).own.reshape(-1, bins)
+        )
+    # Moved to the top of 64 bits, shares mod 2^16 are truncated exactly.
+    lifted = Fixed(engine, np.stack(counts).astype(np.uint64) << 48, fraction=48, bound=_HISTOGRAM_ROWS)
+    return lifted.rounded(0).sum(axis=0).within(values.shape[1])

@@ -4,11 +4,10 @@ import math
 
 import numpy as np
 
-from protocols.crypto.matrices import dots
-from protocols.mpc.engine import Engine, Masked, Shares, words
+from protocols.crypto.matrices import Integers, dots
+from protocols.mpc.fixed import UNBOUNDED, Fixed, Masked, concatenate, product
 
 _BITS = 30
-_SHIFT = 32
 _ROOM = 0.95  # No entry passes this, so that products stay under 2^62.
 
 
@@ -16,7 +15,7 @@ def _doublings(bound: float) -> int:
     return math.floor(math.log2(_ROOM / bound))
 
 
-def _times(left: Shares, right: Shares) -> Shares:
+def _times(left: Integers, right: Integers) -> Integers:
     return dots(left, right.swapaxes(1, 2))
 
 
@@ -25,10 +24,8 @@ def least_resolved(size: int, highest: float) -> float:
     return math.ldexp(4 * math.sqrt(size), -_BITS - _doublings(highest))
 
 
-def invert(
-    engine: Engine, matrices: Shares, fraction_bits: int, lowest: float, highest: float, error: float
-) -> tuple[Masked, int]:
-    """The inverses of a stack of matrices, to a relative `error`, and their fraction bits.
+def invert(matrices: Fixed, lowest: float, highest: float, error: float) -> Masked:
+    """The inverses of a stack of matrices, to a relative `error`, by a scaled Newton-Schulz iteration.
 
     An eigenvalue between `least_resolved` and `lowest` gets too small an inverse. None may pass `highest`.
 
@@ -44,19 +41,20 @@ def invert(
         low, high = math.ldexp(low * high, growth), math.ldexp(total**2 / 4, growth)
         schedule.append((total, growth))
 
-    def identities(height: float) -> Masked:
-        piece = np.broadcast_to(words(np.eye(size) * height * (not engine.is_dealer), _BITS), matrices.shape)
-        return Masked(piece, np.zeros_like(piece))
+    identity = Masked.public(matrices.engine, np.eye(size), 0)
+
+    def diagonal(height: float) -> Masked:
+        return (identity * round(math.ldexp(height, _BITS))).ldexp(-_BITS)
 
     gained = _doublings(2 / (low + high))
     bound = math.ldexp(2 / (low + high), gained)
-    first, second = engine.mask(matrices, fraction_bits - exponent - _BITS), identities(bound)
-    both = Masked(np.hstack([first.piece, second.piece]), np.hstack([first.mask, second.mask]))
+    start = diagonal(bound).map(lambda part: np.broadcast_to(part, matrices.shape))
+    both = concatenate([matrices.ldexp(exponent).masked(_BITS), start], axis=1)
     for total, growth in schedule:
-        products = engine.product(_times, both, identities(total) - both[:, :size])
         kept = _doublings(bound * total)
         bound, gained = math.ldexp(bound * total, kept), gained + kept - growth
-        products[:, :size] <<= _SHIFT - _BITS + growth
-        products[:, size:] <<= _SHIFT - _BITS + kept
-        both = engine.mask(products, _SHIFT)
-    return both[:, size:], _BITS + gained - exponent
+        # M and P are each doubled as often as they have room, which may be -2 times.
+        quarters = np.array([1 << growth + 2, 1 << kept + 2]).repeat(size)[:, None]
+        products = product(_times, both, diagonal(total) - both[:, :size], UNBOUNDED) * quarters
+        both = products.ldexp(-2).within("fits").masked(_BITS)
+    return both[:, size:].ldexp(exponent - gained)

@@ -1,41 +1,42 @@
-"""Shared integers far wider than a word, for the few results whose scale is itself a secret."""
+"""Shared numbers of 2,048 bits, for the few results whose scale is itself a secret."""
 
 import secrets
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from protocols.mpc.engine import PROVIDER, WIDE_BITS, Engine, Shares
+from protocols.mpc.engine import WIDE_BITS, Integers
+from protocols.mpc.fixed import Fixed, stack
 
-FACTOR_BITS = 880
-"""The most that a secret factor of a `blurred` value may have."""
-_NOISE_BITS = FACTOR_BITS + 56
-BLUR_BITS = _NOISE_BITS + 64
-
-
-def widen(engine: Engine, values: Shares) -> Shares:
-    """The same values, which are under 2^61 in size."""
-    piece, wrap = engine.halves(values << 1, 1, wide=True)
-    result: Shares = wrap << 63
-    return result if engine.role == PROVIDER else result + piece.view(np.int64).astype(object)
+_FACTOR_BITS = 880  # The most that a secret factor of a `blurred` value may have.
+_NOISE_BITS = _FACTOR_BITS + 56
+_BLUR_BITS = _NOISE_BITS + 64
 
 
-def _noise(engine: Engine, like: Shares, bits: int) -> Shares:
-    drawn = [0 if engine.is_dealer else secrets.randbits(bits) - (1 << bits - 1) for _ in range(like.size)]
-    return np.array(drawn, object).reshape(like.shape)
+class Wide(Fixed):
+    def _noise(self, bits: int) -> Integers:
+        drawn = [secrets.randbits(bits) - (1 << bits - 1) for _ in range(self.own.size)]
+        return np.where(self.engine.is_dealer, 0, np.array(drawn, object).reshape(self.shape))
+
+    def blurred(self) -> "Wide":
+        """With many more fraction bits, which are random. An exact product would show its factors."""
+        share = (self.own << _BLUR_BITS) + self._noise(_BLUR_BITS)
+        return self._like([share], self.fraction + _BLUR_BITS, self.bound + 2.0**-self.fraction)
+
+    def open(self, owners: ArrayLike | None) -> NDArray[np.float64]:
+        """Open products of a `blurred` value and a secret factor, under noise that hides their divisors."""
+        opened = self.engine.open(self.own + self._noise(_NOISE_BITS), owners)
+        half, dropped = 1 << WIDE_BITS - 1, _NOISE_BITS + 2
+        rounded = ((opened + half) % (2 * half) - half + (1 << dropped - 1)) >> dropped
+        return np.array(rounded / (1 << self.fraction - dropped), float)
 
 
-def blurred(engine: Engine, values: Shares) -> Shares:
-    """With `BLUR_BITS` more fraction bits, which are random. An exact product would show its factors."""
-    result: Shares = (values << BLUR_BITS) + _noise(engine, values, BLUR_BITS)
-    return result
-
-
-def reveal(
-    engine: Engine, values: Shares, fraction_bits: int, client: ArrayLike, provider: ArrayLike
-) -> list[float]:
-    """Open products of a `blurred` value and a secret factor, under noise that hides what divides them."""
-    opened = engine.reveal(values + _noise(engine, values, _NOISE_BITS), client, provider)
-    half, dropped = 1 << WIDE_BITS - 1, _NOISE_BITS + 2
-    rounded = ((opened + half) % (2 * half) - half + (1 << dropped - 1)) >> dropped
-    return [value / (1 << fraction_bits + BLUR_BITS - dropped) for value in rounded]
+def widen(*values: Fixed) -> list[Wide]:
+    """The same values, in one round. They have one shape, and take up 61 bits at most."""
+    engine, units = values[0].engine, stack([value.ldexp(value.fraction) for value in values])
+    piece, wrap, _ = units.rounded(1).halves(1, wide=True)
+    shares = (wrap << 63) + engine.shares(piece).view(np.int64).astype(object)
+    return [
+        Wide(engine, share, fraction=value.fraction, bound=value.bound, ring=WIDE_BITS)
+        for share, value in zip(shares, values, strict=True)
+    ]

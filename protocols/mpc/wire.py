@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from protocols.crypto.randomness import fresh_seed
-from protocols.mpc.engine import CLIENT, DEALER, PROVIDER, Engine
+from protocols.mpc.engine import DEALER, Engine
+from protocols.roles import CLIENT, PROVIDER
 from runtime.errors import LinkError
 from runtime.protocol.messages import Message, Octets, Seed
 from runtime.protocol.steps import Group, OneOf, Repeat, Step, Together
@@ -61,7 +62,7 @@ class _SessionWire:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._other = session.with_(PROVIDER if session.party.config.role == CLIENT else CLIENT)
+        self._other = session.with_(PROVIDER if session.seat == CLIENT else CLIENT)
         self._loop = asyncio.get_running_loop()
         self._requests = asyncio.Queue[Callable[[], Awaitable[Any]] | None]()
         self._replies = queue.SimpleQueue[Any]()
@@ -105,8 +106,7 @@ class _SessionWire:
 
 async def compute(session: Session, computation: Callable[[Engine], T]) -> T:
     """Play this party's part of `STEPS`, with randomness that serves this call alone."""
-    role = session.party.config.role
-    if role == DEALER:
+    if session.seat == DEALER:
         seeds, common = [fresh_seed(), fresh_seed()], fresh_seed()
         for side, seed in zip((CLIENT, PROVIDER), seeds, strict=True):
             await session.send(side, Seeds(own=seed, common=common))
@@ -114,4 +114,5 @@ async def compute(session: Session, computation: Callable[[Engine], T]) -> T:
         received = await session.receive(DEALER, Seeds)
         seeds, common = [received.own], received.common
     wire = _SessionWire(session)
-    return await wire.serve(session.party.workers.start(computation, Engine(role, seeds, common, wire)))
+    engine = Engine(session.seat, seeds, common, wire)
+    return await wire.serve(session.party.workers.start(computation, engine))

@@ -3,12 +3,13 @@
 from protocols.blocks import shares
 from protocols.blocks.shares import StoredJoin
 from protocols.models import model
+from protocols.models.metrics import Metrics
 from protocols.models.model import ModelHalf, ModelKind
+from protocols.models.regression.shape import Shape, held_out_rows
 from protocols.roles import PROVIDER
 from protocols.tables.encode.encoding import Encoding
 from protocols.tables.settings import DataSettings
 from protocols.train import steps
-from protocols.train.metrics import Metrics
 from protocols.train.settings import TrainSettings
 from protocols.train.sides import MODEL_FILE, train_half
 from protocols.train.steps import SESSION
@@ -43,7 +44,7 @@ def _kind(encoding: Encoding, settings: TrainSettings) -> ModelKind:
     return "linear"
 
 
-def _summary(measured: list[Metrics], shape: steps.Shape) -> str:
+def _summary(measured: list[Metrics], shape: Shape) -> str:
     if not measured:
         return f"a {shape.kind} model on all {shape.rows:,} matches; none held out"
     name, title = ("auc", "AUC") if shape.kind == "logistic" else ("r2", "R²")
@@ -63,12 +64,12 @@ async def train(party: Party) -> ModelHalf:
             join=join.id,
             kind=_kind(join.encoding, settings),
             features=join.encoding.features,
-            held_out=steps.held_out_rows(min(round(settings.holdout * join.matches), join.matches // 2)),
+            held_out=held_out_rows(min(round(settings.holdout * join.matches), join.matches // 2)),
             strength=settings.C,
         )
         async with open_session(party, SESSION) as session:
             await session.send(PROVIDER, request)
-            shape = await session.receive(PROVIDER, steps.Shape)
+            shape = await session.receive(PROVIDER, Shape)
             if shape != request.shape(join.matches, shape.provider_features):
                 raise ProtocolError("the provider's shape does not fit the request")
             shape.require_allowed()

@@ -1,10 +1,11 @@
 """The cloud's side of training: it deals randomness, and receives a shape and stop flags."""
 
+from protocols.models.regression import fitting
+from protocols.models.regression.inputs import Inputs
+from protocols.models.regression.shape import Shape
 from protocols.mpc import wire
 from protocols.roles import PROVIDER
-from protocols.train import computing
-from protocols.train.inputs import Inputs
-from protocols.train.steps import SESSION, Shape
+from protocols.train.steps import SESSION
 from runtime.errors import RefusedError
 from runtime.part import Answer, Part
 from runtime.session import Session
@@ -15,7 +16,7 @@ async def deal(session: Session) -> None:
     shape.require_allowed()
     if shape.rows * (shape.features + 1) > (limit := session.party.config.limits.batch_cells):
         raise RefusedError(f"a join to train on may hold {limit} cells (limits.batch_cells)")
-    outcome = await wire.compute(session, lambda engine: computing.train(engine, Inputs.of_dealer(shape)))
+    outcome = await wire.compute(session, lambda engine: fitting.train(engine, Inputs.of_dealer(shape)))
     session.record.note(iterations=outcome.iterations)
 
 

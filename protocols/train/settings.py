@@ -4,9 +4,8 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
+from protocols.models.regression import Strength
 from runtime.settings import Section
-
-Strength = Annotated[float, Field(ge=0.001, le=1000)]
 
 
 class TrainSettings(Section):

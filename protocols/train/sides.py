@@ -7,13 +7,12 @@ import numpy as np
 
 from protocols.blocks.shares import StoredJoin
 from protocols.models.model import ModelHalf
+from protocols.models.regression import fitting
+from protocols.models.regression.inputs import Inputs
+from protocols.models.regression.shape import Shape
 from protocols.mpc import wire
-from protocols.mpc.engine import Shares
+from protocols.mpc.engine import Integers
 from protocols.roles import CLIENT, PROVIDER
-from protocols.train import computing
-from protocols.train.computing import Outcome
-from protocols.train.inputs import Inputs
-from protocols.train.steps import Shape
 from runtime.errors import ProtocolError
 from runtime.session import Session
 
@@ -22,7 +21,7 @@ MODEL_FILE = "model.json"
 
 async def train_half(
     session: Session, side: Literal["provider", "client"], join: StoredJoin, shape: Shape
-) -> tuple[ModelHalf, Outcome]:
+) -> tuple[ModelHalf, fitting.Outcome]:
     encoding = join.encoding
     first = shape.provider_features if side == CLIENT else 0
     features = dict(enumerate(encoding.words[: encoding.features], first))
@@ -31,13 +30,13 @@ async def train_half(
         if shape.provider_features > providers.columns or shape.client_features >= clients.columns:
             raise ProtocolError("the number of features does not fit the stored join")
 
-        def read(start: int, stop: int) -> Shares:
+        def read(start: int, stop: int) -> Integers:
             left, right = providers.read(start, stop), clients.read(start, stop)
             parts = [left[:, : shape.provider_features], right[:, : shape.client_features], right[:, -1:]]
             return np.ascontiguousarray(np.hstack(parts).T)
 
         inputs = Inputs(shape, read, features | label)
-        outcome = await wire.compute(session, lambda engine: computing.train(engine, inputs))
+        outcome = await wire.compute(session, lambda engine: fitting.train(engine, inputs))
 
     coefficients = {word.name: outcome.weights[place] / word.scale for place, word in features.items()}
     offsets = [outcome.weights[-1], *(word.shift for word in label.values())]

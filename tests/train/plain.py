@@ -7,12 +7,14 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from protocols.mpc.engine import CLIENT, DEALER, PROVIDER, words
+from protocols.models.regression import fitting
+from protocols.models.regression.inputs import Inputs
+from protocols.models.regression.shape import Shape
+from protocols.mpc.engine import DEALER
+from protocols.mpc.fixed import encode
+from protocols.roles import CLIENT, PROVIDER
 from protocols.tables.encode.encoding import FRACTION_BITS, EncodedColumn
-from protocols.train import computing
-from protocols.train.inputs import Inputs
-from protocols.train.steps import Shape
-from tests.arithmetic import threads
+from tests.mpc import threads
 
 
 @dataclass
@@ -58,7 +60,7 @@ def train(
     if logistic:
         owned[-1] = owned[-1].model_copy(update={"shift": 0, "scale": 1, "levels": (0, 1)})
     shifts, scales = np.array([(word.shift, word.scale) for word in owned]).T
-    cells = threads.share(words((joined - shifts) / scales, FRACTION_BITS).T.copy(), seed, dealer=False)
+    cells = threads.share(encode((joined - shifts) / scales, FRACTION_BITS).T.copy(), seed, dealer=False)
     split = features.shape[1] // 2 if provider_features is None else provider_features
     shape = Shape(
         kind="logistic" if logistic else "linear",
@@ -72,9 +74,9 @@ def train(
     own = {PROVIDER: dict(columns[:split]), CLIENT: dict(columns[split:]), DEALER: {}}
 
     def compute(engine):
-        shares = cells[engine.role]
-        return computing.train(
-            engine, Inputs(shape, lambda start, stop: shares[:, start:stop], own[engine.role])
+        shares = cells[engine.seat]
+        return fitting.train(
+            engine, Inputs(shape, lambda start, stop: shares[:, start:stop], own[engine.seat])
         )
 
     outcomes, wires = threads.run(compute, seed)

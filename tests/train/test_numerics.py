@@ -7,9 +7,10 @@ from scipy.stats import ks_2samp
 from sklearn import datasets
 from sklearn.metrics import r2_score, roc_auc_score, root_mean_squared_error
 
-from protocols.mpc.engine import CLIENT, DEALER, PROVIDER
-from protocols.train import newton
-from protocols.train.steps import Shape, held_out_rows
+from protocols.models.regression import newton
+from protocols.models.regression.shape import Shape, held_out_rows
+from protocols.mpc.engine import DEALER
+from protocols.roles import CLIENT, PROVIDER
 from protocols.trials import generated
 from runtime.errors import BlindjoinError, RefusedError
 from tests.train.plain import log_loss, optimum, train

@@ -5,10 +5,15 @@ import pytest
 from scipy.special import expit
 
 from protocols.crypto.matrices import combinations, dots, sketch
-from protocols.mpc import comparing, curves, wide
-from protocols.mpc.engine import CLIENT, DEALER, PROVIDER, numbers, words
+from protocols.mpc import comparing, curves
+from protocols.mpc.comparing import Bits, below
+from protocols.mpc.engine import DEALER, WIDE_BITS
+from protocols.mpc.fixed import UNBOUNDED, Fixed, product, stack
+from protocols.mpc.fixed import encode as words
 from protocols.mpc.inverse import invert, least_resolved
-from tests.arithmetic.threads import evaluate, run, share
+from protocols.mpc.wide import Wide, widen
+from protocols.roles import CLIENT, PROVIDER
+from tests.mpc.threads import evaluate, run, share
 
 
 @pytest.fixture
@@ -18,6 +23,10 @@ def draw():
 
 def integers(draw, bits, *shape):
     return draw.integers(1 - 2**bits, 2**bits, shape).view(np.uint64)
+
+
+def numbers(values, fraction=0):
+    return np.ldexp(values.view(np.int64), -fraction)
 
 
 def test_the_kernels_agree_with_numpy(draw):
@@ -35,9 +44,9 @@ def test_the_kernels_agree_with_numpy(draw):
 
 def test_products_are_exact(draw):
     left, right = integers(draw, 63, 4, 9), integers(draw, 63, 4, 9)
-    assert np.array_equal(evaluate(lambda engine, *both: engine.multiply(*both), left, right), left * right)
-    product = evaluate(lambda engine, *both: engine.product(dots, *map(engine.mask, both)), left, right)
-    assert np.array_equal(product, left @ right.T)
+    assert np.array_equal(evaluate(lambda x, y: x * y, left, right), left * right)
+    result = evaluate(lambda x, y: product(dots, x, y, UNBOUNDED), left, right)
+    assert np.array_equal(result, left @ right.T)
 
 
 @pytest.mark.parametrize("shift", [1, 8, 23, 32, 48])
@@ -46,8 +55,8 @@ def test_truncation_never_wraps_and_is_unbiased(draw, shift, masking):
     values = integers(draw, 62, 50_000)
     values[:2000] = np.array([2**62 - 2 ** (shift + 1), 2 ** (shift + 1) - 2**62] * 1000).view(np.uint64)
 
-    def truncate(engine, own):
-        return engine.shares(engine.mask(own, shift)) if masking else engine.truncate(own, shift)
+    def truncate(own):
+        return own.masked(-shift) if masking else own.rounded(-shift)
 
     errors = numbers((evaluate(truncate, values) << shift) - values, shift)
     assert abs(errors).max() <= 1.5
@@ -58,21 +67,21 @@ def test_truncation_never_wraps_and_is_unbiased(draw, shift, masking):
 def test_comparison_is_exact_up_to_the_edges_of_its_range(draw, bits):
     edge = 2 ** (bits - 1) - 4
     values = np.concatenate([draw.integers(-edge, edge, 5000), [-edge, edge], *[np.arange(-5, 6)] * 200])
-    under = evaluate(
-        lambda engine, own: comparing.below(engine, own, (-2, 0, 3), bits=bits), values.view(np.uint64)
-    )
+    under = evaluate(lambda own: below(own.narrowed(0, bits), (-2, 0, 3)), values.view(np.uint64))
     assert np.array_equal(under & 1, values < np.array([[-2], [0], [3]]))
 
 
 def test_selection_stairs_median_and_maximum(draw):
-    values, bits = integers(draw, 40, 3, 64), draw.integers(0, 2, (3, 64), np.uint8)
-    assert np.array_equal(evaluate(comparing.select, bits, values), bits * values)
-    assert np.array_equal(numbers(evaluate(comparing.maximum, values)), numbers(values).max(axis=1))
+    values, bits = integers(draw, 40, 3, 64), draw.integers(0, 2, (3, 64), np.uint64)
+    assert np.array_equal(evaluate(lambda x, y: Bits.parity(x) * y, bits, values), bits * values)
+    assert np.array_equal(
+        numbers(evaluate(lambda own: comparing.maximum(own, 0, 64), values)), numbers(values).max(axis=1)
+    )
     tied = words(draw.integers(-3, 4, (50, 19)))
     assert np.array_equal(numbers(evaluate(comparing.median, tied)), np.median(numbers(tied), axis=1))
 
-    def stairs(engine, own):
-        return comparing.stairs(engine, comparing.below(engine, own, (0, 5)), words([[7], [-1], [9]]))
+    def stairs(own):
+        return comparing.stairs((~below(own, (0, 5))).counted(), [7, -1, 9], 0)
 
     assert numbers(evaluate(stairs, words([-1, 0, 4, 5]))).ravel().tolist() == [7, -1, -1, 9]
 
@@ -80,12 +89,12 @@ def test_selection_stairs_median_and_maximum(draw):
 def test_the_sigmoid_is_right_for_every_logit(draw):
     far = np.geomspace(10, 1e6, 5000)
     logits = np.concatenate([draw.uniform(-40, 40, 100_000), far, -far])
-    results = evaluate(lambda engine, own: np.stack(curves.sigmoid(engine, own, 38)), words(logits, 38))
-    errors, exact = numbers(results[0], curves.BITS) - expit(logits), expit(logits)
+    results = evaluate(lambda own: stack(curves.sigmoid(own)), words(logits, 38), fraction=38, bound=1e6)
+    errors, exact = numbers(results[0], 22) - expit(logits), expit(logits)
     assert abs(errors).max() < 8e-4
     assert abs(errors[abs(logits) > 13]).max() < 2e-6
     assert abs(errors[(logits > 0.5) & (logits < 2.5)].mean()) < 1e-5
-    roots = numbers(results[1], curves.ROOT_BITS)
+    roots = numbers(results[1], 22)
     assert np.allclose(abs(roots), np.sqrt(exact * (1 - exact)), rtol=0.08, atol=2e-3)
     assert abs(np.sign(roots).mean()) < 0.01
 
@@ -93,17 +102,16 @@ def test_the_sigmoid_is_right_for_every_logit(draw):
 def test_softplus_is_right_for_every_logit(draw):
     logits = np.concatenate([draw.uniform(-20, 20, 20_000), [-1e5, 1e5]])
     results = evaluate(
-        lambda engine, own: curves.softplus(engine, own, curves.saturation(engine, own, curves.BITS)),
-        words(logits, curves.BITS),
+        lambda own: curves.softplus(own, curves.saturation(own)), words(logits, 22), fraction=22
     )
-    assert abs(numbers(results, curves.BITS) - np.logaddexp(0, logits)).max() < 3e-3
+    assert abs(numbers(results, 22) - np.logaddexp(0, logits)).max() < 3e-3
 
 
 @pytest.mark.parametrize("bins", [64, 128, 1 << 16])
 def test_a_histogram_counts_every_value_once(draw, bins):
     places = draw.integers(0, bins, (2, 21_000 if bins < 1000 else 300))
     places[1] = 5
-    counts = evaluate(lambda engine, own: curves.histogram(engine, own, 0, bins), places.view(np.uint64))
+    counts = evaluate(lambda own: curves.histogram(own, bins), places.view(np.uint64))
     assert np.array_equal(counts, [np.bincount(own, minlength=bins) for own in places])
 
 
@@ -113,41 +121,40 @@ def test_inversion(draw, condition):
     matrix = basis * np.geomspace(700 / condition, 700, 12) @ basis.T
     assert 700 / condition > least_resolved(12, 700)
 
-    def inverse(engine, own):
-        masked, bits = invert(engine, own, 36, 700 / condition, 700, 1e-4)
-        return np.append(engine.shares(masked), engine.public(words([bits])))
+    def inverse(engine):
+        shared = Fixed.private(engine, PROVIDER, matrix[None], 36, 700)
+        return invert(shared, 700 / condition, 700, 1e-4).open(CLIENT)
 
-    result = evaluate(inverse, words(matrix[None], 36))
-    product = numbers(result[:-1], int(result[-1])).reshape(12, 12) @ matrix
+    product = run(inverse)[0][CLIENT][0] @ matrix
     assert abs(np.linalg.eigvals(product) - 1).max() < 2e-4 + 2e-8 * condition
 
 
-def scaled_by_a_secret(values, factor, **learners):
+def scaled_by_a_secret(values, factor, owners):
     shared = share(words([*values, factor]))
 
     def compute(engine):
-        own = wide.widen(engine, shared[engine.role])
-        return wide.reveal(engine, engine.multiply(wide.blurred(engine, own[:-1]), own[-1:]), 10, **learners)
+        [own] = widen(Fixed(engine, shared[engine.seat], fraction=5, bound=2**55))
+        return (own[:-1].blurred() * own[-1:]).open(owners).tolist()
 
     return run(compute)[0]
 
 
 def test_wide_products_reach_only_their_side_and_do_not_show_their_factors():
     values = np.array([2**60, -(2**40), 1000, -1000])
-    results = scaled_by_a_secret(values, 2**59, client=[True, False] * 2, provider=[False, True] * 2)
+    results = scaled_by_a_secret(values, 2**59, [CLIENT, PROVIDER] * 2)
     assert results[CLIENT][1::2] == results[PROVIDER][::2] == [0, 0]
     assert results[DEALER] == [0] * 4
     opened = np.add(results[CLIENT], results[PROVIDER]) / 2**49
     assert abs(opened - values).max() <= 1
     assert (opened[2:] != opened[2:].round()).all()
-    assert scaled_by_a_secret(values, 0, client=True, provider=False)[CLIENT] == [0] * 4
+    assert scaled_by_a_secret(values, 0, CLIENT)[CLIENT] == [0] * 4
 
 
 def test_a_revealed_wide_product_is_no_multiple_of_its_secret_factor():
     factor = 2**61 - 1
 
     def compute(engine):
-        wide.reveal(engine, wide.blurred(engine, np.zeros(1, object)) * factor, 0, True, True)
+        (Wide.public(engine, [0], 0, WIDE_BITS).blurred() * factor).open(None)
 
     _, wires = run(compute)
     total = sum(int.from_bytes(wires[side].swapped[-1], "little") for side in (CLIENT, PROVIDER))
@@ -156,7 +163,7 @@ def test_a_revealed_wide_product_is_no_multiple_of_its_secret_factor():
 
 def test_a_side_gets_no_share_of_what_it_may_not_learn():
     shared = share(words([5, 6]))
-    results, wires = run(lambda engine: engine.reveal(shared[engine.role], [True, False], [False, True]))
+    results, wires = run(lambda engine: engine.open(shared[engine.seat], [CLIENT, PROVIDER]))
     assert (results[CLIENT].tolist(), results[PROVIDER].tolist()) == ([5, 0], [0, 6])
     assert wires[CLIENT].swapped[0].view(np.uint64)[1] == wires[PROVIDER].swapped[0].view(np.uint64)[0] == 0
 
@@ -169,12 +176,12 @@ def unevenness(octets):
 
 def test_every_message_is_uniform_even_when_all_shares_are_zero():
     def compute(engine):
-        zeros = np.zeros((1, 8192), np.uint64)
-        engine.truncate(engine.multiply(zeros, zeros), 20)
-        engine.mask(zeros, 32)
-        curves.sigmoid(engine, zeros, 38)
-        curves.histogram(engine, zeros, 0, 64)
-        engine.reveal(zeros)
+        zeros = Fixed.public(engine, np.zeros((1, 8192)))
+        (zeros * zeros).rounded(-20)
+        zeros.masked(-32)
+        curves.sigmoid(zeros.ldexp(-38))
+        curves.histogram(zeros, 64)
+        zeros.open(None)
 
     _, wires = run(compute)
     seen = [*wires[CLIENT].swapped, *wires[PROVIDER].swapped, *wires[PROVIDER].dealt]

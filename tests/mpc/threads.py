@@ -1,11 +1,15 @@
 """A computation on shares between three threads, with no network, seeded and recorded."""
 
+import math
 import queue
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from protocols.mpc.engine import CLIENT, DEALER, PROVIDER, Engine
+from protocols.mpc.engine import DEALER, Engine
+from protocols.mpc.fixed import UNBOUNDED, Fixed
+from protocols.roles import CLIENT, PROVIDER
 
 ROLES = (CLIENT, PROVIDER, DEALER)
 
@@ -46,6 +50,38 @@ class QueueWire:
         return self._take(CLIENT, self.flags)
 
 
+class BrokenBoundError(AssertionError):
+    pass
+
+
+class AuditedEngine(Engine):
+    """Whichever party is the last to declare a bound adds up the three shares, and checks it."""
+
+    def __init__(self, declarations, lock, *arguments):
+        super().__init__(*arguments)
+        self.declarations, self.lock, self.count = declarations, lock, 0
+
+    def audit(self, declared):
+        if declared.bound == UNBOUNDED:
+            return
+        self.count += 1
+        with self.lock:
+            shares = self.declarations.setdefault(self.count, [])
+            shares.append(declared.own)
+            if len(shares) < len(ROLES):
+                return
+            del self.declarations[self.count]
+        total = np.add(np.add(shares[0], shares[1]), shares[2])
+        if declared.ring > 64:
+            half = 1 << declared.ring - 1
+            largest = abs((total + half) % (2 * half) - half).max() / (1 << declared.fraction)
+        else:
+            signed = (total.astype(np.uint64) << 64 - declared.ring).view(np.int64) >> 64 - declared.ring
+            largest = math.ldexp(max(int(signed.max()), -int(signed.min())), -declared.fraction)
+        if largest > declared.bound:
+            raise BrokenBoundError(f"{largest:g} was declared to be within {declared.bound:g}")
+
+
 def run(computation, seed=0):
     """(what each role's `computation(engine)` returned, each role's wire)."""
     draw = np.random.default_rng(seed)
@@ -53,10 +89,11 @@ def run(computation, seed=0):
     seeds = {CLIENT: [client], PROVIDER: [provider], DEALER: [client, provider]}
     queues = {(sender, receiver): queue.SimpleQueue() for sender in ROLES for receiver in ROLES}
     wires = {role: QueueWire(role, queues) for role in ROLES}
+    declarations, lock = {}, threading.Lock()
 
     def play(role):
         try:
-            return computation(Engine(role, seeds[role], common, wires[role]))
+            return computation(AuditedEngine(declarations, lock, role, seeds[role], common, wires[role]))
         finally:
             for other in ROLES:
                 queues[role, other].put(None)
@@ -79,8 +116,14 @@ def share(values, seed=0, dealer=True):
     return {CLIENT: first.copy(), DEALER: second, PROVIDER: values - first - second}
 
 
-def evaluate(function, *values, seed=0):
-    """The sum of the three results of `function(engine, *shares)`."""
+def evaluate(function, *values, fraction=0, bound=UNBOUNDED, seed=0):
+    """The ring elements that `function` returns, given shares of these ring elements as `Fixed`."""
     shared = [share(own, seed + place) for place, own in enumerate(values)]
-    results, _ = run(lambda engine: function(engine, *(own[engine.role] for own in shared)), seed)
+
+    def compute(engine):
+        return function(
+            *(Fixed(engine, own[engine.seat], fraction=fraction, bound=bound) for own in shared)
+        ).own
+
+    results, _ = run(compute, seed)
     return results[CLIENT] + results[PROVIDER] + results[DEALER]

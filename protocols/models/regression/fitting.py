@@ -1,0 +1,55 @@
+"""The whole computation, which client, provider and cloud all run."""
+
+from dataclasses import dataclass
+
+from protocols.models import metrics
+from protocols.models.metrics import Metrics
+from protocols.models.regression import newton, scaling
+from protocols.models.regression.inputs import Inputs
+from protocols.models.regression.scaling import Scaled
+from protocols.mpc.engine import WIDE_BITS, Engine
+from protocols.mpc.fixed import UNBOUNDED, Fixed, concatenate
+from protocols.mpc.wide import Wide, widen
+
+_SCALE_BITS = 400  # On each side of the point of the label's scale.
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What one party learns. The rest is zero."""
+
+    weights: list[float]
+    """For each feature, in the label's units for a deviation in its owner's table; then the intercept."""
+    metrics: list[Metrics]
+    """Of the joint model, then of the one on the client's columns. Empty if no rows were held out."""
+    iterations: int
+
+
+def _open_weights(inputs: Inputs, scaled: Scaled, fitted: Fixed) -> list[float]:
+    """Undo the scaling in shares, since centres and gains describe the matched rows."""
+    owners = inputs.shape.owners
+    coefficients, centres, gains, units = widen(fitted, scaled.centres, scaled.gains, scaled.units)
+    coefficients = coefficients.blurred()
+    slopes = coefficients[:-1] * gains[:-1]
+    weights = concatenate([slopes, coefficients[-1:] - (slopes * centres[:-1]).sum(keepdims=True)])
+    if inputs.shape.kind == "linear":
+        weights = weights * units[-1:]
+        weights = concatenate([weights[:-1], weights[-1:] + centres[-1:]])
+        scale = [inputs.label_scale]
+        weights *= Wide.private(fitted.engine, owners[-1], scale, _SCALE_BITS, 2.0**_SCALE_BITS, WIDE_BITS)
+    return [*map(float, weights.open(owners))]
+
+
+def train(engine: Engine, inputs: Inputs) -> Outcome:
+    shape = inputs.shape
+    scaled = scaling.scale(engine, inputs)
+    coefficients, iterations = newton.minimise(shape, scaled)
+    measured = []
+    if shape.held_out:
+        scores = coefficients.matmul(scaled.held_out, UNBOUNDED)
+        labels, fits = scaled.labels[shape.training :], scaling.held_out_fits(scaled)
+        if shape.kind == "logistic":
+            measured = metrics.logistic(scores, labels, fits)
+        else:
+            measured = metrics.linear(scores, labels, fits * scaled.units[-1:], inputs.label_scale)
+    return Outcome(_open_weights(inputs, scaled, coefficients[0]), measured, iterations)
