@@ -29,7 +29,7 @@ from tests.train.plain import log_loss, optimum
 
 
 def half_at(path):
-    return ModelHalf.model_validate_json(path.read_text())
+    return ModelHalf.parse(json.loads(path.read_text()), path)
 
 
 def applied(halves, table):
