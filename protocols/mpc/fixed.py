@@ -122,7 +122,8 @@ class Fixed(Shared):
 
     def map(self, linear: Linear, gain: float = 1) -> Self:
         """Apply a public linear function, which makes no value more than `gain` times the bound."""
-        return self._like([linear(part) for part in self.parts], self.fraction, self.bound * gain)
+        parts = _each_part(linear, [self]) if len(self.parts) > 1 else [linear(self.parts[0])]
+        return self._like(parts, self.fraction, self.bound * gain)
 
     def sum(self, axis: int = -1, keepdims: bool = False) -> Self:
         return self.map(lambda part: part.sum(axis, part.dtype, keepdims=keepdims), self.shape[axis])
@@ -132,18 +133,16 @@ class Fixed(Shared):
         return self._like(self.parts, self.fraction - exponent, math.ldexp(self.bound, exponent))
 
     def _refined(self, fraction: int) -> Self:
-        shift = fraction - self.fraction
-        return self._like([part << shift for part in self.parts], fraction, self.bound) if shift else self
+        if not (shift := fraction - self.fraction):
+            return self
+        return self._like(_each_part(lambda part: part << shift, [self]), fraction, self.bound)
 
     def _combined(self, how: Callable[..., Integers], values: Sequence["Fixed"], bound: float) -> Self:
         """`how` of the values on their finest grid. The result is masked if they all are."""
         if any(value.ring != self.ring for value in values):
             raise TypeError("the values are in different rings")
         fraction = max(value.fraction for value in values)
-        values = [value._refined(fraction) for value in values]
-        masked = all(isinstance(value, Masked) for value in values)
-        parts = zip(*(value.parts if masked else [value.own] for value in values), strict=True)
-        return self._like([how(*own) for own in parts], fraction, bound)
+        return self._like(_each_part(how, [value._refined(fraction) for value in values]), fraction, bound)
 
     def join(self, how: Callable[[list[Integers]], Integers], *others: "Fixed") -> Self:
         values: list[Fixed] = [self, *others]
@@ -255,13 +254,21 @@ class Masked(Fixed):
     def __setitem__(self, index: Any, value: "Masked") -> None:
         if (value.ring, value.fraction) != (self.ring, self.fraction) or value.bound > self.bound:
             raise TypeError("the values do not fit the array")
-        self.parts[0][index], self.parts[1][index] = value.parts
+        for part, source in zip(self.parts, value.parts[: 2 - self.engine.is_dealer], strict=False):
+            part[index] = source
 
     def weighted_sums(self, weights: Integers) -> Fixed:
         """`weights @ self.T`, unbounded, for public integers. Only two parties have anything to add up."""
         if self.engine.is_dealer or self.engine.leads:
             return self.holding(dots(weights.astype(np.uint64), self.own), UNBOUNDED)
         return self.holding(np.zeros((len(weights), len(self)), np.uint64), UNBOUNDED)
+
+
+def _each_part(linear: Callable[..., Integers], values: Sequence[Fixed]) -> list[Integers]:
+    if not all(isinstance(value, Masked) for value in values):
+        return [linear(*(value.own for value in values))]
+    piece = linear(*(value.parts[0] for value in values))
+    return [piece, piece if values[0].engine.is_dealer else linear(*(value.parts[1] for value in values))]
 
 
 def _room(bound: float, ring: int) -> int:

@@ -23,6 +23,7 @@ from runtime.job import PartyPlan
 from runtime.sim.experiments.design import Point
 from runtime.sim.experiments.trials import run_trial
 from tests.support.commands import cli, shared_file, simulate
+from tests.support.credit import credit_table
 from tests.support.hosts import Hosts, wait_for
 from tests.support.joins import init, party_of, run_join
 from tests.train.plain import log_loss, optimum
@@ -54,8 +55,11 @@ def side_of(opened, side):
     return opened.rename(lambda name: name.removeprefix(f"{side}."))
 
 
-def split(name, label, **options):
-    table = polars.read_csv(shared_file(f"data/{name}"), infer_schema_length=None, **options)
+def public(name, **options):
+    return polars.read_csv(shared_file(f"data/{name}"), infer_schema_length=None, **options)
+
+
+def split(table, label):
     table = table.drop("ID", strict=False).with_row_index("id")
     features = [column for column in table.columns[1:] if column != label]
     return table.select("id", *features[::2]), table.select("id", *features[1::2], label), label
@@ -69,9 +73,9 @@ def students():
 
 
 FILES = {
-    "credit cards": lambda: split("UCI_Credit_Card.csv", "default.payment.next.month"),
-    "German credit": lambda: split("credit.csv", "default"),
-    "bank marketing": lambda: split("bank.csv", "y", separator=";"),
+    "credit cards": lambda: split(credit_table(infer_schema_length=None), "default.payment.next.month"),
+    "German credit": lambda: split(public("credit.csv"), "default"),
+    "bank marketing": lambda: split(public("bank.csv", separator=";"), "y"),
     "students": students,
 }
 

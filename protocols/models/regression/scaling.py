@@ -61,9 +61,9 @@ def _summarise(engine: Engine, inputs: Inputs, runs: guards.Runs) -> tuple[deque
         runs.add(start, cells)
         blocks.append(cells.masked(_CELL_BITS))
         # A contrast's weights add up to zero over a part, so the column's mean drops out.
-        heads, tails = (np.unpackbits(own[start:stop], axis=1) for own in (coins, neighbours))
+        heads, tails = (np.unpackbits(own[start:stop].T, axis=0) for own in (coins, neighbours))
         leading = np.arange(start, stop) < 1 << shape.training.bit_length() - 1
-        weights = np.column_stack([np.ones_like(leading), leading, (heads - tails).view(np.int8)]).T.copy()
+        weights = np.vstack([np.ones_like(leading), leading, (heads - tails).view(np.int8)])
         rows = [slice(max(first - start, 0), max(last - start, 0)) for first, last in parts]
         sums += stack([blocks[-1][:, own].weighted_sums(weights[:, own]) for own in rows])
     return blocks, sums.within(_MAX_SUM)
