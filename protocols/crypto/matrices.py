@@ -25,18 +25,19 @@ def _add_dots(left: Integers, right: Integers, result: Integers) -> None:
 
 
 _ADD_DOTS = {
-    name: kernel(reads(name, 2), reads(name, 2), writes(name, 2))(_add_dots) for name in ("uint16", "uint64")
+    np.dtype(name): kernel(reads(name, 2), reads(name, 2), writes(name, 2))(_add_dots)
+    for name in ("uint16", "uint64")
 }
 
 
 def dots(left: Integers, right: Integers) -> Integers:
     """`left @ right.T`, for two matrices or two stacks of them, of words or of 16-bit integers."""
-    if left.ndim == 3:
-        return np.stack([dots(*pair) for pair in zip(left, right, strict=True)])
-    if left.shape[1] != right.shape[1]:
+    if left.shape[-1] != right.shape[-1]:
         raise ValueError("the rows differ in length")
-    result = np.zeros((len(left), len(right)), left.dtype)
-    _ADD_DOTS[left.dtype.name](np.ascontiguousarray(left), np.ascontiguousarray(right), result)
+    result = np.zeros((*left.shape[:-1], right.shape[-2]), left.dtype)
+    arrays = np.ascontiguousarray(left), np.ascontiguousarray(right), result
+    for matrices in zip(*arrays, strict=True) if left.ndim == 3 else [arrays]:
+        _ADD_DOTS[left.dtype](*matrices)
     return result
 
 

@@ -167,7 +167,8 @@ class Fixed(Shared):
         if isinstance(other, Fixed):
             return cast(Self, product(np.multiply, self, other))
         factors = np.asarray(other).astype(self.parts[0].dtype, copy=False)
-        return self.map(lambda part: part * factors, max(int(np.abs(other).max()), 1))
+        most = abs(other) if isinstance(other, int) else int(abs(other).max())
+        return self.map(lambda part: part * factors, max(most, 1))
 
     def matmul(self, rows: "Fixed", bound: Bound) -> "Fixed":
         """`self @ rows`, with a declared bound."""

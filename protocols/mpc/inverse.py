@@ -41,7 +41,7 @@ def invert(matrices: Fixed, lowest: float, highest: float, error: float) -> Mask
         low, high = math.ldexp(low * high, growth), math.ldexp(total**2 / 4, growth)
         schedule.append((total, growth))
 
-    identity = Masked.public(matrices.engine, np.eye(size), 0)
+    identity = Masked.public(matrices.engine, np.eye(size))
 
     def diagonal(height: float) -> Masked:
         return (identity * round(math.ldexp(height, _BITS))).ldexp(-_BITS)
