@@ -54,8 +54,8 @@ class DataFile:
         return ()
 
     @classmethod
-    async def of(cls, party: Party) -> "DataFile":
-        path, settings = data_path(party.config), keyed_settings(party.config)
+    async def of(cls, party: Party, path: Path | None = None) -> "DataFile":
+        path, settings = path or data_path(party.config), keyed_settings(party.config)
         stamp = cls._stamp(path)
         return cls(path, settings, await party.workers.run(fingerprint, path, settings), stamp)
 

@@ -43,6 +43,7 @@ class Loading:
             )
         self.summary = Summary(
             source=self.reader.name,
+            skipped=self.reader.skipped,
             title_lines=self.reader.title_lines,
             columns={header.names[position]: "id" for position in ids},
             left_out=left_out,

@@ -32,7 +32,10 @@ class Query(NamedTuple):
 
 def start_summary(reader: Reader, keys: Keys) -> Summary:
     return Summary(
-        source=reader.name, title_lines=reader.title_lines, columns=dict.fromkeys(keys.names, "id")
+        source=reader.name,
+        skipped=reader.skipped,
+        title_lines=reader.title_lines,
+        columns=dict.fromkeys(keys.names, "id"),
     )
 
 

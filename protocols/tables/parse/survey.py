@@ -1,5 +1,6 @@
 """Decides what each column holds and how it is spelled, reading no further than that takes."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -24,7 +25,7 @@ def survey(reader: Reader, kinds: Mapping[int, ColumnKind | None], settings: Dat
     orders: dict[int, str | None] = {}
     marks: dict[int, str | None] = {}
     inexact, open_columns = set(), list(kinds)
-    for chunk in reader.chunks() if kinds else ():
+    for chunk in itertools.chain(reader.examples, reader.chunks()) if kinds else ():
         for position in open_columns:
             column = chunk.columns[position]
             found[position] = found[position] or _kind(column, settings)

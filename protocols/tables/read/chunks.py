@@ -1,7 +1,7 @@
 """What every format's reader delivers: a header, then runs of rows that know their place."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -56,6 +56,10 @@ class Reader:
     """Whether 1.234 is a fraction unless the table shows otherwise. Not so between semicolons."""
     float_limit: float = 2.0**53
     """From here on, a whole number that was stored as a float has lost digits."""
+    skipped: dict[str, int] = field(default_factory=dict)
+    """Reason -> rows that were left out before they reached this reader."""
+    examples: list[Chunk] = field(default_factory=list)
+    """Other rows of the same table, which show how it spells numbers and dates."""
     _first: Chunk | None = None
     _single: bool = False
 

@@ -1,0 +1,133 @@
+"""One version of the published data: a *table* item with all rows, and a small *head* item on top of it."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from protocols.blocks.published.frames import NOWHERE, Positions, read_frames, read_positions
+from protocols.blocks.published.layout import ID, Layout, chunk_of, chunks_of
+from protocols.blocks.published.repeats import Repeats
+from protocols.tables.ids.keys import join_ids
+from protocols.tables.ids.repeats import suspects
+from protocols.tables.read.chunks import Chunk, Reader
+from protocols.tables.settings import DataSettings
+from protocols.tables.summary import Summary
+from runtime.store.migrations import Stored
+from runtime.store.store import Item
+
+SHELF = "data"
+CELLS = "cells"
+"""In a table, all rows. In a head, the current rows of the touched ids."""
+REPEATED = "repeated"
+"""In a table: the rows whose id may have others."""
+TOUCHED, SAMPLE = "touched", "sample"
+SUPERSEDED = "superseded"
+"""In a head: the table's rows of the touched ids."""
+
+
+class Source(Stored):
+    """The file that was last read whole."""
+
+    fingerprint: str
+    settings: DataSettings
+    """Without `path`, since a file may move."""
+    normalisation: int
+    edited: bool = False
+    """Changes or deletions were applied since, so the file no longer gives the data."""
+
+
+class Head(Stored):
+    id: str
+    lineage: str
+    lineage_began: float
+    table: str
+    source: Source
+    layout: Layout
+    rows: int
+    overrides: bool = False
+    """The head's rows take the place of the table's superseded ones. If not, they are copies of those."""
+    seed: int
+    canary: int
+    sample_limit: int
+    attempt: str = ""
+    """Names the version before it and the input, so that a repeated attempt finds it."""
+
+
+def read_sample(head: Item) -> pl.DataFrame:
+    return pl.concat(read_frames(head.path, SAMPLE))
+
+
+def sample_reader(layout: Layout, sample: pl.DataFrame) -> Reader:
+    return layout.reader(lambda: iter([chunk_of(sample, f"{layout.name}, {layout.unit}")]))
+
+
+class Data:
+    """Cheap to open. Its methods block, and are safe from several threads. Hold `items` while reading."""
+
+    def __init__(self, table: Item, head: Item) -> None:
+        self.table, self.head, self.facts = table, head, head.facts(Head)
+        self.items = [table, head]
+        self.id = self.facts.id
+        """The same for as long as the lineage, the rows and their order are."""
+        self.lineage = self.facts.lineage
+        """Changes when a new base must start."""
+        self.rows = self.facts.rows
+        """Distinct ids."""
+        self.settings = self.facts.source.settings
+        self.fingerprint = None if self.facts.source.edited else self.facts.source.fingerprint
+        """That of the file, if the data is exactly the file's."""
+
+    def reader(self, unique: bool) -> Reader:
+        """All current rows. With `unique`, one for each id, under `data.duplicates`."""
+        superseded = self._superseded()
+        repeated = read_positions(self.table.path, REPEATED) if unique else NOWHERE
+        parts = [(self.table.path, superseded, np.setdiff1d(repeated, superseded))]
+        if self.facts.overrides:
+            parts.append(self._touched_part(unique))
+        return self._reader(parts, self.facts.layout.skipped)
+
+    def touched(self) -> pl.Series:
+        """The ids that were added, changed or deleted since the lineage began, even if they changed back."""
+        return join_ids([frame[ID] for frame in read_frames(self.head.path, TOUCHED)])
+
+    def touched_reader(self, unique: bool) -> Reader:
+        """The current rows of the touched ids. Their spelling is judged by the whole table's."""
+        reader = self._reader([self._touched_part(unique)], {})
+        reader.examples = list(self.sample().chunks())
+        return reader
+
+    def frames(self) -> Iterator[pl.DataFrame]:
+        """All current rows, as they are stored."""
+        yield from read_frames(self.table.path, CELLS, without=self._superseded())
+        if self.facts.overrides:
+            yield from read_frames(self.head.path, CELLS)
+
+    def sample(self) -> Reader:
+        return sample_reader(self.facts.layout, read_sample(self.head))
+
+    def _superseded(self) -> Positions:
+        return read_positions(self.head.path, SUPERSEDED) if self.facts.overrides else NOWHERE
+
+    def _touched_part(self, unique: bool) -> tuple[Path, Positions, Positions]:
+        frames = read_frames(self.head.path, CELLS, columns=[ID]) if unique else ()
+        return self.head.path, NOWHERE, np.flatnonzero(suspects(join_ids([frame[ID] for frame in frames])))
+
+    def _reader(self, parts: list[tuple[Path, Positions, Positions]], skipped: dict[str, int]) -> Reader:
+        """A part is an item's folder, its rows to leave out, and those among which an id may repeat."""
+        layout, summary = self.facts.layout, Summary(source="", skipped=dict(skipped))
+        left_out = {folder: without for folder, without, _ in parts}
+        if any(len(repeated) for _, _, repeated in parts):
+            repeats = Repeats(layout, self.settings, self.sample(), summary)
+            for folder, without, repeated in parts:
+                left_out[folder] = np.union1d(without, repeats.surplus(folder, CELLS, repeated))
+
+        def read() -> Iterator[Chunk]:
+            frames = (read_frames(folder, CELLS, without=without) for folder, without in left_out.items())
+            return chunks_of(itertools.chain.from_iterable(frames))
+
+        reader = layout.reader(read)
+        reader.skipped = summary.skipped
+        return reader
