@@ -77,6 +77,19 @@ def test_ordinary_drift_passes(provider):
     assert provider.publish(drifted.select("id", "amount", age=pl.lit("none"))).rows == 3600
 
 
+def test_a_bad_cell_is_left_to_the_jobs_and_hides_no_break(provider):
+    def spelled(amounts):
+        return TABLE.select("id", amount=amounts.cast(pl.String).str.replace(".", ",", literal=True))
+
+    def with_stray(table):
+        return table.vstack(pl.DataFrame({"id": [-1], "amount": ["ask"]}))
+
+    provider.publish(spelled(AMOUNT))
+    with pytest.raises(BreakError, match="distributed differently"):
+        provider.publish(with_stray(spelled(AMOUNT * 100)))
+    assert provider.publish(with_stray(spelled(AMOUNT))).rows == 3001
+
+
 def test_small_tables_are_not_refused_for_noise(provider):
     for seed, rows in enumerate([3, 20, 1, 12, 30, 30, 50, 50, 100, 100, 200, 200, 200]):
         assert provider.publish(people(rows, seed)).rows == rows

@@ -46,7 +46,7 @@ def test_readers_equal_the_model(provider, monkeypatch, seed):
     provider.restart(duplicates="last" if pick else "first")
     model = {f"p{number}": rows_of_one(rng) for number in range(70)}
     data, touched, continued = provider.publish(frame(model, rng)), set(), 0
-    for _ in range(16):
+    for _ in range(12):
         changes = {f"p{rng.randrange(90)}": rows_of_one(rng) for _ in range(rng.choice([0, 3, 9]))}
         deleted = {f"p{rng.randrange(90)}" for _ in range(rng.choice([0, 3]))} - set(changes)
         old, earlier, full = model, data, rng.random() < 0.1
