@@ -103,6 +103,19 @@ class Engine:
         padded = [add(own, pad, out=pad) for own, pad in zip(values, pads, strict=True)]
         return [add(own, other, out=own) for own, other in zip(padded, self._swap(padded), strict=True)]
 
+    def mask_among_sides(self, share: Integers) -> tuple[Integers, Integers]:
+        """The parts of a `Masked`, for a value of which the dealer holds no share: so nothing is dealt.
+
+        Each side draws its share of the mask. `share` is overwritten.
+        """
+        mask = self._draw(share)
+        if self.is_dealer:
+            mask += self._draw(share, 1)
+            return mask, mask
+        share -= mask
+        share += self._swap([share])[0]
+        return share, mask
+
     def deal(self, values: Integers, xor: bool = False) -> Integers:
         """The sides' shares of the dealer's `values`. Of theirs, only shape and type count.
 

@@ -191,6 +191,16 @@ class Fixed(Shared):
         share = self.engine.narrow(self.own, shift, ring)
         return Fixed(self.engine, share, fraction=fraction, bound=bound, ring=ring)
 
+    def widened(self) -> "Fixed":
+        """Exactly the same numbers mod 2^64, in one round. They take up a quarter of their ring at most."""
+        spare = 64 - self.ring
+        share = self.own.astype(np.uint64) << spare
+        return (
+            Fixed(self.engine, share, fraction=self.fraction + spare, bound=self.bound)
+            .rounded(self.fraction)
+            .within(self.bound)
+        )
+
     def halves(self, shift: int, wide: bool = False) -> tuple[Integers, Integers, float]:
         """(piece, wrap, bound): the value over 2^shift is both pieces plus the shared wrap * 2^(64 - shift).
 
@@ -246,11 +256,11 @@ class Masked(Fixed):
         return cls(engine, *parts, fraction=fraction, bound=bound, ring=ring)
 
     @classmethod
-    def empty(cls, engine: Engine, shape: tuple[int, ...], fraction: int) -> Self:
+    def empty(cls, engine: Engine, shape: tuple[int, ...], fraction: int, ring: int = 64) -> Self:
         """To be filled by assignment."""
-        piece = np.empty(shape, np.uint64)
+        piece = np.empty(shape, f"uint{ring}")
         share = piece if engine.is_dealer else np.empty_like(piece)
-        return cls(engine, piece, share, fraction=fraction, bound=UNBOUNDED)
+        return cls(engine, piece, share, fraction=fraction, bound=UNBOUNDED, ring=ring)
 
     def __setitem__(self, index: Any, value: "Masked") -> None:
         if (value.ring, value.fraction) != (self.ring, self.fraction) or value.bound > self.bound:
