@@ -5,17 +5,24 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from protocols.privacy.settings import DEFAULT_EPSILON
 from runtime.errors import InputError
-from runtime.job import PartyPlan
+from runtime.job import DEFAULT_IDS, PartyPlan
+
+QUERY_IDS = 100_000
+"""A month's quota in the jobs that answer for each id: enough for real use, and no download."""
+_QUERY_JOBS = ("predict", "lookup")
 
 
-def two_tables(parser: ArgumentParser) -> None:
+def two_tables(parser: ArgumentParser, noise: bool = True) -> None:
     parser.add_argument("--provider", required=True, type=Path, metavar="FILE", help="the provider's table")
     parser.add_argument("--client", required=True, type=Path, metavar="FILE", help="the client's table")
     parser.add_argument("--id", required=True, metavar="COL[,COL]", help="the id columns")
     parser.add_argument(
         "--client-id", metavar="COL[,COL]", help="the client's id columns, if named otherwise"
     )
+    if noise:
+        parser.add_argument("--exact", action="store_true", help="no noise: results can give people away")
 
 
 def label(parser: ArgumentParser, required: bool) -> None:
@@ -44,7 +51,13 @@ def three_parties(
         "id": (arguments.client_id or arguments.id).split(","),
         **label_values(arguments),
     }
-    grants = {job: {"sessions": 1000, "ids": 10_000_000, "per": "month"} for job in jobs}
+    grants = {
+        job: {"sessions": 1000, "ids": QUERY_IDS if job in _QUERY_JOBS else DEFAULT_IDS, "per": "month"}
+        for job in jobs
+    }
+    if "exact" in arguments:
+        privacy = {"privacy": {"epsilon": "exact" if arguments.exact else DEFAULT_EPSILON}}
+        provider, client = {**privacy, **provider}, {**privacy, **client}
     return [
         PartyPlan("provider", "provider", {"data": provider_data, "policy": {"client": grants}, **provider}),
         PartyPlan("cloud", "cloud"),

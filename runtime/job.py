@@ -13,6 +13,8 @@ from typing import Any
 from runtime.errors import InputError
 from runtime.settings import Section
 
+DEFAULT_IDS = 10_000_000
+
 
 @dataclass(frozen=True)
 class PartyPlan:
@@ -49,6 +51,8 @@ class Job:
     """Declares what `init` asks for."""
     plan: Callable[[Namespace], list[PartyPlan]]
     commands: Sequence[Command] = ()
+    default_ids: int = DEFAULT_IDS
+    """The quota of a grant that sets no `ids`."""
 
     def init_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("folder", type=Path, metavar="DIR", help="where the configs go")

@@ -1,7 +1,8 @@
 """Who may run which job, and how much of it. Use is counted in the ledger, so it survives a restart."""
 
 from collections import Counter
-from datetime import UTC, datetime
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from runtime.config.schema import Config, Grant
@@ -18,13 +19,33 @@ def grant_for(config: Config, client: str, job: str) -> Grant:
     return grant
 
 
-def _spent(ledger: Ledger, client: str, job: str) -> dict[str, dict[str, Any]]:
-    """The use in each of the running periods. All are counted, so that changing `per` gives nothing back."""
-    stored, now, spent = ledger.get(f"quota/{client}/{job}") or {}, datetime.now(UTC), {}
+def _now() -> datetime:
+    return datetime.now(UTC)
+
+
+def running_totals(ledger: Ledger, key: str, nothing: Mapping[str, float]) -> dict[str, dict[str, Any]]:
+    """The use in each running period. All are counted, so that changing `per` gives nothing back.
+
+    A period ends only once a later one begins, so a clock that steps backwards gives nothing back either.
+    """
+    stored, now, totals = ledger.get(key) or {}, _now(), {}
     for per, period_format in _PERIOD_FORMATS.items():
-        fresh = {"period": now.strftime(period_format), "sessions": 0, "ids": 0}
-        spent[per] = stored[per] if stored.get(per, {}).get("period") == fresh["period"] else fresh
-    return spent
+        fresh = {"period": now.strftime(period_format), **nothing}
+        totals[per] = stored[per] if stored.get(per, {}).get("period", "") >= fresh["period"] else fresh
+    return totals
+
+
+def renewal(per: str, totals: Mapping[str, Any]) -> str:
+    """When one period's totals start afresh, in words."""
+    if per == "ever":
+        return "never renews"
+    start = datetime.strptime(totals["period"], _PERIOD_FORMATS[per])
+    following = start + timedelta(days=1) if per == "day" else (start + timedelta(days=31)).replace(day=1)
+    return f"renews on {following:%Y-%m-%d} (UTC)"
+
+
+def _spent(ledger: Ledger, client: str, job: str) -> dict[str, dict[str, Any]]:
+    return running_totals(ledger, f"quota/{client}/{job}", {"sessions": 0, "ids": 0})
 
 
 def used(ledger: Ledger, client: str, job: str, per: str) -> dict[str, int]:
@@ -47,11 +68,13 @@ class Account:
         with self._ledger.transaction():
             spent = _spent(self._ledger, self._client, self._job)
             for unit, asked in (("sessions", int(not self._counted)), ("ids", ids)):
-                limit = getattr(grant, unit)
-                if asked > (left := max(0, limit - spent[grant.per][unit])):
+                limit, running = getattr(grant, unit), spent[grant.per]
+                if asked > (left := max(0, limit - running[unit])):
                     period = "in all" if grant.per == "ever" else f"a {grant.per}"
                     raise RefusedError(
-                        f"the {self._job} quota of {limit} {unit} {period} has {left} left, not {asked}"
+                        f"the {self._job} quota of {limit} {unit} {period} has {left} left, not {asked}: "
+                        f"{running[unit]} are spent. It {renewal(grant.per, running)}, "
+                        f"and policy.{self._client}.{self._job}.{unit} raises it"
                     )
                 for totals in spent.values():
                     totals[unit] += asked

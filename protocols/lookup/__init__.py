@@ -31,8 +31,9 @@ JOB = Job(
         "client": [DataSettings, ClientLookupSettings],
         "cloud": [],
     },
-    inputs=plans.two_tables,
+    inputs=lambda parser: plans.two_tables(parser, noise=False),
     plan=_plan,
+    default_ids=plans.QUERY_IDS,
     commands=[
         Command(
             "lookup",

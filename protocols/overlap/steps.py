@@ -4,6 +4,7 @@ from pydantic import Field
 
 from protocols.blocks.oprf import BlindedIds, TwiceBlindedIds
 from protocols.blocks.sources import id_terms
+from protocols.privacy.level import Level
 from protocols.roles import CLIENT, CLOUD, PROVIDER
 from runtime.protocol.messages import Count, Message, Seed, Words
 from runtime.protocol.steps import Protocol, Step
@@ -11,15 +12,18 @@ from runtime.protocol.steps import Protocol, Step
 
 class Batch(Message):
     ids: Count = Field(ge=1)
+    level: Level
 
 
 class Unblinder(Message):
     scalar: Seed
+    level: Level
 
 
 class Sizes(Message):
     client_ids: Count = Field(ge=1)
     provider_ids: Count
+    level: Level
     minimum: Count
 
 
@@ -28,7 +32,7 @@ class ProviderTags(Message):
 
 
 class Common(Message):
-    ids: Count | None  # None if below the minimum.
+    ids: Count | None  # Noised, and None if below the minimum.
     minimum: Count
 
 
@@ -40,6 +44,7 @@ SESSION = Protocol(
     table=(
         Step(CLIENT, PROVIDER, Batch),
         Step(CLIENT, PROVIDER, BlindedIds, streamed=True),
+        Step(PROVIDER, CLIENT, Level),
         Step(CLIENT, CLOUD, Unblinder),
         Step(PROVIDER, CLOUD, Sizes),
         Step(PROVIDER, CLOUD, TwiceBlindedIds, streamed=True),

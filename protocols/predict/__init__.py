@@ -33,4 +33,5 @@ JOB = Job(
     roles={"provider": [DataSettings], "client": [DataSettings, PredictSettings]},
     inputs=_inputs,
     plan=_plan,
+    default_ids=plans.QUERY_IDS,
 )

@@ -61,7 +61,8 @@ def two_tables(folder: Path, point: Point) -> list[object]:
     polars.DataFrame({ID: ids[people], **as_columns(own, "z"), LABEL: outcome}).write_csv(
         folder / "client.csv"
     )
-    return ["--provider", folder / "provider.csv", "--client", folder / "client.csv", "--id", ID]
+    files = ["--provider", folder / "provider.csv", "--client", folder / "client.csv"]
+    return [*files, "--id", ID, *(["--exact"] if point.exact else [])]
 
 
 def labelled_tables(folder: Path, point: Point) -> list[object]:

@@ -70,8 +70,9 @@ def status(party: Party, catalog: Catalog, everything: bool = False) -> Iterator
             )
     if (store.root / audit.FILE).exists():
         yield from _sessions(store.root / audit.FILE)
-    for part in parts_of(catalog, config.role).values():
-        yield from part.status(party) if part.status else ()
+    # Jobs that keep something in common name the same function for it.
+    for describe in dict.fromkeys(part.status for part in parts_of(catalog, config.role).values()):
+        yield from describe(party) if describe else ()
 
 
 def remove(party: Party, name: str) -> None:

@@ -131,6 +131,10 @@ def load(path: Path, catalog: Catalog, overrides: Sequence[str] = ()) -> Config:
             raise InputError(
                 f'{path}, key "{key}": a {role} has no job "{unknown[0]}", only {", ".join(known)}'
             )
+    for grants in config.policy.values():
+        for job, grant in grants.items():
+            if "ids" not in grant.model_fields_set:
+                grants[job] = grant.model_copy(update={"ids": catalog.job(job).default_ids})
     for peer_name, peer in config.peers.items():
         if peer.role not in catalog.roles:
             raise InputError(

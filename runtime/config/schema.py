@@ -6,6 +6,7 @@ from typing import Annotated, Literal, NamedTuple, Self, TypeVar
 from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
 from runtime.errors import InputError, RefusedError
+from runtime.job import DEFAULT_IDS
 from runtime.settings import ConfigPath, Section, Settings
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$"
@@ -52,8 +53,8 @@ class Peer(Settings):
 class Grant(Settings):
     sessions: int = Field(default=1000, ge=0)
     """Sessions that the client may open in one period."""
-    ids: int = Field(default=10_000_000, ge=0)
-    """Ids that it may bring in one period."""
+    ids: int = Field(default=DEFAULT_IDS, ge=0)
+    """Ids that it may bring in one period. For `predict` and `lookup`, the default is 100000."""
     per: Literal["day", "month", "ever"] = "month"
     """The period, by the calendar, in UTC."""
 

@@ -30,7 +30,7 @@ def hosts(tmp_path_factory):
     folder = tmp_path_factory.mktemp("overlap")
     provider = write_ids(folder / "provider.csv", [*HELD, HELD[0], ""])
     inputs = "--provider", provider, "--client", write_ids(folder / "client.csv", HELD), "--id", "id"
-    blindjoin.init("overlap", folder, *inputs)
+    blindjoin.init("overlap", folder, *inputs, "--exact")
     with editing(folder / "provider.yaml") as config:
         config["policy"]["client"]["overlap"]["ids"] = 5000
     with Hosts(folder, tap=True) as hosts:
@@ -71,7 +71,8 @@ def test_the_client_gets_only_a_count_and_none_below_the_minimum(hosts, common, 
     note, views = ask(hosts, HELD[:common] + STRANGERS)
     assert note["common"] == told
     assert [seen for seen in views["client"] if seen[2]] == [
-        ("cloud", "Common", {"ids": told, "minimum": 10})
+        ("provider", "Level", {"epsilon": None}),
+        ("cloud", "Common", {"ids": told, "minimum": 10}),
     ]
 
 
@@ -122,6 +123,6 @@ def test_a_grant_of_another_job_is_not_enough(tmp_path):
 
 
 def test_the_trial_agrees_with_plain_text(tmp_path):
-    point = Point(rows=300, batch=200, overlap=0.02, settings={"provider.overlap.minimum": 0})
+    point = Point(rows=300, batch=200, overlap=0.02, exact=True, settings={"provider.overlap.minimum": 0})
     numbers = asyncio.run(trials.run_trial("overlap", point, tmp_path, CATALOG, logs.make_log()))
     assert numbers["overlap.common"] == 4

@@ -14,9 +14,10 @@ from runtime.config import loader
 from runtime.party import Party
 
 
-def init(job, folder, *inputs):
-    """What `run-party init` does, without the cost of a process."""
-    scaffold.init(job, folder, inputs, CATALOG)
+def init(job, folder, *inputs, exact=True):
+    """What `run-party init` does, without the cost of a process. Exact, so that plain text can check it."""
+    has_noise = job not in ("lookup", "aggregate")
+    scaffold.init(job, folder, [*inputs, *(["--exact"] if exact and has_noise else [])], CATALOG)
     return folder
 
 
@@ -43,12 +44,12 @@ def random_tables(seed, provider_rows=300, client_rows=80, common=40):
     return tuple(table.sample(fraction=1, shuffle=True, seed=seed) for table in (provider, client))
 
 
-def join_folder(folder, provider, client, *inputs):
+def join_folder(folder, provider, client, *inputs, exact=True):
     folder.mkdir(exist_ok=True)
     provider.write_csv(folder / "provider.csv")
     client.write_csv(folder / "client.csv")
     files = "--provider", folder / "provider.csv", "--client", folder / "client.csv"
-    return init("join", folder, *files, *(inputs or ("--id", "id", "--label", "bad")))
+    return init("join", folder, *files, *(inputs or ("--id", "id", "--label", "bad")), exact=exact)
 
 
 def assert_same_rows(opened, expected):

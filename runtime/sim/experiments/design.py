@@ -29,6 +29,8 @@ class Point(Settings):
     """Clients, which run at once (by default one), or owners (by default three)."""
     sessions: int = Field(default=1, ge=1)
     """How often each client runs its last job."""
+    exact: bool = False
+    """Whether all sides turn the noise off, as with `init --exact`."""
     link: LinkShape = Field(default_factory=LinkShape)
     seed: int = 0
     """For the tables. Each repeat adds one."""

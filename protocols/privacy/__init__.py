@@ -1,0 +1,1 @@
+"""Differential privacy for each row: the level that sides agree on, its cost, and the noise."""

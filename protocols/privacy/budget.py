@@ -1,0 +1,60 @@
+"""A side's ledger of what each peer has been given, and the monthly cap on it."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from protocols.privacy.accounting import DELTA, Cost, epsilon_of
+from protocols.privacy.settings import PrivacySettings
+from runtime import policy
+from runtime.errors import RefusedError
+from runtime.party import Party
+
+_NOTHING = {"rho": 0.0, "delta": 0.0, "exact": 0}
+
+
+def _spent(party: Party, peer: str) -> dict[str, dict[str, Any]]:
+    return policy.running_totals(party.store.ledger, f"privacy/{peer}", _NOTHING)
+
+
+def _charge(party: Party, peers: Iterable[str], cost: Cost) -> None:
+    ledger, cap = party.store.ledger, party.config.section(PrivacySettings).monthly_epsilon
+    added = {"exact": 1} if math.isinf(cost.rho) else {"rho": cost.rho, "delta": cost.delta}
+    with ledger.transaction():
+        for peer in peers:
+            spent = _spent(party, peer)
+            month = spent["month"]
+            if "rho" in added and (total := epsilon_of(month["rho"] + cost.rho)) > cap:
+                raise RefusedError(
+                    f"the {party.config.role}'s privacy budget for this peer is epsilon {cap:g} a month: "
+                    f"{epsilon_of(month['rho']):.2f} is spent, and this would make it {total:.2f}. "
+                    f"It {policy.renewal('month', month)}, and privacy.monthly_epsilon raises it"
+                )
+            for totals in spent.values():
+                totals.update({unit: totals[unit] + amount for unit, amount in added.items()})
+            ledger.put(f"privacy/{peer}", spent)
+
+
+async def charge(party: Party, peers: Iterable[str], cost: Cost) -> None:
+    """Record an output against each of these peers, durably, or refuse it. Nothing is ever refunded.
+
+    Await it before sending the cloud anything that it needs for the output.
+    """
+    await party.workers.run(_charge, party, peers, cost)
+
+
+def _describe(totals: Mapping[str, Any]) -> str:
+    if totals["exact"]:
+        return f"no bound ({totals['exact']:,} exact, and epsilon {epsilon_of(totals['rho']):.2f} besides)"
+    return f"epsilon {epsilon_of(totals['rho']):.2f} at delta {DELTA + totals['delta']:.2g}"
+
+
+def status(party: Party) -> list[str]:
+    cap, lines = party.config.section(PrivacySettings).monthly_epsilon, []
+    for peer in party.config.peers:
+        spent = _spent(party, peer)
+        if spent["ever"]["rho"] or spent["ever"]["exact"]:
+            lines.append(
+                f"  {peer}  this month: {_describe(spent['month'])}; ever: {_describe(spent['ever'])}"
+            )
+    return [f"privacy spent, of epsilon {cap:g} a month for each peer:", *lines] if lines else []
