@@ -8,13 +8,14 @@ import polars as pl
 from numpy.typing import NDArray
 
 from protocols.tables.encode.encoding import Column, Encoding
-from protocols.tables.encode.expanding import Floats, raw_features
+from protocols.tables.encode.expanding import Bins, Floats, bin_bytes, raw_features
 from protocols.tables.ids.keys import Keys, join_ids
 from protocols.tables.ids.normal_form import normalise_id
 from protocols.tables.ids.repeats import unique_rows
 from protocols.tables.parse import dates, numerals
 from protocols.tables.parse.cells import CellError, as_text, category, is_moment
 from protocols.tables.parse.parsers import KnownCategoryParser, Parser, parse_chunk
+from protocols.tables.parse.spelling import Spellings, decimal_marks, missing_codes, settled
 from protocols.tables.parse.survey import survey
 from protocols.tables.read.chunks import Chunk, Reader
 from protocols.tables.read.headers import Header
@@ -35,10 +36,12 @@ class FeatureBlock:
     typed_ids: pl.DataFrame
     features: Floats
     """(rows, encoding.features), before shift and scale."""
+    bins: Bins | None = None
+    """(rows, feature columns), if asked for."""
 
 
 def read_features(
-    source: Source, settings: DataSettings, encoding: Encoding, *, unique: bool = False
+    source: Source, settings: DataSettings, encoding: Encoding, *, unique: bool = False, bins: bool = False
 ) -> Stream[FeatureBlock]:
     """Every row, in order. With `unique`, less those with an empty id, and under `data.duplicates`."""
     reader = open_source(source, settings)
@@ -59,8 +62,9 @@ def read_features(
             summary.empty_ids += ids.null_count() if keys.names else 0
             typed, values = keys.typed(chunk), parse_chunk(parsers, chunk)
             for start in range(0, len(ids), step):
-                features = raw_features(values[:, start : start + step], encoding)
-                yield FeatureBlock(ids.slice(start, step), typed.slice(start, step), features)
+                part = values[:, start : start + step]
+                features, binned = raw_features(part, encoding), bin_bytes(part, encoding) if bins else None
+                yield FeatureBlock(ids.slice(start, step), typed.slice(start, step), features, binned)
 
     return Stream(blocks(), summary)
 
@@ -69,6 +73,14 @@ def encode_record(
     record: Mapping[str, object], settings: DataSettings, encoding: Encoding
 ) -> tuple[bytes | None, NDArray[np.float64]]:
     """One row's id and features, as `read_features` would give them, at a fraction of its fixed cost."""
+    key, values = parse_record(record, settings, encoding)
+    return key, raw_features(values, encoding)[0]
+
+
+def parse_record(
+    record: Mapping[str, object], settings: DataSettings, encoding: Encoding
+) -> tuple[bytes | None, Floats]:
+    """One row's id, and its values of shape (columns, 1), for `raw_features` and `bin_bytes`."""
     if not hasattr(record, "keys"):
         raise InputError("the record is not usable.", "pass a dict of the id and the model's columns.")
     columns = encoding.feature_columns
@@ -78,26 +90,52 @@ def encode_record(
     else:
         header, given = Header(list(dict(record)), "the record"), list(dict(record).values())
         cells = [given[header.find(name, setting)] for name, setting in wanted]
-    parts, values = cells[: len(settings.id)], np.empty((len(columns), 1))
-    for row, (column, cell) in enumerate(zip(columns, cells[len(parts) :], strict=True)):
+    parts, cells, values = cells[: len(settings.id)], cells[len(settings.id) :], np.empty((len(columns), 1))
+    spellings = _spellings(cells, columns, settings)
+    for row, (column, cell) in enumerate(zip(columns, cells, strict=True)):
         try:
-            values[row, 0] = _parse_cell(cell, column, settings)
+            values[row, 0] = _parse_marked(cell, column, spellings.get(row), settings)
         except CellError as error:
             raise error.at("the record", column.name) from None
-    return normalise_id(parts, settings) if parts else None, raw_features(values, encoding)[0]
+    return normalise_id(parts, settings) if parts else None, values
 
 
-def _parse_cell(cell: object, column: Column, settings: DataSettings) -> float:
+def _spellings(cells: list[object], columns: list[Column], settings: DataSettings) -> Spellings:
+    """The decimal mark or date order of each cell that is text, as `survey` settles them for a table."""
+    marks, orders = {}, {}
+    for row, (column, cell) in enumerate(zip(columns, cells, strict=True)):
+        if isinstance(cell, str) and column.kind == "date":
+            found = dates.readings(cell, settings.date_format)
+            orders[row] = next(iter(found)) if len(found) == 1 else None
+        elif isinstance(cell, str) and column.kind != "category" and ("." in cell or "," in cell):
+            marks[row] = settings.decimal or numerals.evident_mark(cell)
+    known_marks = {row: columns[row].decimal for row in marks}
+    return decimal_marks(marks, known_marks) | settled(
+        orders, {row: columns[row].date_order for row in orders}
+    )
+
+
+def _parse_marked(cell: object, column: Column, spelling: str | None, settings: DataSettings) -> float:
     if column.kind == "category":
         return column.code(category(as_text(cell)))
+    if not (column.missing or settings.missing):
+        return _parse_cell(cell, column, spelling, settings)
+    codes = missing_codes(column.name, column.kind, settings, column)
+    if spelled := [code.marker for code in codes if isinstance(cell, str) and cell.strip() == code.text]:
+        return spelled[0]
+    value = _parse_cell(cell, column, spelling, settings)
+    return next((code.marker for code in codes if code.value == value), value)
+
+
+def _parse_cell(cell: object, column: Column, spelling: str | None, settings: DataSettings) -> float:
     if column.kind == "date":
         if is_moment(cell):
             return dates.days(cell)
-        return dates.parse_date(as_text(cell), None, settings.date_format)
+        return dates.parse_date(as_text(cell), spelling, settings.date_format)
     if isinstance(cell, int | float):
         value = cell
     else:
-        value = numerals.parse_number(as_text(cell), settings.decimal if isinstance(cell, str) else ".")
+        value = numerals.parse_number(as_text(cell), spelling if isinstance(cell, str) else ".")
     if abs(value) > numerals.LARGEST:
         raise numerals.too_large()
     return float(value)
@@ -111,7 +149,7 @@ def _parsers(reader: Reader, settings: DataSettings, encoding: Encoding) -> list
         for position, column in columns.items()
         if column.kind != "category"
     }
-    surveyed = {parser.position: parser for parser in survey(reader, kinds, settings)}
+    surveyed = {parser.position: parser for parser in survey(reader, kinds, settings, columns)}
     return [
         surveyed.get(position) or KnownCategoryParser(position, column.name, column=column)
         for position, column in columns.items()

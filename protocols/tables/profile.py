@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from protocols.tables.encode.expanding import is_missing
 from protocols.tables.loading import FREE_TEXT, Loading
 from protocols.tables.parse.labels import positive_class
 from protocols.tables.parse.parsers import CategoryParser, DateParser
@@ -25,7 +26,8 @@ def read_columns(source: Source, settings: DataSettings) -> tuple[pl.DataFrame, 
     runs = [values for _, _, values in loading.rows()]
     summary, columns = loading.summary, []
     for row, parser in enumerate(loading.parsers):
-        column = pl.Series(np.concatenate([values[row] for values in runs]), nan_to_null=True)
+        own = np.concatenate([values[row] for values in runs])
+        column = pl.Series(np.where(is_missing(own), np.nan, own), nan_to_null=True)
         outcome = "date" if isinstance(parser, DateParser) else "number"
         if isinstance(parser, CategoryParser):
             if parser.free_text:

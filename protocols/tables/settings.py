@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Mapping
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Protocol, TypeAlias
 
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 
 NORMALISATION_VERSION = 1
 """Goes up whenever some id would be normalised to other bytes than before."""
+MAX_MISSING_CODES = 16
+"""Each takes one of a column's 32 bins."""
 
 
 class PandasFrame(Protocol):
@@ -31,14 +34,14 @@ ColumnKind = Literal["number", "integer", "category", "date"]
 
 
 def _as_text(value: object) -> object:
-    """YAML reads `2024` and `true` as a number and a flag, also where they are names."""
+    """YAML reads `2024`, `true` and `9999-12-31` as a number, a flag and a date, even if text is meant."""
     if isinstance(value, bool):
         return str(value).lower()
-    return str(value) if isinstance(value, int | float) else value
+    return str(value) if isinstance(value, int | float | date) else value
 
 
 def _as_list(value: object) -> object:
-    return [value] if isinstance(value, str | int) else value
+    return [value] if isinstance(value, str | int | float | date) else value
 
 
 Text = Annotated[str, BeforeValidator(_as_text)]
@@ -64,6 +67,8 @@ class DataSettings(Section):
     """Columns to leave out."""
     types: dict[Text, ColumnKind] = Field(default_factory=dict)
     """Column -> `number`, `integer`, `category` or `date`, where the values alone do not settle it."""
+    missing: Names | dict[Text, Names] = Field(default_factory=list)
+    """Codes for "no value", such as `-9999`, `.a` or `<2`: a list for all columns, or column -> list."""
     encoding: str = "utf-8"
     """The text encoding of a CSV file, such as `gbk`, `utf-16` or `cp1252`."""
     delimiter: str | None = None
@@ -78,6 +83,14 @@ class DataSettings(Section):
     """Which of several differing rows with one id to keep. Identical rows always count once."""
     id_case: Literal["email", "fold", "keep"] = "email"
     """Ignore letter case in e-mail addresses only (`email`), in all ids (`fold`), or in none (`keep`)."""
+
+    @field_validator("missing")
+    @classmethod
+    def _few_codes(cls, missing: list[str] | dict[str, list[str]]) -> list[str] | dict[str, list[str]]:
+        lists = missing.values() if isinstance(missing, dict) else [missing]
+        if any(len(codes) > MAX_MISSING_CODES for codes in lists):
+            raise ValueError(f"may name at most {MAX_MISSING_CODES} codes for a column")
+        return missing
 
     @field_validator("encoding")
     @classmethod

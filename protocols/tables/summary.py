@@ -10,6 +10,7 @@ EMPTY_ID = "empty id"
 NO_LABEL = "missing label"
 IDENTICAL = "identical to an earlier row"
 REPEATED = "repeated id"
+EMPTY = "empty"
 Block = TypeVar("Block")
 
 

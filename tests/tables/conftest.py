@@ -9,8 +9,10 @@ import pytest
 
 from protocols.tables.encode.decoding import decode
 from protocols.tables.encode.encoding import Encoding
+from protocols.tables.encode.expanding import encode
 from protocols.tables.read import chunks
 from protocols.tables.settings import DataSettings
+from protocols.tables.stream import encode_stream
 from protocols.tables.summary import Summary
 from protocols.tables.table import read_table
 from runtime.errors import InputError
@@ -23,9 +25,24 @@ class Opened:
     frame: pl.DataFrame
     encoding: Encoding
     summary: Summary
+    bins: np.ndarray | None
 
     def __getitem__(self, column):
         return self.frame[column].to_list()
+
+    def labels(self, name):
+        """The label of each row's bin."""
+        position = [column.name for column in self.encoding.columns].index(name)
+        bins = self.encoding.columns[position].bins
+        return [bins[byte].label for byte in self.bins[:, position]]
+
+
+def open_noisily(ids, cells, bins, source):
+    """Put each cell off by up to one unit, and decode under the stored encoding."""
+    encoding = Encoding.model_validate_json(source.encoding.model_dump_json())
+    assert encoding.model_dump() == source.encoding.model_dump()
+    noise = np.random.default_rng(0).integers(-1, 2, cells.shape).view(np.uint64)
+    return Opened(ids, cells, decode(cells + noise, encoding, bins), encoding, source.summary, bins)
 
 
 @pytest.fixture
@@ -44,15 +61,28 @@ def file(tmp_path):
 
 @pytest.fixture
 def read(file, tmp_path):
-    """Read, encode, put each cell off by up to one unit, and decode under the stored encoding."""
-
-    def opened(content, **settings):
-        with read_table(file(content), DataSettings(**{"id": "id"} | settings), tmp_path) as table:
+    def opened(content, binned=False, **settings):
+        settings = DataSettings(**{"id": "id"} | settings)
+        with read_table(file(content), settings, tmp_path, binned=binned) as table:
             cells = np.concatenate(list(table.blocks()))
-        encoding = Encoding.model_validate_json(table.encoding.model_dump_json())
-        assert encoding == table.encoding
-        noise = np.random.default_rng(0).integers(-1, 2, cells.shape).view(np.uint64)
-        return Opened(table.ids.to_list(), cells, decode(cells + noise, encoding), encoding, table.summary)
+            bins = (
+                np.vstack([encode(values, table.encoding)[1] for values in table.values()])
+                if binned
+                else None
+            )
+        return open_noisily(table.ids.to_list(), cells, bins, table)
+
+    return opened
+
+
+@pytest.fixture
+def stream(file, tmp_path):
+    def opened(content, encoding=None, **settings):
+        with encode_stream(
+            file(content), DataSettings(**{"id": "id"} | settings), tmp_path, encoding
+        ) as table:
+            ids, values = zip(*table.blocks(), strict=True)
+        return open_noisily(pl.concat(ids).to_list(), *encode(np.hstack(values), table.encoding), table)
 
     return opened
 

@@ -66,8 +66,9 @@ def test_names_stay_unique_and_each_side_keeps_its_own(read):
     assert (read("id,x0\n1,5\n")["x0"], read("id,x0\n1,b\n")["x0"]) == ([5], ["b"])
 
 
+@pytest.mark.parametrize("binned", [False, True])
 @pytest.mark.parametrize("seed", range(10))
-def test_random_tables_open_exactly(seed, read, small_chunks, monkeypatch):
+def test_random_tables_open_exactly(seed, binned, read, small_chunks, monkeypatch):
     monkeypatch.setattr(spill, "IN_MEMORY_BYTES", 1000)
     generator = np.random.default_rng(seed)
     rows = int(generator.integers(1, 120))
@@ -83,7 +84,7 @@ def test_random_tables_open_exactly(seed, read, small_chunks, monkeypatch):
     )
     if seed % 2:
         frame = pl.DataFrame([cells.scatter(generator.integers(1, rows, 5), None) for cells in frame])
-    table = read(frame.with_row_index("id").write_csv())
+    table = read(frame.with_row_index("id").write_csv(), binned)
     assert table.frame.drop("tiny", "tail").equals(frame.drop("tiny", "tail"))
     for name in ("tiny", "tail"):
         assert table[name] == pytest.approx(frame[name].to_list(), abs=1e-6 * frame[name].std(ddof=0))
@@ -122,11 +123,12 @@ def test_blocks_are_bounded_repeatable_and_leave_no_file(tmp_path, monkeypatch):
         ("student_hetero_guest.csv", "y", None),
     ],
 )
-def test_public_files_open_exactly(name, label, positive, read, public_data):
+@pytest.mark.parametrize("binned", [False, True])
+def test_public_files_open_exactly(name, label, positive, binned, read, public_data):
     delimiter = ";" if name == "bank.csv" else ","
     expected = pl.read_csv(public_data / name, separator=delimiter, infer_schema_length=None)
     header, *lines = (public_data / name).read_text().splitlines()
     text = "\n".join(f"{key}{delimiter}{line}" for key, line in [("key", header), *enumerate(lines)])
-    table = read(text, id="key", label=label)
+    table = read(text, binned, id="key", label=label)
     assert table.frame.select(expected.columns).rows() == expected.rows()
     assert table.encoding.label.positive == positive

@@ -250,6 +250,17 @@ def test_the_fingerprint_follows_bytes_and_reading(file, tmp_path):
         fingerprint(tmp_path / "absent.csv", settings)
 
 
+def test_the_fingerprint_is_that_of_the_first_release(file):
+    settings = DataSettings(id="id", label="x", types={"x": "number"})
+    expected = "8f9e95aeb201471439011a3691937218ce2011e03c9a2cf016e2b263142d58b5"
+    assert fingerprint(file("id,x\n1,2\n"), settings) == expected
+
+
+def test_a_worker_can_encode_without_polars():
+    code = "import sys, protocols.tables.encode.expanding; sys.exit('polars' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_the_light_modules_load_neither_polars_nor_numpy():
     modules = ", ".join(
         f"protocols.tables.{name}"

@@ -1,19 +1,44 @@
 """What each column of an encoded row means. This is a stored format: model files and stores hold it."""
 
+from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Literal
+from itertools import pairwise
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
 from protocols.tables.settings import ColumnKind
+from runtime.errors import InputError
 
 FRACTION_BITS = 46
 MAX_COLUMNS = 20_000
 MAX_ROWS = 2**28
 """No value lies more than sqrt(rows) deviations from the mean, so this keeps every cell below 2^61."""
+MAX_SCALED = 2.0**15 - 1
+"""The same bound, on `|x - shift| / scale`."""
+LARGEST_INTEGER, WIDEST_RANGE, WIDEST_DEVIATION = 2.0**50, 2.0**48, 2.0**43
+"""Within these, neither a unit of error in a cell nor float rounding moves an integer by a half."""
 MIN_LEVEL_ROWS = 10
+"""A group: fewer rows than this get no level of their own, and leave no trace in a binned encoding."""
+MAX_BINS = 32
+NO_RECORD, MISSING, OTHER = 0, 1, 2
+"""The first bins. Only a category has `OTHER`."""
+CODE_MARKER = 2.0**400
+"""Among parsed values, a column's n-th missing code is n times this, which is beyond any number."""
+RANK_STEP = 4
+"""A rare level's rank goes into a cell's lowest bits in these steps, so that a unit of error does no harm."""
 
 EncodedKind = Literal["number", "integer", "date", "missing", "level", "pooled", "code", "label"]
+
+
+class MisfitError(InputError):
+    """The data does not fit a frozen encoding, and needs a new one."""
+
+
+class Bin(NamedTuple):
+    label: str
+    ordered: bool = False
+    """It is one of a column's intervals, which come last and in rising order."""
 
 
 class _Stored(BaseModel):
@@ -35,10 +60,13 @@ class EncodedColumn(_Stored):
     """Those two values, low and high, before shift and scale."""
     code: int | None = None
     """For a `level`: its category's position in `Column.categories`."""
+    fill: float | None = None
 
     @property
     def filler(self) -> float:
         """What stands in for a missing number."""
+        if self.fill is not None:
+            return self.fill
         return self.levels[0] if self.levels else self.shift
 
 
@@ -51,6 +79,48 @@ class Column(_Stored):
     """Levels of their own first, then the pooled ones. None is the level of missing values."""
     pooled: int = 0
     """How many categories, at the end of the list, share one indicator."""
+    host: int | None = None
+    """The level that the pooled ones count as, where their rows are too few for an indicator."""
+    decimal: str | None = None
+    date_order: str | None = None
+    missing: list[str] = []
+    """How the table spelled the column: its decimal mark, `day` or `month` first, its missing codes."""
+    edges: list[float] = []
+    """Where each interval but the first begins."""
+    binned_levels: list[int] = []
+    """The positions of the categories that have a bin of their own."""
+
+    @property
+    def first_pooled(self) -> int:
+        return len(self.categories) - self.pooled
+
+    @property
+    def first_interval(self) -> int:
+        return MISSING + 1 + len(self.missing)
+
+    @property
+    def bins(self) -> list[Bin]:
+        """What each value of the column's bin byte means, in a binned encoding."""
+        fixed = [Bin("no record"), Bin("missing")]
+        if self.kind == "category":
+            return [*fixed, Bin("other"), *(Bin(self.categories[code] or "") for code in self.binned_levels)]
+        intervals = [self._interval(*ends) for ends in pairwise([None, *self.edges, None])]
+        return [*fixed, *map(Bin, self.missing), *(Bin(label, ordered=True) for label in intervals)]
+
+    def _interval(self, start: float | None, stop: float | None) -> str:
+        if stop is None:
+            return "any value" if start is None else f">= {self._spelled(start)}"
+        if start is None:
+            return f"< {self._spelled(stop)}"
+        if self.kind != "integer":
+            return f"{self._spelled(start)} to < {self._spelled(stop)}"
+        return self._spelled(start) + (f" to {self._spelled(stop - 1)}" if stop - start > 1 else "")
+
+    def _spelled(self, edge: float) -> str:
+        if self.kind != "date" or not -719_162 <= edge <= 2_932_896:  # The years 1 to 9999.
+            return repr(edge + 0.0).removesuffix(".0")
+        moment = datetime(1970, 1, 1) + timedelta(seconds=round(edge * 86_400))
+        return str(moment).removesuffix(" 00:00:00")
 
     @cached_property
     def _codes(self) -> dict[str | None, int]:
@@ -78,6 +148,10 @@ class Encoding(_Stored):
     label: Label | None = None
     columns: list[Column] = []
     """The sources of the words: the features' in the table's order, then the label's."""
+    binned: bool = False
+    """Each feature column has a bin byte, and one row does not show in widths, shifts, scales or edges."""
+    left_out: dict[str, str] = {}
+    """Column -> why it has no word, although the settings picked it."""
 
     @property
     def feature_columns(self) -> list[Column]:

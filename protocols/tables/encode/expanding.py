@@ -1,37 +1,71 @@
-"""From a table's parsed columns to an encoding's words, the same way for training and for prediction."""
+"""From parsed columns to an encoding's cells and bins, the same way for training and for prediction.
+
+Values have the shape (columns, rows): numbers, days since 1970, or positions in `Column.categories`.
+"""
 
 from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
-from protocols.tables.encode.encoding import FRACTION_BITS, Encoding
+from protocols.tables.encode.encoding import (
+    CODE_MARKER,
+    FRACTION_BITS,
+    MISSING,
+    OTHER,
+    RANK_STEP,
+    Column,
+    Encoding,
+)
 
 Floats = NDArray[np.float64]
+Bins = NDArray[np.uint8]
+
+
+def is_missing(values: Floats) -> NDArray[np.bool_]:
+    """NaN, or the marker of a missing code."""
+    return ~(values < CODE_MARKER)
 
 
 def _unscaled(values: Floats, encoding: Encoding, words: int) -> Iterator[Floats | NDArray[np.bool_]]:
-    """The first `words` encoded columns before shift and scale, from values of shape (columns, rows)."""
+    """The first `words` encoded columns, before shift and scale."""
     sources = {column.name: (column, own) for column, own in zip(encoding.columns, values, strict=False)}
     for word in encoding.words[:words]:
         column, own = sources[word.source]
         if word.kind == "level":
-            yield own == word.code
+            yield (
+                (own == word.code) | _is_known_rare(own, column)
+                if word.code == column.host
+                else own == word.code
+            )
         elif word.kind == "pooled":
-            yield own >= len(column.categories) - column.pooled
+            yield own >= column.first_pooled
         elif word.kind == "missing":
-            yield np.isnan(own)
+            yield is_missing(own)
         else:
-            missing = np.isnan(own)
+            missing = is_missing(own)
             yield np.where(missing, word.filler, own) if np.count_nonzero(missing) else own
 
 
+def _is_known_rare(codes: Floats, column: Column) -> NDArray[np.bool_]:
+    return (codes >= column.first_pooled) & (codes < len(column.categories))
+
+
 def raw_features(values: Floats, encoding: Encoding) -> Floats:
-    """(rows, features) in the columns' own units, from parsed values of shape (columns, rows)."""
+    """(rows, features) in the columns' own units."""
     features = np.empty((encoding.features, values.shape[1]))
     for position, raw in enumerate(_unscaled(values, encoding, encoding.features)):
         features[position] = raw
     return np.ascontiguousarray(features.T)
+
+
+def ranked_words(encoding: Encoding) -> dict[str, int]:
+    """Category -> the word whose lowest bits tell its pooled levels apart, as it has no `code` word."""
+    if not encoding.binned:
+        return {}
+    coded = {word.source for word in encoding.words if word.kind == "code"}
+    indicators = [pair for pair in enumerate(encoding.words) if pair[1].kind in ("level", "pooled")]
+    return {word.source: position for position, word in indicators if word.source not in coded}
 
 
 def encoded_cells(values: Floats, encoding: Encoding) -> NDArray[np.uint64]:
@@ -42,4 +76,43 @@ def encoded_cells(values: Floats, encoding: Encoding) -> NDArray[np.uint64]:
         work /= word.scale
         work *= 2.0**FRACTION_BITS
         own[:] = np.rint(work, out=work)
+    ranked = ranked_words(encoding)
+    for column, codes in zip(encoding.columns, values, strict=True):
+        if column.name in ranked:
+            ranks = np.maximum(codes - column.first_pooled + 1, 0).astype(np.int64)
+            cells[ranked[column.name]] += RANK_STEP * ranks
     return np.ascontiguousarray(cells.T).view(np.uint64)
+
+
+def bin_bytes(values: Floats, encoding: Encoding) -> Bins:
+    """(rows, feature columns): positions in each `Column.bins`."""
+    if not encoding.binned:
+        raise ValueError("the encoding has no bins")
+    bins = np.empty((len(encoding.feature_columns), values.shape[1]), np.uint8)
+    for column, own, out in zip(encoding.feature_columns, values, bins, strict=False):
+        out[:] = _level_bins(own, column) if column.kind == "category" else _number_bins(own, column)
+    return np.ascontiguousarray(bins.T)
+
+
+def _level_bins(codes: Floats, column: Column) -> Bins:
+    table = np.full(len(column.categories) + 1, OTHER, np.uint8)
+    table[column.binned_levels] = OTHER + 1 + np.arange(len(column.binned_levels))
+    table[column.code(None)] = MISSING
+    return table[codes.astype(np.intp)]
+
+
+def _number_bins(values: Floats, column: Column) -> Bins:
+    bins = np.full(len(values), column.first_interval, np.uint8)
+    if len(values) < 256:
+        bins += np.searchsorted(column.edges, values, "right").astype(np.uint8)
+    else:
+        for edge in column.edges:  # Comparisons run in SIMD, and so beat a binary search.
+            bins += (values >= edge).view(np.uint8)
+    if (missing := is_missing(values)).any():
+        bins[missing] = MISSING + np.fmax(values[missing] / CODE_MARKER, 0)
+    return bins
+
+
+def encode(values: Floats, encoding: Encoding) -> tuple[NDArray[np.uint64], Bins]:
+    """Cells and bin bytes, from values that fit a binned encoding."""
+    return encoded_cells(values, encoding), bin_bytes(values, encoding)

@@ -5,71 +5,93 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
+from protocols.tables.encode import scaling
+from protocols.tables.encode.edges import edges
 from protocols.tables.encode.encoding import (
+    LARGEST_INTEGER,
+    MAX_BINS,
     MAX_COLUMNS,
     MIN_LEVEL_ROWS,
+    OTHER,
+    WIDEST_DEVIATION,
+    WIDEST_RANGE,
     Column,
     EncodedColumn,
+    EncodedKind,
     Encoding,
     Label,
 )
-from protocols.tables.encode.expanding import Floats
-from protocols.tables.encode.tallies import Tally
+from protocols.tables.encode.expanding import Floats, is_missing
+from protocols.tables.encode.tallies import CategoryTally, NumberTally, Sample, slots
 from protocols.tables.loading import FREE_TEXT, Loading, too_many_classes
 from protocols.tables.parse.labels import positive_class
 from protocols.tables.parse.parsers import CategoryParser, DateParser, NumberParser, Parser
 from protocols.tables.settings import DataSettings
-from protocols.tables.summary import count
+from protocols.tables.summary import EMPTY, count
 from runtime.errors import InputError
 
-# Within these, neither a unit of error in a cell nor float rounding moves an integer by a half.
-_LARGEST_INTEGER, _WIDEST_RANGE, _WIDEST_DEVIATION = 2.0**50, 2.0**48, 2.0**43
+_CODE_SCALE = 2.0**20
+"""More than a category has levels. A code is no feature, so its scale need not follow the data."""
 Recoder = Callable[[Floats], NDArray[Any]]
 """From a column as its parser gives it, to the encoding's codes."""
 
 
-def _slots(codes: Floats, categories: int) -> NDArray[np.intp]:
-    """A parser's codes as indices, with missing values after the last category."""
-    return np.fmin(codes, categories).astype(np.intp)
-
-
 class Fit:
-    """Notes in the summary what became of each column."""
+    """Takes runs of ids and parsed values, and notes in the summary what became of each column."""
 
-    def __init__(self, loading: Loading, runs: Iterable[Floats], settings: DataSettings) -> None:
-        self._summary, self._positive = loading.summary, settings.positive
+    def __init__(
+        self,
+        loading: Loading,
+        runs: Iterable[tuple[pl.Series, Floats]],
+        settings: DataSettings,
+        *,
+        binned: bool,
+    ) -> None:
+        self._summary, self._positive, self._binned = loading.summary, settings.positive, binned
         self._columns: list[Column] = []
         self._recoders: dict[str, Recoder] = {}
         self._features: list[EncodedColumn] = []
         self._extras: list[EncodedColumn] = []
         self._label: Label | None = None
+        self._left_out: dict[str, str] = {}
         self._rows = {parser.name: row for row, parser in enumerate(loading.parsers)}
         self._names = set(self._rows)
         tallies = [
-            np.zeros(len(parser.categories) + 1, np.int64) if isinstance(parser, CategoryParser) else Tally()
-            for parser in loading.parsers
+            CategoryTally() if isinstance(own, CategoryParser) else NumberTally() for own in loading.parsers
         ]
-        for values in runs:
+        sample = Sample(len(tallies))
+        for ids, values in runs:
             for tally, own in zip(tallies, values, strict=True):
-                if isinstance(tally, Tally):
-                    tally.add(own)
-                else:
-                    tally += np.bincount(_slots(own, len(tally) - 1), minlength=len(tally))
-        for parser, tally in zip(loading.parsers, tallies, strict=True):
-            if isinstance(tally, Tally):
-                (self._add_number_label if parser is loading.label else self._add_number)(parser, tally)
+                tally.add(own)
+            if binned:
+                sample.add(ids, values)
+        for parser, tally, own in zip(loading.parsers, tallies, sample.values(), strict=True):
+            is_label = parser is loading.label
+            if isinstance(tally, NumberTally):
+                (self._add_number_label if is_label else self._add_number)(
+                    parser, tally, own[~is_missing(own)]
+                )
             elif isinstance(parser, CategoryParser):
-                (self._add_text_label if parser is loading.label else self._add_category)(parser, tally)
+                counts = tally.counts(len(parser.categories))
+                (self._add_text_label if is_label else self._add_category)(parser, counts)
             if len(self._features) + len(self._extras) > MAX_COLUMNS:
                 raise InputError(
                     f'{self._summary.source}: with "{parser.name}", the encoded table has more than the '
                     f"limit of {MAX_COLUMNS:,} columns.",
                     "use data.columns or data.drop. Each common category takes a column.",
                 )
-        words, features = self._features + self._extras, len(self._features)
-        self.encoding = Encoding(words=words, features=features, label=self._label, columns=self._columns)
+        self._summary.left_out |= self._left_out
+        self.encoding = Encoding(
+            words=self._features + self._extras,
+            features=len(self._features),
+            label=self._label,
+            columns=self._columns,
+            binned=binned,
+            left_out=self._left_out,
+        )
 
     def recode(self, parsed: Floats) -> Floats:
         """From a row for each parser to one for each of the encoding's columns, in its codes."""
@@ -82,53 +104,78 @@ class Fit:
         self._columns.append(column)
         self._recoders[column.name], self._summary.columns[column.name] = recoder, outcome
 
-    def _add_number(self, parser: Parser, tally: Tally) -> None:
+    def _add_number(self, parser: Parser, tally: NumberTally, sample: Floats) -> None:
         name = parser.name
         if not tally.present:
-            self._summary.left_out[name] = "empty"
+            self._left_out[name] = EMPTY
             return
         kind = self._number_kind(parser, tally)
-        self._features.append(EncodedColumn(name=name, source=name, kind=kind, **self._scaling(tally)))
+        self._features.append(self._standardised(name, kind, tally, sample))
         outcome = f"{kind}, constant" if tally.low == tally.high else kind
         if missing := self._summary.rows - tally.present:
-            self._add_indicator(f"{name}:missing", missing, source=name, kind="missing")
             outcome += f", {missing:,} missing"
-        self._keep(Column(name=name, kind=kind), outcome)
+        if missing >= (MIN_LEVEL_ROWS if self._binned else 1):
+            self._add_indicator(f"{name}:missing", missing, source=name, kind="missing")
+        column = Column(name=name, kind=kind, **parser.spelling())
+        self._keep(
+            column.model_copy(update={"edges": edges(sample, MAX_BINS - column.first_interval)}), outcome
+        )
 
     def _add_category(self, parser: CategoryParser, counts: NDArray[np.int64]) -> None:
         name = parser.name
         if parser.free_text or not counts[:-1].any():
-            self._summary.left_out[name] = FREE_TEXT if parser.free_text else "empty"
+            self._left_out[name] = FREE_TEXT if parser.free_text else EMPTY
             return
         names: list[str | None] = [*parser.categories, None]
         # Sorted by name, so that the order of the rows leaves no trace in the encoding.
-        used = sorted(np.flatnonzero(counts), key=lambda slot: (names[slot] is None, names[slot]))
+        used = sorted(np.flatnonzero(counts).tolist(), key=lambda slot: (names[slot] is None, names[slot]))
         rare = [slot for slot in used if counts[slot] < MIN_LEVEL_ROWS]
-        if len(rare) == len(used) <= 2:
+        if len(rare) == len(used) <= 2 and not self._binned:
             rare = []  # Pooling would leave nothing.
         common = [slot for slot in used if not rare or counts[slot] >= MIN_LEVEL_ROWS]
-        for code, slot in enumerate(common):
-            if code or len(common) + bool(rare) != 2:  # Of two groups, the first needs no indicator.
-                title = f"{name}:missing" if names[slot] is None else f"{name}={names[slot]}"
-                self._add_indicator(title, int(counts[slot]), source=name, kind="level", code=code)
-        if rare:
-            self._add_indicator(f"{name}:other", int(counts[rare].sum()), source=name, kind="pooled")
+        outcome = f"category, {count(len(used), 'level')}" + (
+            f", {len(rare):,} pooled as rare" if rare else ""
+        )
+        if self._binned and not counts[-1]:
+            rare.append(len(names) - 1)  # So that a missing value fits later.
         codes = np.zeros(len(names))
-        codes[common + rare] = np.arange(len(used))
-        if len(rare) > 1:
-            mean = float(np.average(codes, weights=counts))
-            scale = math.sqrt(np.average((codes - mean) ** 2, weights=counts))
+        codes[common + rare] = np.arange(len(common + rare))
+        by_rows = np.argsort(-counts[common], kind="stable").tolist()
+        named = [code for code in by_rows if names[common[code]] is not None]
+        column = Column(
+            name=name,
+            kind="category",
+            categories=[names[slot] for slot in common + rare],
+            pooled=len(rare),
+            # Without a host, the level indicators together would single out the few pooled rows.
+            host=by_rows[0] if self._binned and common and counts[rare].sum() < MIN_LEVEL_ROWS else None,
+            binned_levels=sorted(named[: MAX_BINS - OTHER - 1]) if self._binned else [],
+        )
+        self._add_levels(column, counts[common + rare])
+        self._keep(column, outcome, lambda own: codes[slots(own)])
+
+    def _add_levels(self, column: Column, counts: NDArray[np.int64]) -> None:
+        """`counts` has the rows of each of the column's categories."""
+        name, pooled = column.name, int(counts[column.first_pooled :].sum())
+        has_other = bool(column.pooled) and column.host is None
+        for code, level in enumerate(column.categories[: column.first_pooled]):
+            if code or column.first_pooled + has_other != 2:  # Of two groups, the first needs no indicator.
+                title = f"{name}:missing" if level is None else f"{name}={level}"
+                ones = int(counts[code]) + (pooled if code == column.host else 0)
+                self._add_indicator(title, ones, source=name, kind="level", code=code)
+        if has_other:
+            self._add_indicator(f"{name}:other", pooled, source=name, kind="pooled")
+        if pooled >= MIN_LEVEL_ROWS if self._binned else column.pooled > 1:
+            codes, mean, scale = np.arange(len(counts)), 0.0, _CODE_SCALE
+            if not self._binned:
+                mean = float(np.average(codes, weights=counts))
+                scale = math.sqrt(np.average((codes - mean) ** 2, weights=counts))
             title = self._unique(f"{name}:code")
             self._extras.append(EncodedColumn(name=title, source=name, kind="code", shift=mean, scale=scale))
-        categories = [names[slot] for slot in common + rare]
-        column = Column(name=name, kind="category", categories=categories, pooled=len(rare))
-        pooled = f", {len(rare):,} pooled as rare" if rare else ""
-        outcome = f"category, {count(len(used), 'level')}{pooled}"
-        self._keep(column, outcome, lambda own: codes[_slots(own, len(codes) - 1)])
 
-    def _add_number_label(self, parser: Parser, tally: Tally) -> None:
+    def _add_number_label(self, parser: Parser, tally: NumberTally, sample: Floats) -> None:
         name = parser.name
-        column = Column(name=name, kind=self._number_kind(parser, tally))
+        column = Column(name=name, kind=self._number_kind(parser, tally), **parser.spelling())
         if tally.few and (len(tally.few) == 1 or parser.declared is None or self._positive is not None):
             self._add_classes(
                 column, {str(int(value) if tally.whole else value): value for value in tally.few}
@@ -137,12 +184,12 @@ class Fit:
             raise too_many_classes(self._summary.source, name)
         else:
             self._label = Label(name=name, kind="number")
-            self._extras.append(EncodedColumn(name=name, source=name, kind="label", **self._scaling(tally)))
+            self._extras.append(self._standardised(name, "label", tally, sample))
             self._keep(column, "label, a number")
 
     def _add_text_label(self, parser: CategoryParser, counts: NDArray[np.int64]) -> None:
         classes = {parser.categories[slot]: float(slot) for slot in np.flatnonzero(counts)}
-        self._add_classes(Column(name=parser.name, kind="category"), classes)
+        self._add_classes(Column(name=parser.name, kind="category", **parser.spelling()), classes)
 
     def _add_classes(self, column: Column, classes: dict[str, float]) -> None:
         """A binary label. `classes` has the parsed value of each."""
@@ -158,19 +205,22 @@ class Fit:
         positive = self._summary.positive = positive_class(first, second, self._positive)
         negative = second if first == positive else first
         self._label = Label(name=name, kind="binary", positive=positive, negative=negative)
-        scaling: dict[str, Any] = {"shift": 0, "scale": 1, "indicator": True, "levels": (0, 1)}
-        self._extras.append(EncodedColumn(name=name, source=name, kind="label", **scaling))
+        self._extras.append(
+            EncodedColumn(
+                name=name, source=name, kind="label", shift=0, scale=1, indicator=True, levels=(0, 1)
+            )
+        )
         self._keep(column, "label, two classes", lambda own: own == classes[positive])
 
-    def _number_kind(self, parser: Parser, tally: Tally) -> Literal["number", "integer", "date"]:
+    def _number_kind(self, parser: Parser, tally: NumberTally) -> Literal["number", "integer", "date"]:
         if isinstance(parser, DateParser):
             return "date"
         if parser.declared == "number" or not tally.whole:
             return "number"
         if (
-            max(-tally.low, tally.high) < _LARGEST_INTEGER
-            and tally.high - tally.low < _WIDEST_RANGE
-            and self._deviation(tally) < _WIDEST_DEVIATION
+            max(-tally.low, tally.high) < LARGEST_INTEGER
+            and tally.high - tally.low < WIDEST_RANGE
+            and scaling.deviation(tally, self._summary.rows) < WIDEST_DEVIATION
         ):
             return "integer"
         if isinstance(parser, NumberParser) and parser.inexact and parser.declared is None:
@@ -180,28 +230,16 @@ class Fit:
             "list it in data.drop, or make it a number in data.types if rounding does no harm.",
         )
 
-    def _deviation(self, tally: Tally) -> float:
-        """With missing values at the mean."""
-        return math.sqrt(tally.squares / self._summary.rows) or tally.high - tally.low
-
-    def _scaling(self, tally: Tally) -> dict[str, Any]:
-        """The fields of `EncodedColumn` that standardise a column."""
-        if tally.low == tally.high:
-            return {"shift": tally.low, "scale": 1}
-        if not tally.few:
-            return {"shift": tally.mean, "scale": self._deviation(tally)}
-        # Missing values count as the lower of the two, so that training still guards it as an indicator.
-        highs = (tally.mean - tally.low) / (tally.high - tally.low) * tally.present
-        return self._two_valued(tally.low, tally.high, highs)
-
-    def _two_valued(self, low: float, high: float, highs: float) -> dict[str, Any]:
-        share, width = highs / self._summary.rows, high - low
-        scale = width * math.sqrt(share * (1 - share)) or width
-        return {"shift": low + share * width, "scale": scale, "indicator": True, "levels": (low, high)}
+    def _standardised(
+        self, name: str, kind: EncodedKind, tally: NumberTally, sample: Floats
+    ) -> EncodedColumn:
+        rows = self._summary.rows
+        fields = scaling.coarse(tally, rows, sample) if self._binned else scaling.exact(tally, rows)
+        return EncodedColumn(name=name, source=name, kind=kind, **fields)
 
     def _add_indicator(self, name: str, ones: int, **fields: Any) -> None:
-        scaling = self._two_valued(0, 1, ones) if ones < self._summary.rows else {"shift": 1, "scale": 1}
-        self._features.append(EncodedColumn(name=self._unique(name), **fields, **scaling))
+        standard = scaling.indicator(ones, self._summary.rows, binned=self._binned)
+        self._features.append(EncodedColumn(name=self._unique(name), **fields, **standard))
 
     def _unique(self, name: str) -> str:
         while name in self._names:

@@ -75,7 +75,7 @@ def _digests(
         chunk = whole.filter(np.isin(whole.lines, lines))
         if len(chunk.lines):
             cells = {
-                str(place): parsed[place].parse(chunk) if place in parsed else _trimmed(chunk.columns[place])
+                str(place): parsed[place].marked(chunk) if place in parsed else _trimmed(chunk.columns[place])
                 for place in compared
             }
             digests[np.searchsorted(lines, chunk.lines)] = pl.DataFrame(cells).hash_rows().to_numpy()

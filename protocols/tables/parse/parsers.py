@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,7 +13,8 @@ from protocols.tables.encode.encoding import Column
 from protocols.tables.encode.expanding import Floats
 from protocols.tables.parse import dates, numerals
 from protocols.tables.parse.cells import CellError, category, is_missing_number
-from protocols.tables.parse.series import distinct, map_cells, text_of
+from protocols.tables.parse.series import distinct, map_cells, text_of, without
+from protocols.tables.parse.spelling import MissingCode
 from protocols.tables.read.chunks import Chunk
 from protocols.tables.settings import ColumnKind
 
@@ -20,7 +22,7 @@ MAX_LEVELS = 1000
 """A text column with more distinct values is free text, unless it is declared a category."""
 MAX_DECLARED_LEVELS = 1_000_000
 _FEW = 20
-_TRUTHS = frozenset({"true", "false", "yes", "no"})
+TRUTHS = frozenset({"true", "false", "yes", "no"})
 """Each program spells these in a letter case of its own."""
 _TIMESTAMP = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}[ T][0-9]{2}:[0-9]{2}:[0-5][0-9](?:\.[0-9]{1,6})?$"
 
@@ -35,14 +37,36 @@ class Parser:
     position: int
     name: str
     declared: ColumnKind | None = None
+    missing: list[MissingCode] = field(default_factory=list, kw_only=True)
 
     def parse(self, chunk: Chunk) -> Floats:
+        """A missing code that reads as a value, like -9999, is that value here. Any other is NaN."""
         raise NotImplementedError
+
+    def marked(self, chunk: Chunk) -> Floats:
+        """As `parse`, but with each missing code's marker in its place."""
+        values, column = self.parse(chunk), chunk.columns[self.position]
+        text = column.str.strip_chars() if self.missing and column.dtype == pl.String else None
+        for code in self.missing:
+            spelled = False if text is None else text.eq_missing(code.text).to_numpy()
+            values = np.where(
+                spelled | (code.value is not None and values == code.value), code.marker, values
+            )
+        return values
+
+    def spelling(self) -> dict[str, Any]:
+        """Fields of `Column`."""
+        return {"missing": [code.text for code in self.missing]}
+
+    def _cells(self, chunk: Chunk) -> pl.Series:
+        return without(
+            chunk.columns[self.position], [code.text for code in self.missing if code.value is None]
+        )
 
     def _map(self, text: pl.Series, rule: Callable[[str], float], chunk: Chunk) -> Floats:
         return map_cells(text, rule, pl.Float64, chunk, self.name).to_numpy()
 
-    def _refuse(self, faults: NDArray[np.bool_], error: CellError, chunk: Chunk) -> None:
+    def refuse(self, faults: NDArray[np.bool_], error: CellError, chunk: Chunk) -> None:
         if faults.any():
             raise error.at(chunk.place(int(faults.argmax())), self.name)
 
@@ -55,16 +79,19 @@ class NumberParser(Parser):
     inexact: bool = False
     """The table itself holds the column as floats, so whole values are not promised to be exact."""
 
+    def spelling(self) -> dict[str, Any]:
+        return super().spelling() | {"decimal": self.mark}
+
     def parse(self, chunk: Chunk) -> Floats:
-        column = chunk.columns[self.position]
+        column = self._cells(chunk)
         if column.dtype.is_numeric() or column.dtype == pl.Boolean:
             values = column.cast(pl.Float64).to_numpy()
         else:
             values = self._parse_text(text_of(column), chunk)
-        self._refuse(np.abs(values) > numerals.LARGEST, numerals.too_large(), chunk)
+        self.refuse(np.abs(values) > numerals.LARGEST, numerals.too_large(), chunk)
         if self.declared == "integer":
             error = CellError("the number is not whole.", "make the column a number in data.types.")
-            self._refuse(np.abs(values - np.rint(values)) > 0, error, chunk)
+            self.refuse(np.abs(values - np.rint(values)) > 0, error, chunk)
         return values
 
     def _parse_text(self, text: pl.Series, chunk: Chunk) -> Floats:
@@ -108,8 +135,11 @@ class DateParser(Parser):
     order: str | None = None
     date_format: str | None = None
 
+    def spelling(self) -> dict[str, Any]:
+        return super().spelling() | {"date_order": self.order}
+
     def parse(self, chunk: Chunk) -> Floats:
-        column = chunk.columns[self.position]
+        column = self._cells(chunk)
         if column.dtype == pl.Date:
             return column.to_physical().cast(pl.Float64).to_numpy()
         if column.dtype == pl.String and not self.date_format and column.str.contains(_TIMESTAMP).all():
@@ -138,7 +168,7 @@ class CategoryParser(Parser):
     def parse(self, chunk: Chunk) -> Floats:
         if self.free_text:
             return np.full(len(chunk.lines), np.nan)
-        text = text_of(chunk.columns[self.position])
+        text = text_of(self._cells(chunk))
         # This spares a look at each value of free text. Numbers must still get to the check below.
         if text.n_unique() > 4 * self._limit and not self._are_numbers(text):
             self.free_text = True
@@ -164,7 +194,7 @@ class CategoryParser(Parser):
         if name is None:
             return math.nan
         folded = name.casefold()
-        key = folded if self.fold_case or folded in _TRUTHS else name
+        key = folded if self.fold_case or folded in TRUTHS else name
         code = self._codes.setdefault(key, len(self.categories))
         if code == len(self.categories):
             self.categories.append(name)
@@ -199,5 +229,5 @@ def parse_chunk(parsers: list[Parser], chunk: Chunk) -> Floats:
     """One row of the result for each parser."""
     values = np.empty((len(parsers), len(chunk.lines)))
     for row, parser in zip(values, parsers, strict=True):
-        row[:] = parser.parse(chunk)
+        row[:] = parser.marked(chunk)
     return values

@@ -22,6 +22,13 @@ def text_of(column: pl.Series) -> pl.Series:
     return column.cast(pl.String)
 
 
+def without(column: pl.Series, cells: list[str]) -> pl.Series:
+    """Null in place of these texts."""
+    if not cells or column.dtype != pl.String:
+        return column
+    return column.set(column.str.strip_chars().is_in(cells).fill_null(False), None)
+
+
 def distinct(text: pl.Series) -> list[str]:
     return text.drop_nulls().unique(maintain_order=True).to_list()
 

@@ -7,34 +7,47 @@ from collections.abc import Iterable, Mapping
 
 import polars as pl
 
+from protocols.tables.encode.encoding import Column
 from protocols.tables.parse import dates, numerals
 from protocols.tables.parse.cells import is_missing_number
 from protocols.tables.parse.parsers import CategoryParser, DateParser, NumberParser, Parser, outnumber
-from protocols.tables.parse.series import distinct, text_of
-from protocols.tables.read.chunks import Chunk, Reader
+from protocols.tables.parse.series import distinct, text_of, without
+from protocols.tables.parse.spelling import decimal_marks, missing_codes, named_codes, settled
+from protocols.tables.read.chunks import Reader
 from protocols.tables.settings import ColumnKind, DataSettings
 
 _EXPONENT = re.compile("[0-9][eE]")
+_NO_THOUSANDS = r"[.,](?:[0-9]{1,2}(?:[^0-9]|$)|[0-9]{4})"
 _SAMPLE = 2000
 _MARK_SAMPLE = 200
 
 
-def survey(reader: Reader, kinds: Mapping[int, ColumnKind | None], settings: DataSettings) -> list[Parser]:
-    """A parser for each column position in `kinds`, which holds what is declared about it."""
+def survey(
+    reader: Reader,
+    kinds: Mapping[int, ColumnKind | None],
+    settings: DataSettings,
+    known: Mapping[int, Column] | None = None,
+) -> list[Parser]:
+    """A parser for each column position in `kinds`, which holds what is declared about it.
+
+    `known` has the columns of an earlier encoding, whose spelling holds unless this table shows another.
+    """
+    names, known = reader.header.names, known or {}
     found = dict(kinds)
     orders: dict[int, str | None] = {}
     marks: dict[int, str | None] = {}
     inexact, open_columns = set(), list(kinds)
     for chunk in itertools.chain(reader.examples, reader.chunks()) if kinds else ():
         for position in open_columns:
-            column = chunk.columns[position]
+            codes = named_codes(names[position], settings) + (known[position].missing if known else [])
+            column = without(chunk.columns[position], codes)
             found[position] = found[position] or _kind(column, settings)
             if found[position] in ("number", "integer"):
-                marks[position] = settings.decimal or _mark(column)
+                marks[position] = settings.decimal or _mark(column, thorough=bool(known))
                 if _holds_floats(column):
                     inexact.add(position)
             elif found[position] == "date":
-                _settle_order(chunk, position, orders, settings)
+                _settle_order(column, position, orders, settings)
         open_columns = [
             position
             for position in open_columns
@@ -43,20 +56,22 @@ def survey(reader: Reader, kinds: Mapping[int, ColumnKind | None], settings: Dat
         if not open_columns:
             break
 
-    # A column that does not show its decimal mark has that of the others, if they agree.
-    shown = set(filter(None, marks.values()))
-    common = next(iter(shown)) if len(shown) == 1 else None
-    trust_point = reader.trust_point and "," not in shown
+    trust_point = reader.trust_point and "," not in marks.values()
+    marks = decimal_marks(marks, {position: column.decimal for position, column in known.items()})
+    orders = dict.fromkeys(found) | orders
+    orders = settled(orders, {position: column.date_order for position, column in known.items()})
     parsers: list[Parser] = []
     for position, kind in found.items():
-        column_is = position, reader.header.names[position], kinds[position]
-        if kind in ("number", "integer"):
-            mark = marks.get(position) or common
-            parsers.append(NumberParser(*column_is, mark, trust_point, position in inexact))
-        elif kind == "date":
-            parsers.append(DateParser(*column_is, orders.get(position), settings.date_format))
+        basics = position, names[position], kinds[position]
+        if kind is None or kind == "category":
+            parsers.append(CategoryParser(*basics))
+            continue
+        missing = missing_codes(names[position], kind, settings, known.get(position))
+        if kind == "date":
+            parsers.append(DateParser(*basics, orders[position], settings.date_format, missing=missing))
         else:
-            parsers.append(CategoryParser(*column_is))
+            mark = marks.get(position)
+            parsers.append(NumberParser(*basics, mark, trust_point, position in inexact, missing=missing))
     return parsers
 
 
@@ -104,18 +119,23 @@ def _first_cells(column: pl.Series, count: int) -> list[str]:
     return column.drop_nulls().head(count).to_list() if column.dtype == pl.String else []
 
 
-def _mark(column: pl.Series) -> str | None:
+def _mark(column: pl.Series, *, thorough: bool = False) -> str | None:
+    """If `thorough`, also from beyond the first cells."""
     cells = (cell for cell in _first_cells(column, _MARK_SAMPLE) if "." in cell or "," in cell)
-    return next(filter(None, map(numerals.evident_mark, cells)), None)
+    mark = next(filter(None, map(numerals.evident_mark, cells)), None)
+    if mark is None and thorough and column.dtype == pl.String:
+        return _mark(column.filter(column.str.contains(_NO_THOUSANDS)))
+    return mark
 
 
 def _holds_floats(column: pl.Series) -> bool:
     return column.dtype.is_float() or any(map(_EXPONENT.search, _first_cells(column, 8)))
 
 
-def _settle_order(chunk: Chunk, position: int, orders: dict[int, str | None], settings: DataSettings) -> None:
+def _settle_order(
+    column: pl.Series, position: int, orders: dict[int, str | None], settings: DataSettings
+) -> None:
     """Notes whether day or month comes first, or None if some date needs that and none has shown it."""
-    column = chunk.columns[position]
     if column.dtype != pl.String:
         return
     for cell in distinct(column.filter(column.str.contains(r"^\s*\d\d?[-/]\d\d?[-/]"))):
