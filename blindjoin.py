@@ -17,6 +17,7 @@ from runtime import logs, scaffold
 from runtime.config import loader
 from runtime.errors import BlindjoinError, InputError
 from runtime.party import Party
+from runtime.publication import Request
 from runtime.service import host
 from runtime.sim import simulation
 
@@ -42,13 +43,15 @@ def init(job: str, folder: str | Path, *inputs: str | Path) -> None:
     scaffold.init(job, Path(folder), inputs, CATALOG)
 
 
-async def simulate_async(folder: str | Path, overrides: Sequence[str] = ()) -> Report:
+async def simulate_async(folder: str | Path, overrides: Sequence[str] = (), force: bool = False) -> Report:
     """Run every party of a folder as its own process. `overrides` are PARTY.KEY=VALUE."""
-    return await simulation.simulate(Path(folder), CATALOG, logs.make_log(logging.WARNING), overrides)
+    return await simulation.simulate(
+        Path(folder), CATALOG, logs.make_log(logging.WARNING), overrides, request=Request(force=force)
+    )
 
 
-def simulate(folder: str | Path, overrides: Sequence[str] = ()) -> Report:
-    return asyncio.run(simulate_async(folder, overrides))
+def simulate(folder: str | Path, overrides: Sequence[str] = (), force: bool = False) -> Report:
+    return asyncio.run(simulate_async(folder, overrides, force))
 
 
 async def run_async(

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from runtime.compute.usage import ONE_BLAS_THREAD
 from runtime.errors import explain
-from runtime.job import Catalog, Command, config_arguments
+from runtime.job import Catalog, Command, config_arguments, publishing_arguments
 
 JOBS = (
     "protocols.join",
@@ -38,6 +38,7 @@ def simulate(arguments: Namespace, catalog: Catalog, level: int = logging.INFO) 
     import asyncio
 
     from runtime import logs, report
+    from runtime.publication import Request
     from runtime.sim import simulation
     from runtime.tasks import interruptibly
 
@@ -46,7 +47,9 @@ def simulate(arguments: Namespace, catalog: Catalog, level: int = logging.INFO) 
         from protocols.trials.samples import write_samples
 
         write_samples(folder / "data")
-    running = simulation.simulate(folder, catalog, logs.make_log(level), arguments.set)
+    running = simulation.simulate(
+        folder, catalog, logs.make_log(level), arguments.set, request=Request.of(arguments)
+    )
     print(report.as_text(asyncio.run(interruptibly(running))))
     print(f"\nresults and report.json are in {folder / 'out'}")
 
@@ -85,6 +88,12 @@ def _simulate_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--set", action="append", default=[], metavar="PARTY.KEY=VALUE", help="override a setting"
     )
+    publishing_arguments(parser)
+
+
+def _publish_arguments(parser: ArgumentParser) -> None:
+    config_arguments(parser)
+    publishing_arguments(parser)
 
 
 def _keygen_arguments(parser: ArgumentParser) -> None:
@@ -138,7 +147,7 @@ COMMANDS = (
     Command(
         "publish",
         "Have a running service take up its config and data",
-        config_arguments,
+        _publish_arguments,
         "runtime.cli.commands:publish",
     ),
     Command(

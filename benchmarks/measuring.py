@@ -1,6 +1,7 @@
 """What the benchmarks share: our runs, the peers' runs, and the table that is printed."""
 
 import asyncio
+import contextlib
 import json
 import logging
 import os
@@ -11,8 +12,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+import polars
+
 from run_party import CATALOG
 from runtime import logs
+from runtime.sim.experiments import trials
 from runtime.sim.experiments.design import Point
 from runtime.sim.experiments.trials import run_trial, trial_of
 from tests.support.commands import cli
@@ -31,23 +35,58 @@ def ours(job, **point):
         return _trial(job, Point(**point), Path(folder))
 
 
-def ours_on_hosts(job, **point):
+def ours_on_hosts(job, changes=0, **point):
     """The same, and `session_s`: the median of further sessions, as they run in a deployment.
 
     The services stay up. Each session is a new client process with an empty store. The last is checked.
+    With `changes`, `delta_session_s` is the same after so many rows have changed.
     """
     with tempfile.TemporaryDirectory() as name:
-        folder, point, times = Path(name), Point(**point), []
+        folder, point = Path(name), Point(**point)
         figures = _trial(job, point, folder)
-        with Hosts(folder) as hosts:
-            hosts.start("cloud"), hosts.start("provider")
-            hosts.wait_until("provider", "published")
+
+        def session_s():
+            times = []
             for _ in range(SESSIONS):
                 shutil.rmtree(folder / "state" / "client")
                 cli("run", hosts.config("client"), env={**os.environ, "no_proxy": "*"})
                 times.append(hosts.report("client")["steps"][job]["wall_s"])
-        trial_of(job, CATALOG).verify(folder, point, CATALOG, "client")
-    return {**figures, "session_s": statistics.median(times)}
+            trial_of(job, CATALOG).verify(folder, point, CATALOG, "client")
+            return statistics.median(times)
+
+        with Hosts(folder) as hosts:
+            hosts.start("cloud"), hosts.start("provider")
+            hosts.wait_until("provider", "published")
+            figures["session_s"] = session_s()
+            if changes:
+                changed(folder, changes, 0, in_place=True)
+                hosts.run("provider", command="publish")
+                figures["delta_session_s"] = session_s()
+    return figures
+
+
+@contextlib.contextmanager
+def serving(job, **point):
+    """Services as on separate hosts, after the client has run its jobs once."""
+    with tempfile.TemporaryDirectory() as name:
+        trials.set_up(job, Point(**point), Path(name), CATALOG)
+        with Hosts(Path(name)) as hosts:
+            hosts.start("cloud"), hosts.start("provider")
+            cli("run", hosts.config("client"), env={**os.environ, "no_proxy": "*"})
+            yield hosts
+
+
+def changed(folder, count, seed, in_place=False):
+    """So many of the provider's rows, spread over its file, with one cell changed. Or the file so changed."""
+    path = folder / "provider.csv"
+    table = polars.scan_csv(path, infer_schema=False).with_row_index()
+    chosen = polars.col("index") % (table.select(polars.len()).collect().item() // count) == seed
+    table = table.with_columns(x0=(polars.col("x0").cast(polars.Int64) + chosen).cast(polars.String))
+    if not in_place:
+        return table.filter(chosen).drop("index").collect(engine="streaming")
+    table.drop("index").sink_csv(path.with_suffix(".new"))
+    path.with_suffix(".new").replace(path)
+    return os.sync()
 
 
 def peer(drivers, script, *arguments):
@@ -73,6 +112,11 @@ def in_turn(repeats, *runs):
         }
         for own in zip(*rounds, strict=True)
     ]
+
+
+def row(work, value, unit, most=None):
+    shown = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    return work, f"{shown}{unit}", f"{most:,}{unit}" if most else "", most and value <= most
 
 
 def print_table(header, rows):

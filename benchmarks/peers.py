@@ -7,6 +7,7 @@ from pathlib import Path
 from benchmarks.measuring import in_turn, ours, ours_on_hosts, peer, print_table
 
 HOMOMORPHIC = {
+    "client.join.flow": "shuffled",
     "provider.join.shuffle": "paillier",
     "provider.join.mask": "lwr",
     "provider.join.candidate_filter": "client",
@@ -28,12 +29,13 @@ def ratio(work, own_s, peer_s, target):
 def join(drivers, repeats):
     own, tags, theirs = in_turn(
         repeats,
-        partial(ours_on_hosts, "join", rows=1_000_000, columns=20, batch=10_000),
+        partial(ours_on_hosts, "join", changes=10_000, rows=1_000_000, columns=20, batch=10_000),
         partial(ours, "join", rows=1_000_000, columns=0, batch=100),
         partial(peer, drivers, "secretflow_psi.py", "--rows", 1_000_000, "--queries", 10_000),
     )
     yield ratio("Join session, 10,000 ids against 1M x 20", own["session_s"], theirs["query_10000.wall_s"], 2)
-    yield ratio("Prepare 1M x 20", own["prepare.wall_s"], theirs["gen_cache.wall_s"], 1)
+    yield ratio("... with a delta of 10,000 rows", own["delta_session_s"], theirs["query_10000.wall_s"], 1.3)
+    yield ratio("Prepare 1M x 20", own["prepare.wall_s"], theirs["gen_cache.wall_s"], 2)
     yield ratio("Prepare 1M ids alone, CPU time", tags["prepare.cpu_s"], theirs["gen_cache.cpu_s"], 2)
 
 

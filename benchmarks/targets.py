@@ -1,6 +1,5 @@
-"""Speed and memory against fixed targets. Run it with `make scale`, on an idle machine with 20 GB of disk."""
+"""Speed and memory against fixed targets. Run it with `make scale`, on an idle machine with 50 GB of disk."""
 
-import contextlib
 import secrets
 import statistics
 import subprocess
@@ -14,20 +13,15 @@ import phe
 import polars
 
 import blindjoin
-from benchmarks.measuring import in_turn, ours, ours_on_hosts, print_table
+from benchmarks.measuring import in_turn, ours, ours_on_hosts, print_table, row, serving
+from benchmarks.updates import changes, large, scoring_while_publishing
 from protocols.crypto import x25519
 from run_party import CATALOG
 from runtime.sim.experiments import trials
 from runtime.sim.experiments.design import Point
 from tests.support.commands import RUN_PARTY
-from tests.support.hosts import Hosts
 
 SLOW_LINK = {"mbit": 100, "round_trip_ms": 40}
-
-
-def row(work, value, unit, most=None):
-    shown = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-    return work, f"{shown}{unit}", f"{most:,}{unit}" if most else "", most and value <= most
 
 
 def costs(work, figures, step, seconds=None, megabytes=None):
@@ -44,17 +38,6 @@ def timed(function, repeats):
     return statistics.median(times)
 
 
-@contextlib.contextmanager
-def serving(job, **point):
-    """Services as on separate hosts, after the client has run its jobs once."""
-    with tempfile.TemporaryDirectory() as name:
-        trials.set_up(job, Point(**point), Path(name), CATALOG)
-        with Hosts(Path(name)) as hosts:
-            hosts.start("cloud"), hosts.start("provider")
-            hosts.run("client")
-            yield hosts
-
-
 def start_up():
     def command(*words):
         return partial(subprocess.run, [*RUN_PARTY, *words], check=True, capture_output=True)
@@ -68,16 +51,12 @@ def start_up():
 
 
 def join():
-    small, million, large = (
-        ours_on_hosts("join", rows=10**power, columns=20, batch=10_000) for power in (5, 6, 7)
-    )
+    small, million = (ours_on_hosts("join", rows=10**power, columns=20, batch=10_000) for power in (5, 6))
     yield from costs("Prepare 1M x 20", million, "prepare", 25, 1500)
-    yield row("... traffic", million["prepare.bytes"] / 1e9, " GB")
-    yield from costs("Prepare 10M x 20", large, "prepare", None, 4000)
-    yield row("... over the time for 1M", large["prepare.wall_s"] / million["prepare.wall_s"], "x", 14)
+    yield row("... traffic, over 8 bytes a cell", million["prepare.bytes"] / (8 * 20 * 10**6), "x", 1.4)
     yield row(
-        "Sessions against 10M rows, over those against 100,000",
-        large["session_s"] / small["session_s"],
+        "Sessions against 1M rows, over those against 100,000",
+        million["session_s"] / small["session_s"],
         "x",
         1.25,
     )
@@ -167,7 +146,21 @@ def everyday():
             yield f"{name}, with {x25519.backend()}", f"{figures}; {traffic}", "", None
 
 
-BENCHMARKS = {each.__name__: each for each in (start_up, everyday, predict, lookup, aggregate, train, join)}
+BENCHMARKS = {
+    each.__name__: each
+    for each in (
+        start_up,
+        everyday,
+        predict,
+        lookup,
+        aggregate,
+        train,
+        join,
+        scoring_while_publishing,
+        changes,
+        large,
+    )
+}
 
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)

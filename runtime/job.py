@@ -75,3 +75,12 @@ class Catalog:
 
     def jobs_of(self, role: str) -> list[Job]:
         return [job for job in self.jobs.values() if role in job.roles]
+
+
+def publishing_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--changes", type=Path, metavar="FILE", help="rows that replace those with their ids, or are new"
+    )
+    parser.add_argument("--deletions", type=Path, metavar="FILE", help="ids to remove")
+    parser.add_argument("--full", action="store_true", help="start a new base, under new keys")
+    parser.add_argument("--force", action="store_true", help="publish data that the check refuses")

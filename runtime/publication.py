@@ -1,6 +1,7 @@
 """One attempt to publish, as the jobs see it: each adds what it will serve, and then all switch at once."""
 
 import contextlib
+from argparse import Namespace
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -21,6 +22,14 @@ class Request(BaseModel):
     deletions: Path | None = None
     full: bool = False
     force: bool = False
+
+    @classmethod
+    def of(cls, arguments: Namespace) -> "Request":
+        """From `runtime.job.publishing_arguments`. The service may run in another folder."""
+        given = vars(arguments).items()
+        return cls.model_validate(
+            {key: own.absolute() if isinstance(own, Path) else own for key, own in given}
+        )
 
 
 class Publication(contextlib.ExitStack):

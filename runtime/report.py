@@ -19,22 +19,38 @@ class StepRecord:
     cpu_ended: float = 0.0
     bytes: int = 0
     rounds: int = 0
+    session: str = ""
     peers: dict[str, str] = field(default_factory=dict)
     notes: dict[str, Any] = field(default_factory=dict)
     error: str | None = None
+    estimates: list[str] = field(default_factory=list)
+    """The notes that another party of the same session knows better. A simulation reports that party's."""
 
     def note(self, **notes: Any) -> None:
         self.notes.update(notes)
+
+    def estimate(self, **notes: Any) -> None:
+        self.note(**notes)
+        self.estimates += notes
 
 
 def _summarise(records: Mapping[str, Sequence[StepRecord]]) -> dict[str, Any]:
     everyone = [record for own in records.values() for record in own]
     notes: dict[str, Any] = {}
     led: dict[str, dict[str, Any]] = {}
+    known = {
+        (own.session, key): value
+        for own in everyone
+        for key, value in own.notes.items()
+        if key not in own.estimates
+    }
     for party, own in records.items():
         for record in own:
-            notes.update(record.notes)
-            for key, value in record.notes.items() if record.leads else ():
+            best = record.notes | {
+                key: known[record.session, key] for key in record.estimates if (record.session, key) in known
+            }
+            notes.update(best)
+            for key, value in best.items() if record.leads else ():
                 led.setdefault(key, {})[party] = value
     for key, values in led.items():
         first = next(iter(values.values()))

@@ -216,6 +216,7 @@ async def take_part(
     try:
         async with exchange:
             peers = {seat: trust.names[members[seat]] for seat in protocol.partners(exchange.seat)}
+            record.session = session
             record.peers.update(peers)
             hello = hello_of(party, protocol, session, members)
 

@@ -1,7 +1,7 @@
 # paillier's traffic a row does not grow with the rows, but it computes far more.
 title: Preparing 40 columns with each engine
 job: join
-fixed: {columns: 40, batch: 40}
+fixed: {client.join.flow: shuffled, columns: 40, batch: 40}
 sweep:
   rows: [100, 300, 1000]
   provider.join.shuffle: [switching, paillier]

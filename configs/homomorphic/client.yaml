@@ -1,4 +1,4 @@
-# A bank. The provider's config chooses the engine and the masks, so this one is as for any join.
+# A bank. The provider's config chooses the engine and the masks.
 role: client
 identity: {certificate: identities/client.crt, key: identities/client.key}
 jobs: [join]
@@ -11,3 +11,6 @@ data:
   path: data/small_bank.csv
   id: customer_id
   label: defaulted
+
+join:
+  flow: shuffled  # It shows both sides the exact number of matches, so the client must choose it too.

@@ -1,13 +1,13 @@
-"""Double blinding: the client sends H(id)^r, the provider raises it to k, and 1/r leaves H(id)^k."""
+"""The OPRF, by double blinding: H(id)^r from the client, to the provider's k, and 1/r leaves H(id)^k."""
 
 import contextlib
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from protocols.crypto import x25519
+from protocols.crypto import curve, x25519
 from protocols.crypto.x25519 import POINT_BYTES, BadPointError, Points
 from runtime.errors import ProtocolError
 from runtime.party import Party
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 FEW_IDS = 8
 """Work on so few takes less time than handing it to a thread."""
-_CPU_S = {"ipp-crypto": 1e-5, "cryptography": 4e-5}[x25519.backend()]  # Roughly, for one point.
+POINT_CPU_S = {"ipp-crypto": 1e-5, "cryptography": 4e-5}[x25519.backend()]  # Roughly, for one point.
 
 
 class BlindedIds(Message):
@@ -60,15 +60,20 @@ async def map_ids(
             yield ordered[start : start + size].to_list(), scalar
 
     with party.progress("blinding ids", count) as advance:
-        async for result in party.workers.map(function, party.workers.iterate(calls()), count * _CPU_S):
+        async for result in party.workers.map(function, party.workers.iterate(calls()), count * POINT_CPU_S):
             advance(size)
             yield result
 
 
 async def map_points(
-    channel: Channel, kind: type[Message], count: int, function: Callable[[Points, bytes], T], scalar: bytes
+    channel: Channel,
+    kind: type[Message],
+    count: int,
+    function: Callable[[Points, bytes], T],
+    scalar: bytes,
+    keys: int = 1,
 ) -> AsyncIterator[T]:
-    """`function(chunk, scalar)` on all cores, over a peer's stream of `count` points, as it arrives."""
+    """`function(chunk, scalar)` on all cores, over a peer's stream of points, `keys` to a row."""
     size = chunk_rows(count)
 
     async def calls(blocks: AsyncIterable[Points]) -> AsyncIterator[tuple[Points, bytes]]:
@@ -76,12 +81,28 @@ async def map_points(
             for start in range(0, len(block), size):
                 yield block[start : start + size], scalar
 
-    blocks = channel.receive_blocks(kind, (count, POINT_BYTES))
+    blocks = channel.receive_blocks(kind, (count, keys * POINT_BYTES))
     with rejecting_bad_points(channel.peer), channel.party.progress("blinding points", count) as advance:
         if count <= FEW_IDS:
             async for block in blocks:
                 yield function(block, scalar)
             return
-        async for result in channel.party.workers.map(function, calls(blocks), count * _CPU_S):
+        async for result in channel.party.workers.map(function, calls(blocks), keys * count * POINT_CPU_S):
             advance(size)
             yield result
+
+
+async def answer(client: Channel, count: int, keys: Sequence[bytes]) -> None:
+    """A query is blinded once, and answered under the key of every layer."""
+    await client.send_blocks(
+        TwiceBlindedIds, map_points(client, BlindedIds, count, curve.blind_under, b"".join(keys))
+    )
+
+
+async def receive_answer(
+    provider: Channel, count: int, keys: int, unblinder: bytes
+) -> tuple[Points, curve.Tags]:
+    """H(id)^k and its tag, for each id and key."""
+    chunks = map_points(provider, TwiceBlindedIds, count, curve.unblind, unblinder, keys)
+    points, tags = zip(*[chunk async for chunk in chunks], strict=True)
+    return np.concatenate(points), np.concatenate(tags)

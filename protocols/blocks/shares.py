@@ -1,14 +1,25 @@
 """One side's half of a join, as it is stored: `join` writes it, and `train`, `open` and `export` read it."""
 
+import hashlib
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal
 
+import numpy as np
+from numpy.typing import NDArray
+
+from protocols.crypto.randomness import fresh_seed
 from protocols.tables.encode.encoding import Encoding
 from runtime.errors import InputError
-from runtime.store.migrations import Stored
+from runtime.store.migrations import Document, Stored
 from runtime.store.rowfile import RowFile
 from runtime.store.store import Item, Shelf, Store
 
 SIDES = ("provider", "client")
+PRESENT, BINS, LOTS = "-present", "-bins", "-lots"
+LOT_BITS = 16
+_LOT_KEY = "lots"
+Keep = Literal["matched", "all"]
 
 
 def shelf(store: Store, partner: str) -> Shelf:
@@ -16,15 +27,28 @@ def shelf(store: Store, partner: str) -> Shelf:
     return store.shelf("joins", partner)
 
 
-def file_of(folder: Path, side: str) -> Path:
-    return folder / f"{side}.rows"
+def file_of(folder: Path, side: str, part: str = "") -> Path:
+    return folder / f"{side}{part}.rows"
+
+
+def _without_fillers(facts: Document, _path: Path) -> Document:
+    return {**facts, "rows": facts["matches"]}
 
 
 class JoinFacts(Stored):
+    migrations = (_without_fillers,)
+
     version: str
+    rows: int
+    """Filler rows included."""
     matches: int
+    """This side's estimate, unless `exact`."""
     encoding: Encoding
     """That of this side's own columns. The other side's is never known here."""
+    keep: Keep = "matched"
+    exact: bool = True
+    sealed: bool = False
+    """Only the sealed flow gives each row its bins, a word for its presence, and a lot."""
 
 
 class StoredJoin:
@@ -33,7 +57,8 @@ class StoredJoin:
         self.item = item
         self.id = item.name
         """The same on both sides."""
-        self.version, self.matches, self.encoding = facts.version, facts.matches, facts.encoding
+        self.version, self.encoding, self.sealed = facts.version, facts.encoding, facts.sealed
+        self.rows, self.matches, self.keep, self.exact = facts.rows, facts.matches, facts.keep, facts.exact
 
     @classmethod
     def last(cls, store: Store, provider: str) -> "StoredJoin":
@@ -43,5 +68,26 @@ class StoredJoin:
         return cls(item)
 
     def columns_of(self, side: str) -> RowFile:
-        """This party's shares of one side's columns, a row for each match."""
+        """This party's shares of one side's columns, mod 2^64."""
         return RowFile(file_of(self.item.path, side))
+
+    def present_of(self, side: str) -> RowFile | None:
+        """Shares of 1 for a row that holds a record of that side, and else of 0. None if all rows do."""
+        return RowFile(file_of(self.item.path, side, PRESENT)) if self.sealed else None
+
+    def bins_of(self, side: str) -> RowFile | None:
+        """Shares, mod 256, of the bin of each of that side's columns. A row with no record has bin 0."""
+        return RowFile(file_of(self.item.path, side, BINS)) if self.sealed else None
+
+    def lots(self) -> RowFile | None:
+        """Shares of each row's lot, by which it is held out or not. A filler's is 0."""
+        return RowFile(file_of(self.item.path, "client", LOTS)) if self.sealed else None
+
+
+def lots_of(store: Store, ids: Iterable[bytes]) -> NDArray[np.uint64]:
+    """Uniform below 2^LOT_BITS: a hash of the id, under a key that the client keeps. It blocks."""
+    if (key := store.ledger.get(_LOT_KEY)) is None:
+        with store.ledger.transaction():
+            store.ledger.put(_LOT_KEY, key := store.ledger.get(_LOT_KEY) or fresh_seed())
+    digests = b"".join([hashlib.blake2s(own, key=key, digest_size=2).digest() for own in ids])
+    return np.frombuffer(digests, "<u2").astype(np.uint64)

@@ -17,6 +17,12 @@ def id_terms(config: Config) -> Terms:
     return config.section(DataSettings).terms() if config.has(DataSettings) else {}
 
 
+def require_same_ids(config: Config, prepared_with: Terms) -> None:
+    """The handshake compared the config's settings, and the last good version may be older than those."""
+    if prepared_with != id_terms(config):
+        raise BlindjoinError("its id settings changed, and no version is prepared with them yet")
+
+
 def keyed_settings(config: Config) -> DataSettings:
     settings = config.section(DataSettings)
     if not settings.id:

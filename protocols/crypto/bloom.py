@@ -22,12 +22,19 @@ def _places(tags: Tags, words: int) -> tuple[NDArray[np.uint64], NDArray[np.uint
     return tags[:, 0] % np.uint64(words), bits
 
 
-def build(tags: Tags) -> NDArray[np.uint64]:
-    """The filter, as one column of words."""
-    words = np.zeros(words_for(len(tags)), np.uint64)
+def empty(rows: int) -> NDArray[np.uint64]:
+    """A filter for so many tags, as one column of words."""
+    return np.zeros((words_for(rows), 1), np.uint64)
+
+
+def add(words: NDArray[np.uint64], tags: Tags) -> NDArray[np.uint64]:
     for start in range(0, len(tags), _BLOCK):
-        np.bitwise_or.at(words, *_places(tags[start : start + _BLOCK], len(words)))
-    return words[:, None]
+        np.bitwise_or.at(words[:, 0], *_places(tags[start : start + _BLOCK], len(words)))
+    return words
+
+
+def build(tags: Tags) -> NDArray[np.uint64]:
+    return add(empty(len(tags)), tags)
 
 
 def may_hold(words: NDArray[np.uint64], tags: Tags) -> NDArray[np.bool_]:

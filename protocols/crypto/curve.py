@@ -125,3 +125,17 @@ def tag_ids(ids: Sequence[bytes], key: bytes) -> Tags:
 
 def tag_blinded(points: Points, unblinder: bytes) -> Tags:
     return tags_of(blind_again(points, unblinder))
+
+
+def blind_under(points: Points, keys: bytes) -> Points:
+    """A peer's points under each of several keys, side by side."""
+    require_on_curve(points)
+    return np.hstack(
+        [multiply(points, keys[at : at + POINT_BYTES]) for at in range(0, len(keys), POINT_BYTES)]
+    )
+
+
+def unblind(answers: Points, unblinder: bytes) -> tuple[Points, Tags]:
+    """H(id)^k and its tag, from what `blind_under` gave. Both have the shape (ids, keys, ...)."""
+    points = blind_again(answers.reshape(-1, POINT_BYTES), unblinder)
+    return points.reshape(len(answers), -1, POINT_BYTES), tags_of(points).reshape(len(answers), -1, 2)

@@ -1,11 +1,12 @@
-"""Client and provider end with shares of their common rows, and learn how many there are, not which."""
+"""Client and provider end with shares of their common rows, and learn about how many there are, not which."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from protocols import plans
 from protocols.blocks.shuffle.settings import PaillierSettings
-from protocols.join.settings import JoinSettings
+from protocols.join.settings import ClientJoinSettings, JoinSettings
+from protocols.privacy.settings import PrivacySettings
 from protocols.tables.settings import DataSettings
 from runtime.job import Command, Job, PartyPlan
 
@@ -16,7 +17,7 @@ def _inputs(parser: ArgumentParser) -> None:
 
 
 def _plan(arguments: Namespace) -> list[PartyPlan]:
-    return plans.three_parties(arguments, ["join"], provider={"join": {}}, client={})
+    return plans.three_parties(arguments, ["join"], provider={"join": {}}, client={"join": {}})
 
 
 def _open_arguments(parser: ArgumentParser) -> None:
@@ -32,8 +33,8 @@ JOB = Job(
     summary="Secret shares of the rows that two tables have in common",
     package=__name__,
     roles={
-        "provider": [DataSettings, JoinSettings, PaillierSettings],
-        "client": [DataSettings, PaillierSettings],
+        "provider": [DataSettings, JoinSettings, PrivacySettings, PaillierSettings],
+        "client": [DataSettings, ClientJoinSettings, PrivacySettings, PaillierSettings],
         "cloud": [PaillierSettings],
     },
     inputs=_inputs,

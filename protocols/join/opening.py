@@ -2,12 +2,17 @@
 
 import contextlib
 from argparse import Namespace
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, cast
 
 import polars
+from numpy.typing import NDArray
 
 from protocols.blocks import shares
 from protocols.blocks.shares import StoredJoin
+from protocols.crypto.masks import Words
+from protocols.roles import CLIENT, PROVIDER
 from protocols.tables.encode.decoding import decode
 from protocols.tables.settings import DataSettings
 from protocols.tables.write import require_other_file, write_table
@@ -16,6 +21,7 @@ from runtime.config.loader import load_folder
 from runtime.config.schema import Config
 from runtime.errors import InputError
 from runtime.job import Catalog
+from runtime.store.rowfile import RowFile
 from runtime.store.store import Store
 
 
@@ -27,6 +33,19 @@ def _only(configs: list[Config], role: str, name: str | None) -> Config:
             f"exactly one {role} is needed; the folder has: {names}", "name a client with --client."
         )
     return named[0]
+
+
+def _opened(
+    joins: dict[str, StoredJoin],
+    part: Callable[[StoredJoin, str], RowFile | None],
+    side: str,
+    rows: Any = slice(None),
+) -> NDArray[Any] | None:
+    with contextlib.ExitStack() as exits:
+        shares = [
+            exits.enter_context(file).read()[rows] for join in joins.values() if (file := part(join, side))
+        ]
+        return shares[0] + shares[1] if shares else None
 
 
 def open_join(folder: Path, catalog: Catalog, client_name: str | None = None) -> polars.DataFrame:
@@ -46,10 +65,21 @@ def open_join(folder: Path, catalog: Catalog, client_name: str | None = None) ->
     if not halves:
         raise InputError(f"{provider.store} lacks the other half of join {own.id}", "run the join again.")
     joins = {"provider": StoredJoin(halves[0]), "client": own}
-    frames = {}
+    real, found = (_opened(joins, StoredJoin.present_of, side) for side in (CLIENT, PROVIDER))
+    rows, frames = slice(None) if real is None else real[:, 0] == 1, {}  # Filler rows are dropped.
     for side, owner in joins.items():
-        with joins["provider"].columns_of(side) as first, own.columns_of(side) as second:
-            frames[side] = decode(first.read() + second.read(), owner.encoding)
+        cells, bins, present = (
+            _opened(joins, part, side, rows)
+            for part in (StoredJoin.columns_of, StoredJoin.bins_of, StoredJoin.present_of)
+        )
+        frames[side] = decode(
+            cast(Words, cells), owner.encoding, bins, None if present is None else present[:, 0] == 1
+        )
+    if own.keep == "all" and found is not None:
+        taken, name = {*frames[PROVIDER].columns, *frames[CLIENT].columns}, "found"
+        while name in taken:
+            name += "'"
+        frames[PROVIDER] = polars.DataFrame([*frames[PROVIDER], polars.Series(name, found[:, 0] == 1)])
     both = set(frames["provider"].columns) & set(frames["client"].columns)
     return polars.DataFrame(
         [

@@ -1,21 +1,24 @@
 """The client's side of a lookup."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from protocols.blocks import sources
-from protocols.blocks.sealed import downloads, queries, sealed_rows
-from protocols.blocks.sealed.downloads import Offer
+from protocols.blocks.sealed import downloads, queries, unsealing
+from protocols.blocks.sealed.copies import Offer
+from protocols.blocks.sealed.downloads import Download
 from protocols.blocks.sealed.open_link import Ask, OpenLink
-from protocols.blocks.sealed.queries import Keyed, Question
-from protocols.blocks.sealed.tag_index import TagIndex
+from protocols.blocks.sealed.queries import Keyed, Outdated, Question
+from protocols.blocks.sealed.tag_index import ABSENT
+from protocols.blocks.sealed.unsealing import Numbers
 from protocols.crypto import x25519
 from protocols.crypto.masks import AesMasks
 from protocols.crypto.sealing import TAG_WORDS
@@ -40,29 +43,41 @@ from runtime.tasks import together
 
 
 @dataclass(frozen=True)
-class Fetched:
-    """The cloud's answer, still sealed."""
+class _Layer:
+    """What the cloud gave of one layer, still sealed."""
 
-    offer: Offer
-    columns: list[Column]
-    keyed: Keyed
-    hits: NDArray[np.int64]
-    """Which of the ids the provider holds."""
-    slots: NDArray[np.int64]
-    """The slot of each hit."""
     asked: Positions
     records: Spool
     """One for each slot asked for."""
     seed: bytes | None
     """That of a cover's masks."""
 
-    def read(self, chunk: slice) -> Words:
+    def read(self, slots: Numbers) -> Words:
         # A hit that the cover lacks gets some other record, and so fails at its seal.
-        places = np.searchsorted(self.asked, self.slots[chunk].astype(np.uint32)) % len(self.asked)
+        places = np.searchsorted(self.asked, slots.astype(np.uint32)) % len(self.asked)
         sealed = self.records.take(places)
         return (
-            sealed ^ AesMasks(self.offer.words).expand(self.seed, self.asked[places]) if self.seed else sealed
+            sealed ^ AesMasks(sealed.shape[1]).expand(self.seed, self.asked[places]) if self.seed else sealed
         )
+
+
+@dataclass(frozen=True)
+class Fetched:
+    offers: list[Offer]
+    columns: list[Column]
+    keyed: Keyed
+    layers: list[_Layer]
+    hits: Numbers
+    """Which of the ids have a record, or a deletion's marker."""
+    hit_layers: Numbers
+    hit_slots: Numbers
+
+    def read(self, chunk: slice) -> Words:
+        layers, slots = self.hit_layers[chunk], self.hit_slots[chunk]
+        records = np.empty((len(slots), self.offers[0].words), np.uint64)
+        for number, layer in enumerate(self.layers):
+            records[layers == number] = layer.read(slots[layers == number])
+        return records
 
 
 def _tag_lists(party: Party) -> Shelf:
@@ -80,86 +95,104 @@ class Link(OpenLink[Fetched]):
         async with open_session(party, SESSION) as session:
             provider, bits = session.with_(PROVIDER), None
             self.columns = (await provider.receive(steps.Columns)).columns
-            offer, index = await downloads.fetch(provider, _tag_lists(party), "tags", TAG_WORDS)
-            session.record.note(version=offer.version)
-            if cover != "all":
-                name = session.peers[PROVIDER]
-                bits = await party.workers.run(
-                    covers.pinned_bits, party.store.ledger, name, offer.rows, cover
-                )
-                session.record.note(cover=offer.rows >> bits)
-            await provider.send(steps.CoverChoice(bits=bits))
-            yield partial(_fetch, session, offer, self.columns, index, bits)
-            await provider.send(queries.Done())
+            async with downloads.fetched(
+                provider, _tag_lists(party), "tags", lambda _offer: TAG_WORDS
+            ) as layers:
+                session.record.note(version=layers[-1].offer.version)
+                if cover != "all":
+                    name, rows = session.peers[PROVIDER], layers[0].offer.rows
+                    bits = await party.workers.run(covers.pinned_bits, party.store.ledger, name, rows, cover)
+                    session.record.note(cover=rows >> bits)
+                await provider.send(steps.CoverChoice(bits=bits))
+                yield partial(_fetch, session, layers, self.columns, bits)
+                await provider.send(queries.Done())
 
 
 async def _fetch(
-    session: Session,
-    offer: Offer,
-    columns: list[Column],
-    index: TagIndex,
-    bits: int | None,
-    question: Question,
-) -> Fetched | None:
+    session: Session, layers: list[Download], columns: list[Column], bits: int | None, question: Question
+) -> Fetched | Outdated:
     party, provider, cloud = session.party, session.with_(PROVIDER), session.with_(CLOUD)
-    keyed = await queries.ask(provider, question)
-    if keyed is None:
-        return None
-    if bits is None:
-        size, seed, cover = offer.rows, None, None
-    else:
-        seed, cover = await _name_cover(provider, keyed.ids, bits, offer)
-        size = len(cover)
+    keyed, offers = await queries.ask(provider, question, len(layers)), [layer.offer for layer in layers]
+    if isinstance(keyed, Outdated):
+        return keyed
+    own_covers = (
+        [None] * len(layers) if bits is None else await _name_covers(provider, keyed.ids, bits, offers)
+    )
+    winners, slots = np.full((2, len(keyed.ids)), ABSENT)
 
-    def choose() -> tuple[NDArray[np.int64], NDArray[np.int64], Positions]:
-        found = index.find(keyed.tags)
-        hits, first = np.unique(found.queries, return_index=True)
-        slots = found.ranks[first] if cover is None else _slots_of(found.ranks[first], cover)
-        real = slots != EMPTY
-        return hits, slots, with_dummies(slots[real], np.delete(keyed.tags, hits[real], axis=0), size)
+    def choose(number: int) -> Positions:
+        """A position in each layer for each id. In the base, an id that the delta holds counts as a miss."""
+        cover, tags = own_covers[number], keyed.tags[:, number]
+        ranks = layers[number].index.ranks(tags)
+        hits = np.flatnonzero((ranks != ABSENT) & (winners == ABSENT))
+        winners[hits], slots[hits] = number, _slots_of(ranks[hits], cover.slots) if cover else ranks[hits]
+        hits = hits[slots[hits] != ABSENT]
+        return with_dummies(
+            slots[hits], np.delete(tags, hits, axis=0), len(cover.slots) if cover else offers[number].rows
+        )
 
-    hits, slots, asked = await party.workers.run(choose)
-    await cloud.send_array(steps.Asked, asked)
-    spool, done = Spool(len(asked), offer.words, party.store.scratch), 0
-    async for block in cloud.receive_blocks(steps.Records, (len(asked), offer.words)):
-        await party.workers.run(spool.write, done, block)
-        done += len(block)
-    return Fetched(offer, columns, keyed, hits, slots, asked, spool, seed)
+    positions = await party.workers.run(
+        lambda: [choose(number) for number in reversed(range(len(layers)))][::-1]
+    )
+    for asked in positions:
+        await cloud.send_array(steps.Asked, asked)
+    fetched = []
+    for asked, cover in zip(positions, own_covers, strict=True):
+        spool = Spool(len(asked), offers[0].words, party.store.scratch)
+        await spool.receive(
+            cloud.receive_blocks(steps.Records, (spool.rows, spool.columns)), party.workers.run
+        )
+        fetched.append(_Layer(asked, spool, cover.seed if cover else None))
+    hits = np.flatnonzero(winners != ABSENT)
+    return Fetched(offers, columns, keyed, fetched, hits, winners[hits], slots[hits])
 
 
-async def _name_cover(provider: Channel, ids: pl.Series, bits: int, offer: Offer) -> tuple[bytes, Positions]:
+class _Cover(NamedTuple):
+    seed: bytes
+    slots: Positions
+
+
+async def _name_covers(
+    provider: Channel, ids: pl.Series, bits: int, offers: list[Offer]
+) -> Sequence[_Cover | None]:
     def buckets() -> Positions:
         chunks = (ids[start:stop].to_list() for start, stop in block_ranges(len(ids), 8))
         return np.unique(covers.prefixes(np.concatenate(list(map(covers.hashes_of, chunks))), bits))
 
-    named = await provider.party.workers.run(buckets)
+    named, received = await provider.party.workers.run(buckets), []
     await provider.send(steps.BucketCount(count=len(named)))
     await provider.send_array(steps.Buckets, named)
-    cover = await provider.receive(steps.Cover)
-    if cover.slots > offer.rows:
-        raise ProtocolError("provider sent a cover that is larger than its table")
-    return cover.seed, await provider.receive_array(steps.Slots, (cover.slots,), np.uint32)
+    for offer in offers:
+        cover = await provider.receive(steps.Cover)
+        if cover.slots > offer.rows:
+            raise ProtocolError("provider sent a cover that is larger than its table")
+        received.append(
+            _Cover(cover.seed, await provider.receive_array(steps.Slots, (cover.slots,), np.uint32))
+        )
+    return received
 
 
-def _slots_of(positions: NDArray[np.int64], cover: Positions) -> NDArray[np.int64]:
+def _slots_of(positions: Numbers, cover: Positions) -> Numbers:
     order = np.argsort(cover)
     slots = order[np.searchsorted(cover[order], positions.astype(np.uint32)) % len(cover)]
-    return np.where(cover[slots] == positions, slots, EMPTY)
+    return np.where(cover[slots] == positions, slots, ABSENT)
 
 
-async def open_rows(
-    link: Link, fetched: Fetched | None, numbers: NDArray[np.int64]
-) -> tuple[pl.DataFrame, NDArray[np.int64]]:
+async def open_rows(link: Link, fetched: Fetched | None, numbers: Numbers) -> tuple[pl.DataFrame, Numbers]:
     """The rows, in the order of the ids, and which of the client's rows, with these `numbers`, are misses."""
     if fetched is None:
         return codec.unpack(b"", link.columns), np.arange(len(numbers))
-    party, offer, frames = link.party, fetched.offer, []
-    with fetched.records:
-        hits = fetched.keyed.take(fetched.hits)
-        async for payloads in sealed_rows.opened(party, hits, fetched.read, offer.words, offer.version):
+    party, frames, live = link.party, [], [np.empty(0, np.bool_)]
+    with contextlib.ExitStack() as spools:
+        for layer in fetched.layers:
+            spools.enter_context(layer.records)
+        async for payloads in unsealing.opened(
+            party, fetched.keyed, fetched.hits, fetched.hit_layers, fetched.read, fetched.offers
+        ):
             frames.append(await party.workers.run(records.rows_of, payloads, fetched.columns))
+            live.append(payloads[:, 0] != 0)
     rows = pl.concat(frames or [codec.unpack(b"", fetched.columns)])
-    return rows, np.flatnonzero(~np.isin(numbers, fetched.hits))
+    return rows, np.flatnonzero(~np.isin(numbers, fetched.hits[np.concatenate(live)]))
 
 
 def misses_path(rows: Path) -> Path:
@@ -186,7 +219,7 @@ async def lookup(party: Party, source: Source, path: Path) -> NDArray[np.int64]:
         await together(
             run(write_table, rows, path), run(write_table, query.typed_ids[missed], misses_path(path))
         )
-        found = len(fetched.hits) if fetched else 0
+        found = len(ids) - len(np.setdiff1d(numbers[missed], [EMPTY]))
         record.note(ids=len(ids), found=found, misses=len(missed), rows=rows.height, x25519=x25519.backend())
         record.note(result=f"{found:,} of {len(ids):,} ids found")
     return missed

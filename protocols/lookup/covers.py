@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.crypto import sealing
 from protocols.crypto.randomness import random_permutation
-from runtime.protocol.messages import Positions
+from runtime.protocol.messages import Positions, Words
 from runtime.store.ledger import Ledger
 from runtime.store.rowfile import RowFile, read_rows, write_rows
 
@@ -26,6 +27,11 @@ def hashes_of(ids: Sequence[bytes]) -> Positions:
     sha256 = hashlib.sha256
     digests = b"".join([sha256(_DOMAIN + own).digest() for own in ids])
     return np.frombuffer(digests, ">u4")[::8].astype(np.uint32)
+
+
+def seal(ids: list[bytes], payloads: Words | None, key: bytes, version: bytes, marker: Words) -> Words:
+    """Sealed rows, each followed by its id's hash."""
+    return np.column_stack([sealing.seal(ids, payloads, key, version, marker), hashes_of(ids)])
 
 
 def prefixes(hashes: Positions, bits: int) -> Positions:
@@ -58,20 +64,25 @@ def write_buckets(folder: Path, hashes: Positions) -> None:
 
 
 class BucketIndex:
-    """The provider's buckets at one prefix length. Calls block."""
+    """One layer's buckets at one prefix length. Calls block."""
 
-    def __init__(self, folder: Path, members: RowFile, bits: int) -> None:
+    def __init__(self, folder: Path, members: RowFile, named_bits: int, base_rows: int) -> None:
+        """A delta has fewer records than its base, so it merges buckets until each is as full."""
+        self._merged = max(
+            (-(-base_rows // members.rows) - 1).bit_length(), named_bits - bits_for(members.rows)
+        )
+        bits = max(0, named_bits - self._merged)
         finest = read_rows(folder / _STARTS_FILE)[:, 0]
         self._starts: NDArray[np.int64] = finest[:: (len(finest) - 1) >> bits].astype(np.int64)
         self._largest = int(np.diff(self._starts).max())
         self._members = members
-        self.buckets = 1 << bits
 
     def slots(self, buckets: Positions) -> Positions:
         """The positions in these buckets, padded and in a fresh random order.
 
         A bucket with a hit is one record larger on average, so the cloud sees each as large as the largest.
         """
+        buckets = np.unique(buckets >> self._merged)
         starts = self._starts[buckets]
         sizes = self._starts[buckets + 1] - starts
         ranks = np.arange(sizes.sum()) + np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)

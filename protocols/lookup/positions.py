@@ -6,8 +6,9 @@ from numpy.typing import NDArray
 from protocols.crypto.block_cipher import BlockCipher
 from protocols.crypto.curve import Tags
 from runtime.errors import ProtocolError
-from runtime.protocol.messages import Message, Positions
+from runtime.protocol.messages import Message, Positions, Words
 from runtime.session import Channel
+from runtime.store.rowfile import RowFile
 
 _STEP = bytes(16)  # The key of a public permutation. What it permutes, tags, the cloud never sees.
 
@@ -41,3 +42,12 @@ async def receive_ascending(peer: Channel, kind: type[Message], count: int, limi
     if numbers[-1] >= limit or (numbers[1:] <= numbers[:-1]).any():
         raise ProtocolError(f"{kind.__name__} from {peer.peer} is not distinct, sorted and below {limit}")
     return numbers
+
+
+def live_records(file: RowFile, superseded: Words, positions: Positions) -> Words:
+    """With zeros for those that a delta supersedes, which the client's key for the base would still open."""
+    records = file.take(positions)
+    if len(superseded):
+        places = np.searchsorted(superseded[:, 0], positions.astype(np.uint64)) % len(superseded)
+        records[superseded[places, 0] == positions] = 0
+    return records

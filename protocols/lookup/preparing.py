@@ -1,35 +1,35 @@
-"""The provider's side of publishing: a sealed version for each set of columns that some client may see."""
+"""The provider's side of publishing: a sealed table for each set of columns that some client may see."""
 
+import contextlib
+import hashlib
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from protocols.blocks import versions
 from protocols.blocks.locks import Locks
-from protocols.blocks.sealed.downloads import Offer
-from protocols.blocks.sealed.sealed_rows import Sorted, sealed
-from protocols.blocks.sources import DataFile
-from protocols.crypto import curve, x25519
-from protocols.crypto.sealing import TAG_WORDS
-from protocols.lookup import covers, records, steps
-from protocols.lookup.settings import ProviderLookupSettings, View
+from protocols.blocks.published.data import Data, take_up
+from protocols.blocks.sealed import copies, sealer
+from protocols.blocks.sealed.copies import Copy, Keep, Offer
+from protocols.blocks.sealed.layers import SUPERSEDED_FILE, Table
+from protocols.blocks.sealed.sealer import Block, Contents, Kind
+from protocols.crypto.sealing import CHECK_WORDS, TAG_WORDS
+from protocols.lookup import covers, records, upgrading
+from protocols.lookup.settings import ProviderLookupSettings, View, subject_of
 from protocols.lookup.steps import PREPARE
 from protocols.roles import CLOUD
+from protocols.tables.read.chunks import Reader
 from runtime.config.schema import Config
 from runtime.errors import InputError
 from runtime.party import Party
-from runtime.protocol.messages import Positions
 from runtime.publication import Publication
-from runtime.session import Channel, open_session
-from runtime.store.rowfile import RowFile, RowWriter
-from runtime.store.spool import Words
-from runtime.store.store import Item, new_token
-
-FORMAT = 1
-TAGS_FILE, RECORDS_FILE = "tags.rows", "records.rows"
+from runtime.session import open_session
+from runtime.store.migrations import Document
+from runtime.store.rowfile import RowFile, read_blocks
+from runtime.store.spool import Words, block_ranges
 
 
 def view_of(config: Config, client: str) -> View | None:
@@ -50,16 +50,6 @@ def views(config: Config) -> list[View]:
     return found
 
 
-class Prepared(versions.Version):
-    offer: Offer
-    key: bytes
-    columns: list[steps.Column]
-
-
-def offer_of(version: Item) -> Offer:
-    return version.facts(Prepared).offer
-
-
 def _whole_key(client: str) -> str:
     return f"lookup/whole/{client}"
 
@@ -71,80 +61,89 @@ def note_cover(party: Party, client: str, whole: bool) -> bool:
     return news
 
 
+@dataclass(frozen=True)
+class _Records(Kind):
+    party: Party
+    data: Data
+    view: View
+    job, unique_ids, notes = "lookup", False, 1
+
+    @property
+    def subject(self) -> str:
+        return subject_of(self.view)
+
+    @contextlib.contextmanager
+    def read(self, source: Reader, frozen: Document | None) -> Iterator[Contents]:
+        limit = self.party.config.section(ProviderLookupSettings).max_table_mb
+        with tempfile.TemporaryFile(dir=self.party.store.scratch) as file:
+            table = records.read(
+                source, self.data.settings, self.view, limit, file, frozen["words"] if frozen else None
+            )
+            if frozen is None:
+                self.party.log.info("table read", lines=table.summary.lines())
+
+            def blocks() -> Iterator[Block]:
+                for start, stop in block_ranges(len(table.ids), table.words):
+                    yield table.ids[start:stop], table.payloads(slice(start, stop))
+
+            own = {"words": table.words, "columns": [column.model_dump() for column in table.columns]}
+            yield Contents(
+                frozen or own,
+                table.words,
+                blocks,
+                covers.seal,
+                (np.zeros(table.words - CHECK_WORDS, np.uint64),),
+            )
+
+    def annotate(self, folder: Path, notes: Words) -> None:
+        covers.write_buckets(folder, notes[:, 0].astype(np.uint32))
+
+
 async def publish(publication: Publication) -> None:
-    party, data, items = publication.party, await publication.once(versions.data_file), []
-    for view in views(party.config):
-        recipe, prepare = [FORMAT, data.fingerprint, view], partial(_prepare, party, data, view)
-        items.append(await versions.reuse_or_prepare(publication, "lookup", str(view), recipe, prepare))
-    await place(party, items)
-    rows, reused = offer_of(items[0]).rows, ", prepared before" * publication.notes["reused"]
-    publication.notes.update(x25519=x25519.backend(), version=items[0].name, rows=rows, views=len(items))
-    publication.notes.update(result=f"{rows:,} records{reused}")
+    party, data = publication.party, await publication.once(take_up)
+    await party.workers.run(upgrading.adopt, party.store, data)
+    tables = [
+        await sealer.publish(publication, data, _Records(party, data, view)) for view in views(party.config)
+    ]
+    publication.notes["views"] = len(tables)
+    await place(party, tables)
 
 
-async def _prepare(party: Party, data: DataFile, view: View) -> Item:
-    run, limit = party.workers.run, party.config.section(ProviderLookupSettings).max_table_mb
-    with (
-        tempfile.TemporaryFile(dir=party.store.scratch) as file,
-        party.store.versions("lookup").draft() as draft,
-    ):
-        table = await run(records.read, data.path, data.settings, view, limit, file)
-        data.require_unchanged()
-        party.log.info("table read", lines=table.summary.lines())
-        offer, key = Offer(version=new_token(), rows=len(table.ids), words=table.words), curve.fresh_scalar()
-        hashes = np.empty(offer.rows, np.uint32)
-
-        def read(chunk: slice) -> tuple[list[bytes], Words]:
-            ids = table.ids[chunk].to_list()
-            hashes[chunk] = covers.hashes_of(ids)
-            return ids, table.payloads(chunk)
-
-        async with sealed(party, read, offer.rows, offer.words, key, offer.version) as rows:
-            await run(_store, draft.path, rows, hashes)
-        facts = Prepared(
-            recipe=[FORMAT, data.fingerprint, view],
-            id_terms=data.settings.terms(),
-            offer=offer,
-            key=key,
-            columns=table.columns,
-        )
-        return await run(draft.commit, offer.version, facts)
+def _superseded_id(delta: str) -> str:
+    return hashlib.sha256(delta.encode()).hexdigest()[:32]
 
 
-def _store(folder: Path, table: Sorted, hashes: Positions) -> None:
-    with (
-        RowWriter(folder / TAGS_FILE, np.uint64, TAG_WORDS) as tags,
-        RowWriter(folder / RECORDS_FILE, np.uint64, table.rows.columns - TAG_WORDS) as own,
-    ):
-        for block in table.rows.blocks():
-            tags.append(block[:, :TAG_WORDS])
-            own.append(block[:, TAG_WORDS:])
-    covers.write_buckets(folder, hashes[table.order])
+def for_cloud(table: Table) -> list[Copy]:
+    """The records without their tags, and then any positions that the delta supersedes. It blocks."""
+    own = [layer.copy(slice(TAG_WORDS, None)) for layer in table.layers]
+    for delta in table.items[1:]:
+        with RowFile(delta.path / SUPERSEDED_FILE) as file:
+            if file.rows:
+                own.append(
+                    Copy(
+                        Offer(version=_superseded_id(delta.name), rows=file.rows, words=1),
+                        partial(read_blocks, file.path),
+                    )
+                )
+    return own
 
 
-async def place(party: Party, items: Iterable[Item]) -> None:
-    """Have the cloud hold those of `items` that `cover: all` needs, and drop what nobody needs."""
+async def place(party: Party, tables: list[Table]) -> None:
+    """Have the cloud hold those of `tables` that `cover: all` needs, and drop what nobody needs."""
 
-    def needed() -> list[str]:
+    def needed() -> tuple[list[str], list[Copy]]:
         clients = [name for name in party.config.policy if party.store.ledger.get(_whole_key(name))]
-        whole = [view_of(party.config, client) for client in clients]
-        return [
+        whole = [
+            subject_of(view) for client in clients if (view := view_of(party.config, client)) is not None
+        ]
+        kept = [
             item.name
             for item in party.store.versions("lookup").all()
-            if item.facts(Prepared).recipe[2] in whole
+            if item.document.get("subject") in whole
         ]
+        return kept, [copy for table in tables if table.version in kept for copy in for_cloud(table)]
 
-    kept = await party.workers.run(needed)
-    items = [version for version in items if version.name in kept]
     async with party.memory(Locks).named("lookup"), open_session(party, PREPARE) as session:
-        await session.send(CLOUD, steps.Keep(versions=kept, offers=list(map(offer_of, items))))
-        for version in items:
-            with RowFile(version.path / RECORDS_FILE) as file:
-                await upload(session.with_(CLOUD), file)
-
-
-async def upload(cloud: Channel, file: RowFile) -> None:
-    """The records alone: the cloud never sees a tag."""
-    if not (await cloud.receive(steps.Held)).held:
-        await cloud.send_blocks(steps.Records, cloud.party.workers.iterate(file.blocks()))
-        await cloud.receive(steps.Stored)
+        kept, offered = await party.workers.run(needed)
+        await session.send(CLOUD, Keep(versions=[*kept, *map(_superseded_id, kept)]))
+        await copies.send(session.with_(CLOUD), offered)

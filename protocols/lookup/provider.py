@@ -2,108 +2,124 @@
 
 import contextlib
 import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from protocols.blocks import sources, versions
-from protocols.blocks.sealed import downloads, queries
+from protocols.blocks import sources
+from protocols.blocks.sealed import copies, layers, queries, tag_index
+from protocols.blocks.sealed.layers import SUPERSEDED_FILE, Table
 from protocols.crypto.masks import AesMasks
 from protocols.crypto.randomness import fresh_seed
+from protocols.crypto.sealing import TAG_WORDS
 from protocols.lookup import covers, preparing, records, steps
 from protocols.lookup.covers import BucketIndex
-from protocols.lookup.positions import receive_ascending
-from protocols.lookup.preparing import RECORDS_FILE, TAGS_FILE, Prepared, view_of
-from protocols.lookup.settings import ProviderLookupSettings
+from protocols.lookup.positions import live_records, receive_ascending
+from protocols.lookup.preparing import view_of
+from protocols.lookup.settings import ProviderLookupSettings, subject_of
 from protocols.lookup.steps import ANNOUNCE, SESSION
 from protocols.roles import CLIENT, CLOUD
 from runtime import policy
-from runtime.errors import BlindjoinError, ProtocolError, RefusedError
+from runtime.errors import ProtocolError, RefusedError
 from runtime.part import Answer, Part
 from runtime.party import Party
+from runtime.protocol.messages import Positions, Words
 from runtime.session import Session
-from runtime.store.rowfile import RowFile
+from runtime.store.rowfile import RowFile, read_rows
 from runtime.store.spool import block_ranges
-from runtime.store.store import Item
 
 
 def _subject(party: Party, client: str) -> str:
     """The columns that the config allows this client at this moment."""
     if (view := view_of(party.config, client)) is None:
         raise RefusedError("its lookup.columns does not name this client")
-    return str(view)
-
-
-async def _version_for(party: Party, client: str) -> tuple[Item, Prepared]:
-    if (subject := _subject(party, client)) not in party.versions.current["lookup"]:
-        raise BlindjoinError("it has not yet published a version with the columns of this client")
-    return await versions.served(party, "lookup", subject, Prepared)
+    return subject_of(view)
 
 
 async def announce(session: Session) -> None:
     party, name = session.party, session.peers[CLIENT]
     policy.grant_for(party.config, name, "lookup")  # It serves no ids, so it counts against no quota.
     await session.receive(CLIENT, steps.CoverAll)
-    version, _ = await _version_for(party, name)
-    if await party.workers.run(preparing.note_cover, party, name, True):
-        await preparing.place(party, [version])
+    async with layers.served(party, "lookup", _subject(party, name)) as table:
+        if await party.workers.run(preparing.note_cover, party, name, True):
+            await preparing.place(party, [table])
     await session.send(CLIENT, steps.Stored())
+
+
+@dataclass(frozen=True)
+class _Covered:
+    """A layer from which covers are drawn. Calls block."""
+
+    buckets: BucketIndex
+    rows: RowFile
+    superseded: Words
+
+    def masked(self, slots: Positions, seed: bytes) -> Iterator[Words]:
+        masks = AesMasks(self.rows.columns - TAG_WORDS)
+        for start, stop in block_ranges(len(slots), masks.columns):
+            records = live_records(self.rows, self.superseded, slots[start:stop] % self.rows.rows)
+            yield records[:, TAG_WORDS:] ^ masks.expand(seed, np.arange(start, stop))
+
+
+def _covered(table: Table, bits: int, files: contextlib.ExitStack) -> list[_Covered]:
+    if bits > covers.bits_for(base_rows := table.offers[0].rows):
+        raise ProtocolError(f"client names buckets of fewer than {covers.SMALLEST} records")
+    none = np.empty((0, 1), np.uint64)
+    superseded = [*(read_rows(delta.path / SUPERSEDED_FILE) for delta in table.items[1:]), none]
+    return [
+        _Covered(
+            BucketIndex(
+                item.path, files.enter_context(RowFile(item.path / covers.MEMBERS_FILE)), bits, base_rows
+            ),
+            files.enter_context(RowFile(item.path / tag_index.ROWS_FILE)),
+            own,
+        )
+        for item, own in zip(table.items, superseded, strict=True)
+    ]
 
 
 async def lookup(session: Session) -> None:
     party, client, cloud = session.party, session.with_(CLIENT), session.with_(CLOUD)
     run, name = party.workers.run, session.peers[CLIENT]
-    version, facts = await _version_for(party, name)
-    offer, subject = facts.offer, _subject(party, name)
-    session.record.note(version=offer.version)
-
-    async def is_published() -> bool:
-        return party.versions.is_current(version) and _subject(party, name) == subject
-
-    with contextlib.ExitStack() as files:
-        files.enter_context(version.held())
-        tags, sealed, members = (
-            files.enter_context(RowFile(version.path / file))
-            for file in (TAGS_FILE, RECORDS_FILE, covers.MEMBERS_FILE)
-        )
-        await client.send(steps.Columns(columns=facts.columns))
-        await downloads.serve(client, offer, tags)
-        bits, buckets = (await client.receive(steps.CoverChoice)).bits, None
+    subject = _subject(party, name)
+    async with layers.served(party, "lookup", subject) as table:
+        session.record.note(version=table.version)
+        await session.charge()
+        await client.send(steps.Columns(columns=table.frozen["columns"]))
+        await copies.send(client, [layer.copy(slice(TAG_WORDS)) for layer in table.layers])
+        bits = (await client.receive(steps.CoverChoice)).bits
         await run(preparing.note_cover, party, name, bits is None)
-        if bits is None:
-            await cloud.send(steps.Table(offer=offer, whole=True))
-            await preparing.upload(cloud, sealed)
-        elif bits <= covers.bits_for(offer.rows):
-            await cloud.send(steps.Table(offer=offer, whole=False))
-            buckets = await run(BucketIndex, version.path, members, bits)
-        else:
-            raise ProtocolError(f"client names buckets of fewer than {covers.SMALLEST} records")
-
-        async for ids in queries.answer(client, facts.key, is_published):
-            if buckets:
-                await _send_cover(session, ids, buckets, sealed)
+        await cloud.send(steps.Table(layers=table.offers, whole=bits is None))
+        with contextlib.ExitStack() as files:
+            if bits is None:
+                await copies.send(cloud, await run(preparing.for_cloud, table))
             else:
-                await cloud.send(steps.Allowance(ids=ids, slots=offer.rows))
+                covered = await run(_covered, table, bits, files)
+            async for ids in queries.answer(
+                client, "lookup", table, lambda: _subject(party, name) == subject
+            ):
+                if bits is None:
+                    await cloud.send(steps.Allowance(ids=ids, slots=[offer.rows for offer in table.offers]))
+                else:
+                    await _send_covers(session, ids, bits, covered)
     await cloud.send(queries.Done())
 
 
-async def _send_cover(session: Session, ids: int, index: BucketIndex, sealed: RowFile) -> None:
+async def _send_covers(session: Session, ids: int, bits: int, covered: list[_Covered]) -> None:
     """Fresh masks and a fresh order keep the cloud from knowing a record again, or padding from a record."""
     client, cloud, workers = session.with_(CLIENT), session.with_(CLOUD), session.party.workers
     count = (await client.receive(steps.BucketCount)).count
     if count > ids:
         raise ProtocolError("client names more buckets than it has ids")
-    slots = await workers.run(
-        index.slots, await receive_ascending(client, steps.Buckets, count, index.buckets)
-    )
-    seed, masks = fresh_seed(), AesMasks(sealed.columns)
-    await client.send(steps.Cover(slots=len(slots), seed=seed))
-    await client.send_array(steps.Slots, slots)
-    await cloud.send(steps.Allowance(ids=ids, slots=len(slots)))
-    blocks = (
-        sealed.take(slots[start:stop] % sealed.rows) ^ masks.expand(seed, np.arange(start, stop))
-        for start, stop in block_ranges(len(slots), sealed.columns)
-    )
-    await cloud.send_blocks(steps.Records, workers.iterate(blocks))
+    buckets = await receive_ascending(client, steps.Buckets, count, 1 << bits)
+    drawn = [(await workers.run(layer.buckets.slots, buckets), fresh_seed()) for layer in covered]
+    for slots, seed in drawn:
+        await client.send(steps.Cover(slots=len(slots), seed=seed))
+        await client.send_array(steps.Slots, slots)
+    await cloud.send(steps.Allowance(ids=ids, slots=[len(slots) for slots, _ in drawn]))
+    for layer, (slots, seed) in zip(covered, drawn, strict=True):
+        await cloud.send_blocks(steps.Records, workers.iterate(layer.masked(slots, seed)))
 
 
 def _check(party: Party) -> list[str]:

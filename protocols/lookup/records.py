@@ -2,23 +2,23 @@
 
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from protocols.blocks.sealed.downloads import MAX_RECORD_WORDS
+from protocols.blocks.sealed.copies import MAX_RECORD_WORDS
 from protocols.crypto.sealing import CHECK_WORDS
 from protocols.lookup import columns as codec
 from protocols.lookup.settings import View
 from protocols.lookup.steps import Column
+from protocols.tables.encode.encoding import MisfitError
 from protocols.tables.ids.distinct import distinct
 from protocols.tables.ids.keys import join_ids
 from protocols.tables.read.headers import Header
 from protocols.tables.records import read_records
-from protocols.tables.settings import DataSettings
+from protocols.tables.settings import DataSettings, Source
 from protocols.tables.summary import Summary
 from runtime.errors import InputError, ProtocolError
 from runtime.store.spool import Words
@@ -63,6 +63,7 @@ def _filled(bodies: NDArray[np.uint8], lengths: NDArray[np.integer]) -> NDArray[
 
 
 def rows_of(payloads: Words, columns: list[Column]) -> pl.DataFrame:
+    """A record with no rows marks a deletion."""
     lengths, bodies = payloads.view("<u4")[:, 0], payloads.view(np.uint8)[:, _LENGTH_BYTES:]
     if (lengths > bodies.shape[1]).any():
         raise ProtocolError("provider sent a record that is shorter than it says")
@@ -95,9 +96,16 @@ def _shown(frame: pl.DataFrame, view: View, summary: Summary) -> list[Column]:
     return columns
 
 
-def read(path: Path, settings: DataSettings, view: View, max_table_mb: int, file: BinaryIO) -> Records:
-    """Read the whole table. Its rows wait in the empty `file`."""
-    blocks = read_records(path, settings)
+def read(
+    source: Source,
+    settings: DataSettings,
+    view: View,
+    max_table_mb: int,
+    file: BinaryIO,
+    words: int | None = None,
+) -> Records:
+    """Read the whole table. Its rows wait in the empty `file`. A delta must fit its base's `words`."""
+    blocks = read_records(source, settings)
     columns: list[Column] = []
     id_runs, line_runs, length_runs = [], [], [np.zeros(1, np.int64)]
     for block in blocks:
@@ -107,20 +115,24 @@ def read(path: Path, settings: DataSettings, view: View, max_table_mb: int, file
         id_runs.append(block.ids)
         line_runs.append(block.lines)
         length_runs.append(np.fromiter(map(len, packed), np.int64, len(packed)))
-    if not columns:
-        raise InputError(f"{path.name}: the table has no row with an id.")
+    name = blocks.summary.source
+    if not columns and not words:
+        raise InputError(f"{name}: the table has no row with an id.")
     file.flush()
     ids, offsets = join_ids(id_runs), np.concatenate(length_runs)
     del id_runs, length_runs
     ids, numbers = distinct(ids)
 
     lengths = np.bincount(numbers, offsets[1:])
-    longest, words = int(lengths.argmax()), _words_for(int(lengths.max()))
+    needed = _words_for(int(lengths.max(initial=0)))
+    if words and needed > words:
+        raise MisfitError(f"{name}: a record is longer than any of the base.")
+    words = words or needed
     table_mb = 8 * words * len(ids) / 1e6
     if words > MAX_RECORD_WORDS or table_mb > max_table_mb:
-        lines = np.concatenate(line_runs)[numbers == longest]
+        lines = np.concatenate(line_runs)[numbers == lengths.argmax()]
         others = f" and {len(lines) - 1:,} more with its id" if len(lines) > 1 else ""
-        place = f"{path.name}, line {lines[0]}{others}: the record has {int(lengths.max()):,} bytes"
+        place = f"{name}, line {lines[0]}{others}: the record has {int(lengths.max()):,} bytes"
         if words > MAX_RECORD_WORDS:
             raise InputError(f"{place}, and the limit is {8 * MAX_RECORD_WORDS:,}.", "shorten it.")
         raise InputError(

@@ -1,5 +1,6 @@
 """The provider's and the client's settings for `lookup`."""
 
+import json
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, ValidatorFunctionWrapHandler, WrapValidator
@@ -25,6 +26,11 @@ View = Annotated[Literal["all"] | list[Text], _or_else("write all, or a list suc
 Cover = Annotated[
     Literal["all"] | Annotated[int, Field(ge=1, strict=True)], _or_else("write all, or a number of records")
 ]
+
+
+def subject_of(view: View) -> str:
+    """Clients that see the same columns share a table."""
+    return json.dumps(view)
 
 
 class ProviderLookupSettings(Section):

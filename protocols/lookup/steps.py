@@ -4,50 +4,24 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from protocols.blocks.sealed import downloads, queries
-from protocols.blocks.sealed.downloads import Offer
-from protocols.blocks.sealed.queries import Done, Rows
+from protocols.blocks.sealed import copies, downloads, queries
+from protocols.blocks.sealed.copies import Keep, Offer, Rows
+from protocols.blocks.sealed.queries import Done
 from protocols.blocks.sources import id_terms
 from protocols.roles import CLIENT, CLOUD, PROVIDER
-from runtime.protocol.messages import Count, Message, Positions, Seed, Token, Words
+from runtime.protocol.messages import Count, Message, Positions, Seed, Words
 from runtime.protocol.steps import Group, OneOf, Protocol, Repeat, Step, Together
-
-
-class Keep(Message):
-    versions: list[Token]
-    """The cloud removes any other version of this provider."""
-    offers: Annotated[list[Offer], Field(max_length=1024)]
-    """Those that it must hold, each checked in turn."""
-
-
-class Held(Message):
-    held: bool
-
-
-class Records(Message):
-    rows: Words
-
-
-class Stored(Message):
-    pass
-
-
-_UPLOAD = Group(
-    "",
-    Step(CLOUD, PROVIDER, Held),
-    OneOf(
-        "the cloud's records",
-        Group("missing", Step(PROVIDER, CLOUD, Records, streamed=True), Step(CLOUD, PROVIDER, Stored)),
-        Group("held"),
-    ),
-)
 
 PREPARE = Protocol(
     name="lookup.prepare",
     roles=(PROVIDER, CLOUD),
     step="prepare",
-    table=(Step(PROVIDER, CLOUD, Keep), Repeat("each version", _UPLOAD)),
+    table=(Step(PROVIDER, CLOUD, Keep), copies.steps(PROVIDER, CLOUD)),
 )
+
+
+class Stored(Message):
+    pass
 
 
 class CoverAll(Message):
@@ -85,7 +59,7 @@ class CoverChoice(Message):
 
 
 class Table(Message):
-    offer: Offer
+    layers: Annotated[list[Offer], Field(min_length=1, max_length=2)]
     whole: bool
 
 
@@ -110,7 +84,12 @@ class Slots(Message):
 
 class Allowance(Message):
     ids: Rows
-    slots: Rows
+    slots: list[Rows]
+    """For each layer."""
+
+
+class Records(Message):
+    rows: Words
 
 
 class Asked(Message):
@@ -127,31 +106,29 @@ SESSION = Protocol(
         downloads.STEPS,
         Step(CLIENT, PROVIDER, CoverChoice),
         Step(PROVIDER, CLOUD, Table),
-        OneOf("cover", Group("all", _UPLOAD), Group("K")),
+        OneOf("cover", Group("all", copies.steps(PROVIDER, CLOUD)), Group("K")),
         queries.steps(
             OneOf(
                 "cover",
-                Group(
-                    "all",
-                    Step(PROVIDER, CLOUD, Allowance),
-                    Step(CLIENT, CLOUD, Asked, streamed=True),
-                    Step(CLOUD, CLIENT, Records, streamed=True),
-                ),
+                Group("all"),
                 Group(
                     "K",
                     Step(CLIENT, PROVIDER, BucketCount),
                     Step(CLIENT, PROVIDER, Buckets, streamed=True),
-                    Step(PROVIDER, CLIENT, Cover),
-                    Step(PROVIDER, CLIENT, Slots, streamed=True),
-                    Step(PROVIDER, CLOUD, Allowance),
-                    Step(CLIENT, CLOUD, Asked, streamed=True),
-                    Together(
-                        "the cloud passes on what was asked for",
-                        Step(PROVIDER, CLOUD, Records, streamed=True),
-                        Step(CLOUD, CLIENT, Records, streamed=True),
+                    Repeat(
+                        "each layer",
+                        Step(PROVIDER, CLIENT, Cover),
+                        Step(PROVIDER, CLIENT, Slots, streamed=True),
                     ),
                 ),
-            )
+            ),
+            Step(PROVIDER, CLOUD, Allowance),
+            Repeat("each layer", Step(CLIENT, CLOUD, Asked, streamed=True)),
+            Together(
+                "the cloud passes on what was asked for",
+                Repeat("with K, each layer", Step(PROVIDER, CLOUD, Records, streamed=True)),
+                Repeat("each layer", Step(CLOUD, CLIENT, Records, streamed=True)),
+            ),
         ),
         Step(PROVIDER, CLOUD, Done),
     ),

@@ -11,10 +11,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from protocols.blocks import sources
-from protocols.blocks.sealed import downloads, queries, sealed_rows
+from protocols.blocks.sealed import downloads, queries, unsealing
+from protocols.blocks.sealed.copies import Offer
 from protocols.blocks.sealed.open_link import Ask, OpenLink
-from protocols.blocks.sealed.queries import Keyed, Question
-from protocols.blocks.sealed.tag_index import Found
+from protocols.blocks.sealed.queries import Keyed, Outdated, Question
+from protocols.blocks.sealed.tag_index import ABSENT, Found
 from protocols.crypto import x25519
 from protocols.crypto.sealing import TAG_WORDS
 from protocols.models import model
@@ -51,9 +52,10 @@ def load_half(party: Party) -> ModelHalf:
 
 @dataclass(frozen=True)
 class Answered:
-    version: str
+    offers: list[Offer]
     keyed: Keyed
-    found: Found
+    found: list[Found]
+    """In each layer."""
 
 
 class Link(OpenLink[Answered]):
@@ -66,36 +68,46 @@ class Link(OpenLink[Answered]):
     @contextlib.asynccontextmanager
     async def _session_with_provider(self) -> AsyncIterator[Ask[Answered]]:
         async with open_session(self.party, SESSION) as session:
-            provider, shelf = (
-                session.with_(PROVIDER),
-                self.party.store.shelf("scores", session.peers[PROVIDER]),
-            )
-            started = time.monotonic()
+            provider, started = session.with_(PROVIDER), time.monotonic()
+            shelf = self.party.store.shelf("scores", session.peers[PROVIDER])
             await provider.send(steps.Model.of(self.half))
-            offer, index = await downloads.fetch(provider, shelf, self.half.id, TAG_WORDS + RECORD_WORDS)
-            self.table_s += time.monotonic() - started
+            async with downloads.fetched(
+                provider, shelf, self.half.id, lambda _offer: TAG_WORDS + RECORD_WORDS
+            ) as layers:
+                self.table_s += time.monotonic() - started
 
-            async def ask(question: Question) -> Answered | None:
-                keyed = await queries.ask(provider, question)
-                if keyed is None:
-                    return None
-                return Answered(offer.version, keyed, await self.party.workers.run(index.find, keyed.tags))
+                def find(keyed: Keyed) -> Answered:
+                    found = [layer.index.find(keyed.tags[:, number]) for number, layer in enumerate(layers)]
+                    return Answered([layer.offer for layer in layers], keyed, found)
 
-            yield ask
-            await provider.send(queries.Done())
+                async def ask(question: Question) -> Answered | Outdated:
+                    keyed = await queries.ask(provider, question, len(layers))
+                    return keyed if isinstance(keyed, Outdated) else await self.party.workers.run(find, keyed)
+
+                yield ask
+                await provider.send(queries.Done())
 
 
 async def partial_scores(party: Party, answered: Answered | None) -> Floats:
-    """The provider's score for each id asked for, and NaN where it lacks the id."""
+    """The provider's score for each id asked for, and NaN where it lacks the id or has deleted it."""
     if answered is None:
         return np.empty(0)
-    found, scores = answered.found, np.full(len(answered.keyed.ids), np.nan)
-    hits = answered.keyed.take(found.queries)
-    blocks = sealed_rows.opened(party, hits, found.rows.__getitem__, RECORD_WORDS, answered.version)
+    count = len(answered.keyed.ids)
+    layers, records, scores = (
+        np.full(count, ABSENT),
+        np.empty((count, RECORD_WORDS), np.uint64),
+        np.full(count, np.nan),
+    )
+    for number, found in enumerate(answered.found):  # The delta comes last, and wins.
+        layers[found.queries], records[found.queries] = number, found.rows
+    hits = np.flatnonzero(layers != ABSENT)
+    blocks = unsealing.opened(
+        party, answered.keyed, hits, layers[hits], records[hits].__getitem__, answered.offers
+    )
     if payloads := [block async for block in blocks]:
-        scores[found.queries] = opened = np.concatenate(payloads).view(np.float64)[:, 0]
-        if not np.isfinite(opened).all():
-            raise ProtocolError("provider sealed a score that is not a number")
+        scores[hits] = np.concatenate(payloads).view(np.float64)[:, 0]
+        if np.isinf(scores).any():
+            raise ProtocolError("provider sealed a score that is not finite")
     return scores
 
 

@@ -1,8 +1,7 @@
 """The provider's side of `predict`."""
 
-from protocols.blocks import versions
 from protocols.blocks.checking import check_table
-from protocols.blocks.sealed import downloads, queries, tag_index
+from protocols.blocks.sealed import copies, layers, queries
 from protocols.models.model import ModelHalf
 from protocols.predict import preparing, steps
 from protocols.predict.steps import SESSION
@@ -10,7 +9,6 @@ from protocols.roles import CLIENT, PROVIDER
 from runtime.errors import RefusedError
 from runtime.part import Answer, Part
 from runtime.session import Session
-from runtime.store.rowfile import RowFile
 
 
 async def predict(session: Session) -> None:
@@ -20,18 +18,13 @@ async def predict(session: Session) -> None:
     half = await party.workers.run(ModelHalf.load, party.store, session.peers[CLIENT], model.id)
     if half is None or half.side != PROVIDER or steps.Model.of(half) != model:
         raise RefusedError(f"it holds no half that belongs with this client's model {model.id}; train again")
-    version, _ = await versions.served(party, "predict", "", versions.Version)
-    session.record.note(model=model.id, version=version.name)
-
-    table = await preparing.table_for(session, half, version)
-    with RowFile(table.path / tag_index.ROWS_FILE) as file:
-        await downloads.serve(client, table.facts(preparing.Table).offer, file)
-
-    async def is_published() -> bool:
-        return party.versions.is_current(version)
-
-    async for _ in queries.answer(client, table.facts(preparing.Table).key, is_published):
-        pass
+    await preparing.seal_if_new(session, half)
+    async with layers.served(party, "predict", preparing.subject_of(session.peers[CLIENT], half.id)) as table:
+        session.record.note(model=model.id, version=table.version)
+        await session.charge()
+        await copies.send(client, [layer.copy() for layer in table.layers])
+        async for _ in queries.answer(client, "predict", table):
+            pass
 
 
 PART = Part(

@@ -9,7 +9,7 @@ from runtime.protocol.messages import Message, Token
 from runtime.protocol.steps import Protocol, Step
 
 RECORD_WORDS = 1 + CHECK_WORDS
-"""A partial score is one float64."""
+"""A partial score is one float64. NaN marks a deletion."""
 
 
 class Model(Message):

@@ -18,10 +18,9 @@ from runtime.config.schema import Config
 from runtime.errors import InputError
 from runtime.job import Catalog
 from runtime.store.files import replacing, write_json
+from runtime.store.rowfile import RowFile
 from runtime.store.spool import block_ranges
 from runtime.store.store import Store
-
-FORMAT = 1
 
 
 def _config(arguments: Namespace, catalog: Catalog) -> Config:
@@ -55,29 +54,34 @@ def _find(store: Store, config: Config, name: str | None) -> StoredJoin:
     return StoredJoin(*found.values())
 
 
-def _write_shares(join: StoredJoin, path: Path) -> dict[str, int]:
-    """Returns how many columns each side has."""
-    with join.columns_of(PROVIDER) as left, join.columns_of(CLIENT) as right, replacing(path) as file:
+def _write_shares(left: RowFile, right: RowFile, path: Path) -> dict[str, int]:
+    """The provider's group and the client's, side by side. Returns how many columns each has."""
+    with left, right, replacing(path) as file:
         width = left.columns + right.columns
         npy.write_array_header_1_0(
-            file, {"descr": "<u8", "fortran_order": False, "shape": (join.matches, width)}
+            file, {"descr": "<u8", "fortran_order": False, "shape": (left.rows, width)}
         )
-        for start, stop in block_ranges(join.matches, width):
+        for start, stop in block_ranges(left.rows, width):
             file.write(np.hstack([left.read(start, stop), right.read(start, stop)]).tobytes())
     return {PROVIDER: left.columns, CLIENT: right.columns}
+
+
+def _is_padded(join: StoredJoin) -> bool:
+    return not join.exact or join.keep == "all"
 
 
 def _description(join: StoredJoin, side: str, widths: dict[str, int]) -> dict[str, Any]:
     encoding = join.encoding
     own = [word.model_dump(include={"name", "kind", "shift", "scale"}) for word in encoding.words]
     return {
-        "format": FORMAT,
+        # A program that knows only format 1 must not take rows of zeros for people.
+        "format": 2 if _is_padded(join) else 1,
         "join": join.id,
         "side": side,
         "sharing": "additive",
         "ring_bits": 64,
         "fraction_bits": FRACTION_BITS,
-        "rows": join.matches,
+        "rows": join.rows,
         "columns": [
             {"owner": owner, **(own[place] if owner == side else {})}
             for owner, width in widths.items()
@@ -94,8 +98,9 @@ def command(arguments: Namespace, catalog: Catalog) -> None:
         join = _find(store, config, arguments.join)
         description = array.with_suffix(".json")
         description.unlink(missing_ok=True)  # It must never stand beside the shares of another join.
-        widths = _write_shares(join, array)
+        (presence := array.with_suffix(".present.npy")).unlink(missing_ok=True)
+        widths = _write_shares(join.columns_of(PROVIDER), join.columns_of(CLIENT), array)
+        if _is_padded(join) and (found := join.present_of(PROVIDER)) and (real := join.present_of(CLIENT)):
+            _write_shares(found, real, presence)
     write_json(description, _description(join, config.role, widths))
-    print(
-        f"{array}, {description.name}: {join.matches:,} rows, {sum(widths.values())} columns, join {join.id}"
-    )
+    print(f"{array}, {description.name}: {join.rows:,} rows, {sum(widths.values())} columns, join {join.id}")

@@ -59,7 +59,9 @@ def remove(arguments: Namespace, catalog: Catalog) -> None:
 
 def publish(arguments: Namespace, catalog: Catalog) -> None:
     config = loader.load(arguments.config, catalog, arguments.set)
-    notes = asyncio.run(control.ask(config.store, Request()))
+    notes = asyncio.run(control.ask(config.store, Request.of(arguments)))
     if "result" in notes:
         print(f"version {notes['version']}: {notes['result']}")
+    if "notice" in notes:
+        print(notes["notice"])
     print(f"{config.name} has taken up its config and data")

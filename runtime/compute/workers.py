@@ -91,14 +91,17 @@ class Workers:
         function: Callable[..., T],
         calls: Iterable[tuple[Any, ...]] | AsyncIterable[tuple[Any, ...]],
         cost_s: float,
+        frees_lock: bool = False,
     ) -> AsyncIterator[T]:
         """Row-parallel work: `function(*call)` for each call, in order, on all cores.
 
         `cost_s` estimates the CPU time of all calls together. Small work stays on threads; the rest goes to
-        processes or to the Ray cluster, so `function` must be a pure, importable function.
+        processes or to the Ray cluster, so `function` must be a pure, importable function. One that
+        `frees_lock` runs as well on threads, so it leaves this process only for a cluster.
         """
         large = cost_s >= _WORTH_STARTING_S
-        spread = large or (cost_s >= _WORTH_SENDING_S and function.__module__ in self._loaded)
+        warm = cost_s >= _WORTH_SENDING_S and function.__module__ in self._loaded
+        spread = (large or warm) and not frees_lock
         cluster = self._cluster if large else None
         width = await self.run(cluster.connect) if cluster else self.count
         running: deque[asyncio.Future[T]] = deque()

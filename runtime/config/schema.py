@@ -95,6 +95,8 @@ class Limits(Settings):
 class Retention(Settings):
     versions: int = Field(default=2, ge=1)
     """How many published versions a service keeps, the current one included."""
+    results: int = Field(default=20, ge=1)
+    """How many joins it keeps with each peer, beside those that a stored model was trained on."""
 
 
 class WorkerSettings(Settings):

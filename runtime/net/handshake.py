@@ -10,7 +10,7 @@ from runtime.protocol import messages
 from runtime.protocol.messages import Message, Token
 from runtime.protocol.steps import Terms
 
-WIRE_VERSION = 1
+WIRE_VERSION = 2
 PATH = "/blindjoin"
 HELLO_S = 10.0
 _Label = Annotated[str, Field(pattern=r"^[A-Za-z0-9_. -]{1,64}$")]

@@ -95,8 +95,8 @@ async def _serve(party: Party, catalog: Catalog) -> None:
     with contextlib.suppress(asyncio.CancelledError):
         async with serving(party, catalog) as service:
             gc.freeze()
-            # Bad input ends the service, since its operator is watching. Anything else is tried again.
-            if isinstance(error := await service.publisher.start(), InputError):
+            # Bad input ends the service, since its operator is watching. A refusal leaves it serving.
+            if isinstance(error := await service.publisher.start(), InputError) and not error.refused:
                 raise error
             await asyncio.Event().wait()
     party.log.info("stopped")

@@ -94,7 +94,7 @@ class Publisher:
     ) -> _Attempt:
         if retry := self._retries.pop(publication, None):
             retry[0].cancel()
-        attempt = self._attempt(publication, jobs, pause, self._party.versions.current if retry else None)
+        attempt = self._attempt(publication, jobs, pause, self._party.versions.switches if retry else None)
         task = asyncio.create_task(attempt, context=Context())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -102,12 +102,12 @@ class Publisher:
         return task
 
     async def _attempt(
-        self, publication: Publication, jobs: list[str], pause: float, retrying: object
+        self, publication: Publication, jobs: list[str], pause: float, retry_at: int | None
     ) -> Notes | BlindjoinError:
         party, log = self._party, self._party.log
         async with self._turn:
             try:
-                if not jobs or (retrying and retrying is not party.versions.current):
+                if not jobs or retry_at not in (None, party.versions.switches):
                     return {}  # While a retry waited for its turn, newer data was published.
                 with party.step(STEP) as record:
                     await self._prepare_and_switch(publication, jobs)

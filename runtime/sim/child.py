@@ -28,7 +28,7 @@ from runtime.service import host
 from runtime.sim.simulation import FAILED, FINISHED, READY, RECORD, Orders
 
 
-async def _play(orders: Orders, catalog: Catalog, log: logs.Log) -> None:
+async def _play(orders: Orders, catalog: Catalog, request: Request, log: logs.Log) -> None:
     loop, released = asyncio.get_running_loop(), asyncio.Semaphore(0)
 
     def follow() -> None:
@@ -50,7 +50,7 @@ async def _play(orders: Orders, catalog: Catalog, log: logs.Log) -> None:
         else:
             async with host.serving(party, catalog, socket.socket(fileno=orders.listener)) as service:
                 await report_ready()
-                await service.publisher.publish(Request(), only=orders.jobs)
+                await service.publisher.publish(request, only=orders.jobs)
                 await report_ready()
                 for job, part in service.parts.items():
                     if job in orders.jobs and part.settle:
@@ -60,11 +60,11 @@ async def _play(orders: Orders, catalog: Catalog, log: logs.Log) -> None:
     party.log.info(FINISHED, peak_rss_mb=peak_rss_mb)
 
 
-def _be_party(orders: Orders, catalog: Catalog) -> NoReturn:
+def _be_party(orders: Orders, catalog: Catalog, request: Request) -> NoReturn:
     try:
         log = logs.make_log(pipe=os.fdopen(orders.log, "w"))
         try:
-            host.run_interruptibly(_play(orders, catalog, log))
+            host.run_interruptibly(_play(orders, catalog, request, log))
         except Exception as raised:
             error = explain(raised)
             relayed = isinstance(error, AbortedError | LinkError)
@@ -75,8 +75,8 @@ def _be_party(orders: Orders, catalog: Catalog) -> NoReturn:
 
 def main() -> None:
     gc.disable()  # Imports make many objects and no garbage.
-    request = json.load(sys.stdin)
-    catalog, everyone = Catalog(request["packages"]), [Orders(**orders) for orders in request["orders"]]
+    brief = json.load(sys.stdin)
+    catalog, everyone = Catalog(brief["packages"]), [Orders(**orders) for orders in brief["orders"]]
     for orders in everyone:
         loader.model_for(catalog, orders.role)
         for job in catalog.jobs_of(orders.role):
@@ -91,7 +91,7 @@ def main() -> None:
         if os.fork() == 0:
             for other in everyone:
                 other.close()
-            _be_party(orders, catalog)
+            _be_party(orders, catalog, Request(**brief["request"]))
         orders.close()
     with contextlib.suppress(ChildProcessError):
         while True:

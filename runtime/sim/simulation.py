@@ -18,6 +18,7 @@ from runtime.config.loader import load_folder
 from runtime.config.schema import Config
 from runtime.errors import BlindjoinError, InputError
 from runtime.job import Catalog
+from runtime.publication import Request
 from runtime.report import StepRecord
 from runtime.sim.slow_link import LinkShape, shaped
 from runtime.store.files import open_private, private_folder, write_json
@@ -173,6 +174,7 @@ async def simulate(
     log: logs.Log,
     overrides: Sequence[str] = (),
     link: LinkShape | None = None,
+    request: Request | None = None,
 ) -> dict[str, Any]:
     """Run to the end, and return the report, which is also written to `out/report.json`."""
     configs = load_folder(folder, catalog, overrides)
@@ -204,8 +206,12 @@ async def simulate(
             )
         last.push_async_callback(_end, process)
         if process.stdin:
-            request = {"packages": catalog.packages, "orders": list(map(dataclasses.asdict, everyone))}
-            process.stdin.write(json.dumps(request).encode())
+            brief = {
+                "packages": catalog.packages,
+                "request": (request or Request()).model_dump(mode="json"),
+                "orders": list(map(dataclasses.asdict, everyone)),
+            }
+            process.stdin.write(json.dumps(brief).encode())
             process.stdin.close()
         await together(_conduct(children), _watch(children))
     combined = report.combine(

@@ -49,25 +49,44 @@ class _Paged:
 class RowWriter(_Paged):
     """Appends rows. The file is valid once the `with` block has ended without an error."""
 
-    def __init__(self, path: Path, dtype: DTypeLike, columns: int) -> None:
+    def __init__(self, path: Path, dtype: DTypeLike, columns: int, resume: bool = False) -> None:
+        """With `resume`, it goes on after the sound rows that an interrupted writer left: see `rows`."""
         super().__init__(dtype, columns)
-        self.rows = 0
-        self._pages = 0
-        self._pending = b""
-        self._file = open(path, "xb", opener=open_private)  # noqa: SIM115
+        self.path = path
+        resumed = resume and path.exists()
+        self._file = open(path, "r+b" if resumed else "xb", opener=open_private)  # noqa: SIM115
         self._file.seek(_START)
+        # The last page may have been filled up with zeros, so it is written again.
+        self._pages = max(0, self._sound_pages() - 1) if resumed else 0
+        self._pending = b""
+        self.rows = self._pages * self._page_rows
+        self._file.seek(self._file.truncate(_START + self._pages * (self._page_bytes + 4)))
+
+    def _sound_pages(self) -> int:
+        stride, sound = self._page_bytes + 4, 0
+        while count := len(data := self._file.read(max(1, BLOCK_BYTES // stride) * stride)) // stride:
+            stored = np.frombuffer(data, np.uint8, count * stride).reshape(count, stride)
+            wrong = stored[:, -4:] != _page_checksums(stored[:, :-4].copy(), range(sound, sound + count))
+            if wrong.any():
+                return sound + int(wrong.any(axis=1).argmax())
+            sound += count
+        return sound
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, *_details: object) -> None:
+        if kind is None and not self._file.closed:
+            self.close()
+        self._file.close()
+
+    def close(self) -> None:
         with self._file:
-            if kind is None:
-                if self._pending:
-                    self._write_pages(self._pending.ljust(self._page_bytes, b"\0"))
-                header = _HEADER.pack(_MAGIC, FORMAT, self.dtype.str.encode(), self.rows, self.columns)
-                self._file.seek(0)
-                self._file.write(header + _checksum(header))
+            if self._pending:
+                self._write_pages(self._pending.ljust(self._page_bytes, b"\0"))
+            header = _HEADER.pack(_MAGIC, FORMAT, self.dtype.str.encode(), self.rows, self.columns)
+            self._file.seek(0)
+            self._file.write(header + _checksum(header))
 
     def append(self, rows: NDArray[Any]) -> None:
         if rows.dtype != self.dtype or rows.shape[1:] != (self.columns,):
@@ -153,8 +172,8 @@ class RowFile(_Paged):
     def block_rows(self) -> int:
         return max(1, BLOCK_BYTES // max(1, self._row_bytes))
 
-    def blocks(self) -> Iterator[NDArray[Any]]:
-        for start in range(0, self.rows, self.block_rows):
+    def blocks(self, first: int = 0) -> Iterator[NDArray[Any]]:
+        for start in range(first, self.rows, self.block_rows):
             yield self.read(start, start + self.block_rows)
 
     def take(self, positions: NDArray[np.integer[Any]]) -> NDArray[Any]:
@@ -180,3 +199,8 @@ class RowFile(_Paged):
 def read_rows(path: Path) -> NDArray[Any]:
     with RowFile(path) as file:
         return file.read()
+
+
+def read_blocks(path: Path, first: int = 0) -> Iterator[NDArray[Any]]:
+    with RowFile(path) as file:
+        yield from file.blocks(first)

@@ -4,7 +4,7 @@ import contextlib
 import os
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Self
 
@@ -97,6 +97,13 @@ class Spool:
         for index, position in enumerate(positions.tolist()):
             rows[index] = self.read(position, position + 1)
         return rows
+
+    async def receive(self, blocks: AsyncIterable[Words], run: Callable[..., Awaitable[None]]) -> None:
+        """Write `blocks` one after another, each through `run`, which takes it off the event loop."""
+        done = 0
+        async for block in blocks:
+            await run(self.write, done, block.reshape(len(block), -1))
+            done += len(block)
 
     def fill(self, blocks: Iterable[Words], order: NDArray[np.integer]) -> None:
         """Make row i the row `order[i]` of all of `blocks`."""

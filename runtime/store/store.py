@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 
 from runtime.config.schema import NAME_PATTERN
 from runtime.errors import DamagedError, RefusedError, StaleError
-from runtime.store.files import open_private, private_folder, sync
+from runtime.store.files import open_private, private_folder, sync, write_private
 from runtime.store.ledger import Ledger, with_checksum, without_checksum
 from runtime.store.migrations import Document, Migration, Stored, migrated
 from runtime.store.rowfile import RowFile
@@ -37,6 +37,10 @@ def _safe(name: str) -> str:
     if not re.fullmatch(NAME_PATTERN, name):
         raise RefusedError("a name may hold only letters, digits, - and _")
     return name
+
+
+def _manifest(name: str, created: float, facts: Stored) -> bytes:
+    return with_checksum({"format": len(MIGRATIONS) + 1, "created": created, "facts": facts.document()}, name)
 
 
 @contextlib.contextmanager
@@ -83,6 +87,13 @@ class Item:
                 raise
             raise StaleError("what the session needs has just been removed; run again") from None
 
+    def rewrite(self, facts: Stored) -> "Item":
+        """For a migration that needs more than the item itself."""
+        for path in self.path.iterdir():
+            sync(path)
+        write_private(self.path / _MANIFEST, _manifest(self.name, self.created, facts))
+        return Item.read(self.path)
+
     def verify(self) -> None:
         for path in self.path.glob("*.rows"):
             with RowFile(path) as file:
@@ -99,13 +110,8 @@ class Draft:
 
     def commit(self, name: str, facts: Stored | None = None) -> Item:
         target = private_folder(self.shelf.path) / _safe(name)
-        manifest = {
-            "format": len(MIGRATIONS) + 1,
-            "created": time.time(),
-            "facts": (facts or Stored()).document(),
-        }
         with open(self.path / _MANIFEST, "xb", opener=open_private) as file:
-            file.write(with_checksum(manifest, name))
+            file.write(_manifest(name, time.time(), facts or Stored()))
         for path in (*self.path.iterdir(), self.path):
             sync(path)
         try:
@@ -133,6 +139,11 @@ class Shelf:
             with contextlib.suppress(OSError):
                 path = path.rename(path.with_suffix(".dropped"))
             shutil.rmtree(path, ignore_errors=True)
+
+    def add(self, name: str, facts: Stored | None = None) -> Item:
+        """An item of facts alone."""
+        with self.draft() as draft:
+            return draft.commit(name, facts)
 
     def names(self) -> list[str]:
         return [path.name for path in self.path.glob("*")]
@@ -226,3 +237,11 @@ class Store:
     def close(self) -> None:
         self.ledger.close()
         os.close(self._users)
+
+
+@contextlib.contextmanager
+def holding(items: Iterable[Item]) -> Iterator[None]:
+    with contextlib.ExitStack() as held:
+        for item in items:
+            held.enter_context(item.held())
+        yield

@@ -1,7 +1,7 @@
 """What a service has published, and which earlier versions it keeps. Calls that change anything block."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from runtime.errors import StaleError
@@ -26,6 +26,7 @@ class Versions:
     def __init__(self, store: Store) -> None:
         self._store, self._items = store, store.root / "items"
         self._lock = threading.Lock()
+        self.switches = 0
 
     @cached_property
     def _history(self) -> list[Release]:
@@ -54,23 +55,32 @@ class Versions:
     def switch(self, release: Release, retained: int) -> None:
         """Serve `release` from now on. It is one write, so every job switches or none does."""
         with self._lock:
-            before = self._history
-            self._save((before + [release] * (release != self.current))[-retained:])
-        self.sweep(*before)
+            self._save((self._history + [release] * (release != self.current))[-retained:])
+            self.switches += 1
+        self.sweep()
 
-    def amend(self, release: Release, job: str, subjects: dict[str, Sequence[Item]]) -> None:
-        """Add what was prepared for `release` on demand, unless another has replaced it meanwhile."""
+    def amend(
+        self,
+        switches: int,
+        job: str,
+        subject: str,
+        items: Sequence[Item],
+        most: Callable[[list[str]], list[str]],
+    ) -> None:
+        """Add what was prepared on demand, unless there has been a switch since. `most` picks what stays."""
         with self._lock:
-            if release is self.current:
-                added = {subject: list(map(self.path_of, items)) for subject, items in subjects.items()}
-                own = {subject: paths for subject, paths in (release[job] | added).items() if paths}
-                self._save([*self._history[:-1], {**release, job: own}])
-                release[job] = own
-                self._history[-1] = release
+            if switches == self.switches:
+                own = {**self.current[job], subject: list(map(self.path_of, items))}
+                self._save(
+                    [
+                        *self._history[:-1],
+                        {**self.current, job: {name: own[name] for name in most(list(own))}},
+                    ]
+                )
 
-    def sweep(self, *forgotten: Release) -> None:
+    def sweep(self) -> None:
         """Remove every version that no retained release names, and that nobody holds."""
-        for path in (self._on_shelves() | _paths(*forgotten)) - _paths(*self._history):
+        for path in self._on_shelves() - _paths(*self._history):
             Shelf(self._store, (self._items / path).parent).discard((self._items / path).name)
 
     def _on_shelves(self) -> set[str]:

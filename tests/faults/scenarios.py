@@ -8,6 +8,7 @@ import subprocess
 import time
 from dataclasses import dataclass, field
 
+import polars
 import pytest
 
 from protocols.blocks import shares
@@ -24,6 +25,7 @@ TINY = {"rows": 16, "columns": 2, "batch": 14, "overlap": 0.9}
 OWNERS = {"rows": 300, "columns": 2}
 PATIENCE = {"authority.aggregate.wait_s": 4}
 HOMOMORPHIC = {"shuffle": "paillier", "mask": "lwr", "candidate_filter": "client"}
+SHUFFLED = {"client.join.flow": "shuffled", "provider.join.flow": "shuffled"}
 NO_HANG_S = 60
 SHELVES = {"join": shares.shelf, "train": model.shelf}
 """Where the jobs whose result is in the client's store keep it."""
@@ -39,6 +41,8 @@ class Scenario:
     """If it has run once before, the settings that its jobs had then."""
     emptied: str | None = None
     """A service that has lost its store since."""
+    changed: bool = False
+    """Whether the provider's file has had changes and deletions since."""
     outdated: bool = False
     """Whether the provider takes its version to be replaced at the first query."""
     then: str | None = None
@@ -47,14 +51,18 @@ class Scenario:
 
 SCENARIOS = {
     "join": Scenario("join", SMALL),
-    "join again": Scenario("join", SMALL, before=()),
+    "join with a delta": Scenario("join", SMALL, before=(), changed=True),
+    "shuffled join": Scenario("join", SMALL, SHUFFLED),
+    "shuffled join again": Scenario("join", SMALL, SHUFFLED, before=()),
     "homomorphic": Scenario(
-        "join", TINY, {f"provider.join.{key}": value for key, value in HOMOMORPHIC.items()}
+        "join", TINY, SHUFFLED | {f"provider.join.{key}": value for key, value in HOMOMORPHIC.items()}
     ),
     "train": Scenario("train", SMALL),
     "predict": Scenario("predict", SMALL),
+    "predict with a delta": Scenario("predict", SMALL, before=(), changed=True),
     "predict as data changes": Scenario("predict", SMALL, before=(), outdated=True),
     "lookup": Scenario("lookup", SMALL),
+    "lookup with a delta": Scenario("lookup", SMALL, before=(), changed=True),
     "lookup with a cover": Scenario("lookup", SMALL, {"client.lookup.cover": 20}),
     "lookup after a cover": Scenario("lookup", SMALL, before=("lookup.cover=20",)),
     "lookup at an emptied cloud": Scenario("lookup", SMALL, before=(), emptied="cloud"),
@@ -86,6 +94,11 @@ class Run(Hosts):
         if scenario.before is not None:
             assert self.attempt(job_settings=scenario.before) == {}
             self.stop_services()
+        if scenario.changed:
+            table = polars.read_csv(folder / "provider.csv").slice(5)
+            table.with_columns(x0=polars.col("x0") + (polars.col("id") % 9 == 0)).write_csv(
+                folder / "provider.csv"
+            )
         if scenario.emptied:
             shutil.rmtree(folder / "state" / scenario.emptied)
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from protocols.join import client as join_client
-from protocols.join import steps
+from protocols.join.sealed import steps
+from protocols.privacy.level import EXACT
 from runtime.net import identity
 from runtime.session import open_session
 from tests.support.hosts import Hosts, editing
@@ -35,7 +36,12 @@ def test_fifty_clients_at_once_beside_a_stalled_one(tmp_path):
             }
             with pytest.raises(InterruptedError):
                 async with open_session(parties["client"], steps.SESSION) as stalled:
-                    await stalled.send("provider", steps.Batch(rows=1000, columns=1))
+                    await stalled.send(
+                        "provider",
+                        steps.Batch(
+                            rows=1000, width=steps.Width(columns=1, bins=1), keep="matched", level=EXACT
+                        ),
+                    )
                     await asyncio.gather(*(join_client.join(parties[name], batches[name]) for name in names))
                     raise InterruptedError
 

@@ -22,7 +22,14 @@ RUNS = {
     "lookup": ("lookup", Point(**TABLES)),
     "lwr": (
         "join",
-        Point(**TABLES, settings={"provider.join.mask": "lwr", "provider.join.candidate_filter": "client"}),
+        Point(
+            **TABLES,
+            settings={
+                "provider.join.mask": "lwr",
+                "provider.join.candidate_filter": "client",
+                "client.join.flow": "shuffled",
+            },
+        ),
     ),
     "aggregate": ("aggregate", Point(rows=100, columns=2)),
 }

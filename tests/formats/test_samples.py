@@ -20,9 +20,14 @@ from tests.support.commands import cli, simulate
 
 
 @pytest.fixture(scope="module", params=sorted(SAMPLES.glob("*.tar.xz")), ids=lambda path: path.name)
-def sample(request, tmp_path_factory):
+def archive(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def sample(archive, tmp_path_factory):
     folder = tmp_path_factory.mktemp("sample")
-    shutil.unpack_archive(request.param, folder)
+    shutil.unpack_archive(archive, folder)
     return folder
 
 
@@ -39,7 +44,12 @@ def test_versions_shares_models_sealed_scores_and_quotas(sample):
     verify(sample, "predict", "join")
     verify(sample, "predict", "train")
     before = polars.read_csv(folder / "out" / "client" / "scores.csv")
-    steps = simulate(folder, "client.jobs=[predict, train, join]")["steps"]
+    steps = simulate(
+        folder,
+        "client.jobs=[predict, train, join]",
+        "client.join.flow=shuffled",
+        "provider.join.flow=shuffled",
+    )["steps"]
     # The last digit of a sum depends on the processor.
     assert_frame_equal(
         polars.read_csv(folder / "out" / "client" / "scores.csv"), before, rel_tol=1e-12, abs_tol=0
@@ -74,3 +84,17 @@ def test_the_keys_sums_and_model_of_aggregate(sample):
     rows = polars.read_csv(folder / "site0.csv").select(list(model["coefficients"])).to_numpy()
     logits = rows @ list(model["coefficients"].values()) + model["intercept"]
     assert np.allclose(polars.read_csv(folder / "scores.csv")["score"], 1 / (1 + np.exp(-logits)))
+
+
+@pytest.mark.parametrize("name", ["predict", "lookup"])
+def test_stored_sealed_tables_become_bases_and_take_a_delta(archive, name, tmp_path):
+    shutil.unpack_archive(archive, tmp_path)
+    folder = tmp_path / name
+    only = f"client.jobs=[{name}]"
+    assert simulate(folder, only)["steps"]["prepare"]["reused"]
+    table, asked = (polars.read_csv(folder / f"{side}.csv") for side in ("provider", "client"))
+    chosen = polars.col("id").is_in(table.join(asked, on="id")["id"].head(3).implode())
+    table.with_columns(x0=polars.col("x0") + 900 * chosen).write_csv(folder / "provider.csv")
+    assert simulate(folder, only)["steps"]["prepare"]["sealed_rows"] == 3
+    verify(tmp_path, name)
+    assert_nothing_was_set_aside(folder)

@@ -43,7 +43,7 @@ def test_all_eight_combinations_open_to_the_same_integers(tmp_path):
                 config["join"] = {"shuffle": engine, "mask": mask, "candidate_filter": place}
             hosts.processes["provider"].send_signal(signal.SIGHUP)
             hosts.wait_until("provider", "published", count)
-            hosts.run("client")
+            hosts.run("client", "join.flow=shuffled")
             assert_opens_to(tmp_path, bureau.join(bank, on="id").drop("id"), "n")
 
             provider, client = hosts.view("provider"), hosts.view("client")

@@ -13,8 +13,9 @@ import polars
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from protocols.join import client as join_client
-from protocols.join import steps
+from protocols.join.sealed import client as sealed
+from protocols.join.sealed import steps
+from protocols.privacy.level import EXACT
 from runtime.errors import AbortedError
 from runtime.net import identity
 from runtime.session import hello_of, members_for, open_session
@@ -99,17 +100,20 @@ def test_a_cloud_that_lost_its_store_is_supplied_again(serving):
     shutil.rmtree(serving.folder / "state" / "cloud")
     serving.start("cloud")
     assert "lacks version" in serving.run("client", status=1).stderr
-    assert run_join(serving).version != first.version
+    assert run_join(serving).version == first.version
     assert_joined(serving.folder, PROVIDER, CLIENT)
 
 
 def test_a_repair_does_not_publish_a_file_that_the_operator_has_not(serving):
-    [masked] = serving.folder.glob("state/provider/items/versions/join/*/masked.rows")
-    masked.write_bytes(masked.read_bytes()[:-1])
+    [sealed_rows] = serving.folder.glob("state/cloud/items/layers/provider/*/sealed.rows")
+    [own_rows] = serving.folder.glob("state/provider/items/versions/join/*/index.rows")
+    for path in (sealed_rows, own_rows):
+        path.write_bytes(path.read_bytes()[:-1])
     CHANGED.write_csv(serving.folder / "provider.csv")
     assert "damaged" in serving.run("client", status=1).stderr
-    assert "no prepared version" in serving.run("client", status=1).stderr
-    assert "changed since it was published" in serving.events("provider", "publishing failed")[0]["error"]
+    serving.wait_until("provider", "published", 2)
+    run_join(serving)
+    assert_joined(serving.folder, PROVIDER, CLIENT)
     serving.run("provider", command="publish")
     run_join(serving)
     assert_joined(serving.folder, CHANGED, CLIENT)
@@ -122,20 +126,20 @@ def test_a_retry_does_not_publish_a_file_that_the_operator_has_not(hosts):
         in hosts.wait_until("provider", "publishing failed")[0]["error"]
     )
     PROVIDER.head(200).write_csv(hosts.folder / "provider.csv")
-    wait_for(lambda: "changed since it was published" in hosts.log("provider"), "the retry")
+    assert "may hold 299 rows" in hosts.wait_until("provider", "publishing failed", 2)[1]["error"]
     assert not hosts.events("provider", "published")
 
 
 def test_a_running_session_finishes_on_its_version_and_old_ones_can_be_removed(serving, monkeypatch):
-    as_holder = join_client.shuffle.as_holder
+    send_pads = sealed._send_pads
 
     async def publish_midway(*arguments):
         CHANGED.write_csv(serving.folder / "provider.csv")
         await asyncio.to_thread(serving.run, "provider", command="publish")
-        await as_holder(*arguments)
+        await send_pads(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(join_client.shuffle, "as_holder", publish_midway)
+        patch.setattr(sealed, "_send_pads", publish_midway)
         old = run_join(serving).version
     assert_joined(serving.folder, PROVIDER, CLIENT)
     new = run_join(serving).version
@@ -215,7 +219,11 @@ def test_a_client_cannot_enter_another_clients_session(serving):
 def test_a_batch_past_the_limit_is_refused_before_any_work(serving):
     async def announce():
         async with party_of(serving, "client") as party, open_session(party, steps.SESSION) as session:
-            await session.send("provider", steps.Batch(rows=steps.MAX_ROWS, columns=0))
+            batch = steps.Batch(
+                rows=1 << 30, width=steps.Width(columns=0, bins=0), keep="matched", level=EXACT
+            )
+            await session.send("provider", batch)
+            await session.send("provider", steps.MaskSeeds(client=bytes(32), provider=bytes(32)))
             await session.receive("provider", steps.Terms)
 
     with pytest.raises(AbortedError, match=r"limits\.batch_ids"):
@@ -255,7 +263,7 @@ def test_a_frozen_peer_is_noticed_and_the_other_service_goes_on(serving, monkeyp
         await asyncio.sleep(30)
 
     with monkeypatch.context() as patch, pytest.raises(Exception, match="cloud was silent for 2 s"):
-        patch.setattr(join_client.shuffle, "as_holder", freeze)
+        patch.setattr(sealed, "_send_pads", freeze)
         run_join(serving, None, "limits.silence_s=2")
     serving.processes["cloud"].send_signal(signal.SIGCONT)
     assert run_join(serving).matches == 40

@@ -48,20 +48,24 @@ def test_the_credit_card_file_split_thinned_and_shuffled(tmp_path):
     assert all(report["parties"][name]["peak_rss_mb"] > 20 for name in ("provider", "client", "cloud"))
 
 
-def test_only_changed_data_is_prepared_again(tmp_path):
+def test_in_the_shuffled_flow_only_changed_data_is_prepared_again(tmp_path):
     provider, client = random_tables(1)
-    folder = join_folder(tmp_path, provider, client)
-    first = simulate(folder)["steps"]["prepare"]
+    folder, flow = (
+        join_folder(tmp_path, provider, client),
+        ["client.join.flow=shuffled", "provider.join.flow=shuffled"],
+    )
+    first = simulate(folder, *flow)["steps"]["prepare"]
     changed = provider.with_columns(polars.col("account") + 1)
     changed.write_csv(folder / "provider.csv")
-    second = simulate(folder)["steps"]["prepare"]
+    second = simulate(folder, *flow)["steps"]["prepare"]
     assert_joined(folder, changed, client)
     provider.write_csv(folder / "provider.csv")
-    third = simulate(folder, "provider.join.candidate_filter=client")["steps"]["prepare"]
+    third = simulate(folder, flow[0], "provider.join.candidate_filter=client")["steps"]["prepare"]
     assert_joined(folder, provider, client)
     assert [step["reused"] for step in (first, second, third)] == [False, False, True]
     assert first["version"] == third["version"] != second["version"]
-    keys = [Item.read(path).document["key"] for path in folder.glob("state/*/items/[vi]*/*/*")]
+    paths = [*folder.glob("state/*/items/versions/join/*"), *folder.glob("state/*/items/indexes/*/*")]
+    keys = [Item.read(path).document["key"] for path in paths]
     assert len(set(keys)) == len(keys) == 4  # For each version, the provider's k and the cloud's mask key.
 
 
@@ -88,7 +92,7 @@ def test_files_as_users_save_them(tmp_path):
         + "a,bc,90\n,nobody,91\n007,x,92\n"
     )
     inputs = "--provider", "p.csv", "--client", "c.csv", "--id", "branch,mail", "--client-id", "office,e-mail"
-    cli("init", "join", "job", *inputs, cwd=tmp_path)
+    cli("init", "join", "job", "--exact", *inputs, cwd=tmp_path)
     simulate(tmp_path / "job")
     cli("open", "job", "-o", "out.parquet", cwd=tmp_path)
     expected = polars.DataFrame({"provider.x0": [n + 0.5 for n in people], "client.x0": list(people)})

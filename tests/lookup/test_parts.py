@@ -34,13 +34,13 @@ def test_a_sealed_row_is_as_the_format_says():
 def test_a_record_opens_only_whole_for_its_id_and_in_its_version():
     rows, points = sealing.seal(IDS, PAYLOADS, KEY, VERSION), curve.blind(IDS, KEY)
     tags, sealed = rows[:, :2], rows[:, 2:]
-    assert (sealing.unseal(IDS, points, tags, sealed, VERSION) == PAYLOADS).all()
+    assert (sealing.unseal(IDS, points, tags, sealed, [VERSION] * 2) == PAYLOADS).all()
     for wrong in [
-        (IDS, points, tags, sealed ^ np.uint64(1), VERSION),
-        (IDS, points, tags, sealed[::-1], VERSION),
-        (IDS, points, tags[::-1], sealed, VERSION),
-        (IDS[::-1], points, tags, sealed, VERSION),
-        (IDS, points, tags, sealed, b"\1" * 16),
+        (IDS, points, tags, sealed ^ np.uint64(1), [VERSION] * 2),
+        (IDS, points, tags, sealed[::-1], [VERSION] * 2),
+        (IDS, points, tags[::-1], sealed, [VERSION] * 2),
+        (IDS[::-1], points, tags, sealed, [VERSION] * 2),
+        (IDS, points, tags, sealed, [VERSION, b"\1" * 16]),
     ]:
         with pytest.raises(sealing.BrokenSealError):
             sealing.unseal(*wrong)

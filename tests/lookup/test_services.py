@@ -174,8 +174,8 @@ def test_a_client_that_never_dials_the_cloud_delays_nobody(hosts):
         async with party_of(hosts, "client") as party:
             hello = hello_of(party, steps.SESSION, new_token(), members_for(party, steps.SESSION))
             raw = await party.dialer.dial(party.config, party.trust, "provider", hello)
-            await raw.next_message(), await raw.next_message()  # Columns and Offer.
-            await raw.send(messages.pack(["Wanted", 1, {"wanted": False}]))
+            await raw.next_message(), await raw.next_message()  # Columns and Offers.
+            await raw.send(messages.pack(["Wanted", 1, {"first_rows": [None]}]))
             await raw.send(messages.pack(["CoverChoice", 1, {"bits": None}]))
             async with AsyncLookup(hosts.config("client"), CATALOG) as lookup:
                 assert (await lookup.fetch([HELD[1]])).rows.equals(expected([HELD[1]]))
@@ -249,13 +249,19 @@ def test_an_open_link_follows_versions_restarts_and_revocation(own_hosts):
     with connect(hosts) as lookup:
         assert lookup.fetch(ids).rows.equals(expected(ids)) and lookup.fetch(ids[:2]).misses == []
         table.write_csv(hosts.folder / "provider.csv")
-        hosts.run("provider", command="publish")
-        assert lookup.fetch(ids).rows.equals(expected(ids, table))
-        assert len(list((hosts.folder / "state/client/items/tags/provider").iterdir())) == 1
+        hosts.run("provider", command="publish", arguments=["--force"])
+        from_old = 0
+        while not (rows := lookup.fetch(ids).rows).equals(expected(ids, table)):
+            assert rows.equals(expected(ids))
+            from_old += len(ids)
+        wait_for(
+            lambda: len(list(hosts.folder.glob("state/client/items/tags/provider/*"))) == 1,
+            "the old tags to go",
+        )
         ended = wait_for(
             lambda: [e for e in hosts.events("provider", "step ended") if "ids" in e], "the audit"
         )
-        assert (ended[0]["ids"], ended[0]["outcome"]) == (5, "done")
+        assert (ended[0]["ids"], ended[0]["outcome"]) == (5 + from_old, "done")
 
         hosts.stop("cloud")
         shutil.rmtree(hosts.folder / "state" / "cloud")

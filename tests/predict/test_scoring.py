@@ -108,7 +108,8 @@ def sessions(hosts, count):
 
 
 def tables(hosts, name):
-    return list((hosts.folder / "state" / name / "items").rglob("index.rows"))
+    shelf = "versions/predict" if name == "provider" else "scores/provider"
+    return list((hosts.folder / "state" / name / "items" / shelf).rglob("index.rows"))
 
 
 def test_the_job_scores_every_row_in_order_as_typed(hosts):
@@ -150,8 +151,8 @@ def test_concurrent_clients_seal_once_and_agree_with_plain_text(hosts):
         assert scorer.score(ONE | {"id": ""}) is None
     assert sorted(event["sealed_rows"] for event in sessions(hosts, 4)) == [0, 0, 0, 500]
     assert sessions(hosts, 4)[-1]["ids"] == 40
-    wanted = [fields["wanted"] for _, kind, fields in hosts.view("provider") if kind == "Wanted"]
-    assert wanted[-1] is False
+    wanted = [fields["first_rows"] for _, kind, fields in hosts.view("provider") if kind == "Wanted"]
+    assert wanted[-1] == [None]
 
 
 def test_the_provider_sees_only_fresh_points_and_the_client_only_sealed_scores(hosts):
@@ -176,14 +177,15 @@ def test_an_open_link_follows_published_data_only_and_old_tables_go(hosts):
         changed.write_csv(hosts.folder / "bureau.csv")
         assert_close([scorer.score(ONE)], plain(one))
         store_model(hosts.folder, "linear")
-        with pytest.raises(BlindjoinError, match="changed since it was published"):
-            connect(hosts)
-        hosts.run("provider", command="publish")
-        assert_close([scorer.score(ONE)], plain(one, changed))
-        assert len(tables(hosts, "client")) == len(tables(hosts, "provider")) == 1
-
+        with connect(hosts) as linear:
+            assert_close([linear.score(ONE)], plain(one, link=lambda value: value))
+        hosts.run("provider", command="publish", arguments=["--force"])
+        wait_for(
+            lambda: scorer.score(ONE) == pytest.approx(plain(one, changed)[0], abs=1e-9), "the new table"
+        )
+        wait_for(lambda: len(tables(hosts, "client")) == 2, "the old table to go")
         (hosts.folder / "bureau.csv").write_text("id,debt\n1,2\n1,3\n")
-        hosts.run("provider", command="publish", status=1)
+        hosts.run("provider", command="publish", arguments=["--force"], status=1)
         assert_close([scorer.score(ONE)], plain(one, changed))
         changed.write_csv(hosts.folder / "bureau.csv")
         with connect(hosts) as linear:
@@ -192,7 +194,8 @@ def test_an_open_link_follows_published_data_only_and_old_tables_go(hosts):
         for _ in range(3):
             store_model(hosts.folder)
             connect(hosts).close()
-        assert len(tables(hosts, "client")) == len(tables(hosts, "provider")) == 3
+        # The three newest, and that of the open link. The provider also retains the version before.
+        assert [len(tables(hosts, name)) for name in ("client", "provider")] == [3 + 1, 3 + 1 + 2]
         assert_close([scorer.score(ONE)], plain(one, changed))
 
 
@@ -226,12 +229,12 @@ def test_halves_that_do_not_belong_together_are_refused(hosts):
 
 def test_a_damaged_table_is_made_again(hosts):
     hosts.run("client")
-    for name in ("provider", "client"):
-        [path] = tables(hosts, name)
-        path.write_bytes(path.read_bytes()[:-1])
+    for names in (["client"], ["provider", "client"]):  # The provider reads its own only for a download.
+        for [path] in (tables(hosts, name) for name in names):
+            path.write_bytes(path.read_bytes()[:-1])
         with connect(hosts) as scorer:
             assert_close(scorer.score_table(APPLICANTS)["score"], plain(APPLICANTS))
-        assert (hosts.folder / "state" / name / "damaged").exists()
+        assert (hosts.folder / "state" / names[0] / "damaged").exists()
 
 
 def test_two_raw_tables_become_scores_in_one_command(tmp_path):

@@ -51,6 +51,19 @@ def test_every_flipped_byte_and_every_truncation_of_an_array_file_is_found(tmp_p
                 read_rows(path)
 
 
+@pytest.mark.parametrize("harm", ["closed", "cut", "flipped"])
+def test_a_writer_resumes_after_the_last_sound_row(tmp_path, harm):
+    path, rows = tmp_path / "file.rows", np.arange(3000, dtype=np.uint64).reshape(1000, 3)
+    write_rows(path, rows[:500])
+    data = bytearray(path.read_bytes())
+    data[6000] ^= harm == "flipped"
+    path.write_bytes(data[:6000] if harm == "cut" else data)
+    with RowWriter(path, np.uint64, 3, resume=True) as writer:
+        assert 200 < writer.rows < (500 if harm == "closed" else 250)
+        writer.append(rows[writer.rows :])
+    assert np.array_equal(read_rows(path), rows)
+
+
 def test_a_damaged_ledger_never_gives_a_wrong_record(tmp_path):
     path, records = tmp_path / "ledger.sqlite", {f"key {number}": {"ids": number} for number in range(5)}
     with contextlib.closing(Ledger(path)) as ledger:

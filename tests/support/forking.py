@@ -78,6 +78,8 @@ def _become_party(arguments, environment, stdout, stderr):
         injecting.install(**json.loads(environment["FAULT"]))
     if "OUTDATED_ONCE" in environment:
         injecting.outdate_once()
+    if "KILLED_AT" in environment:
+        injecting.die_midway(environment["KILLED_AT"])
     sys.argv = ["run-party", *arguments]
     run_party.main()
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import time
 from pathlib import Path
 
 DONE = "done"
@@ -56,12 +57,37 @@ def install(fault, protocol, sender, receiver, message, mark, disk=None):
 
 def outdate_once():
     """The provider's first query finds its version replaced, as if by a publication at that moment."""
-    from protocols.blocks.sealed import queries
+    from protocols.blocks.sealed.layers import Table
 
-    answer = queries.answer
+    is_current = Table.is_current
 
-    async def replaced():
-        queries.answer = answer
+    def replaced(*_arguments):
+        Table.is_current = is_current
         return False
 
-    queries.answer = lambda client, key, _is_published: answer(client, key, replaced)
+    Table.is_current = replaced
+
+
+def die_midway(stage):
+    """The provider is killed once it has sealed, or sent, over half of 40,000 rows."""
+    from protocols.blocks.sealed import layers
+    from runtime.store.rowfile import RowWriter
+
+    append, read_blocks = RowWriter.append, layers.read_blocks
+
+    def sealing(writer, rows):
+        if writer.path.name == "unsorted.rows" and writer.rows > 20_000:
+            os.kill(os.getpid(), signal.SIGKILL)
+        append(writer, rows)
+
+    def uploading(path, first):
+        yield next(read_blocks(path, first))[:20_001]
+        stored = path.parents[5] / "cloud" / "items" / "unfinished"
+        while sum(own.stat().st_size for own in stored.rglob("*.rows")) < 0.4 * path.stat().st_size:
+            time.sleep(0.02)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    if stage == "sealing":
+        RowWriter.append = sealing
+    else:
+        layers.read_blocks = uploading

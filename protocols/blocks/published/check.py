@@ -35,6 +35,8 @@ _POWERS = [power for power in range(-6, 7) if power]
 class BreakError(InputError):
     """Data that `publish --force` alone takes up."""
 
+    refused = True
+
 
 @dataclass(frozen=True)
 class Specimen:

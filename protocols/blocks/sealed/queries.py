@@ -1,17 +1,17 @@
 """Any number of double-blinded queries in one session, without a permutation, each charged to the quota."""
 
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+import math
+import time
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
-
-import numpy as np
-from numpy.typing import NDArray
-from pydantic import Field
+from typing import TYPE_CHECKING
 
 from protocols.blocks import oprf
 from protocols.blocks.oprf import FEW_IDS, BlindedIds, TwiceBlindedIds
-from protocols.crypto import curve, sealing
+from protocols.blocks.sealed.copies import Rows
+from protocols.blocks.sealed.layers import Table
+from protocols.crypto import curve
 from protocols.crypto.curve import Tags
 from protocols.crypto.x25519 import POINT_BYTES, Points
 from protocols.roles import CLIENT, PROVIDER
@@ -24,11 +24,14 @@ from runtime.tasks import ahead, as_async, together
 if TYPE_CHECKING:
     from polars import Series
 
-Rows = Annotated[int, Field(ge=1, le=1 << 30)]
+OLD_VERSION_S = 600
+"""How long a session may go on with a replaced version, while its client fetches the new one."""
 
 
 class Query(Message):
     ids: Rows
+    old_will_do: bool
+    """The client knows of a newer version, and is fetching it."""
 
 
 class Accepted(Message):
@@ -37,6 +40,9 @@ class Accepted(Message):
 
 class Outdated(Message):
     """The session's version is no longer the published one. The query is neither answered nor charged."""
+
+    usable: bool
+    """Whether a query that says `old_will_do` would still be answered."""
 
 
 class Done(Message):
@@ -55,7 +61,7 @@ def steps(*after_each_answer: Entry) -> Group:
             Step(CLIENT, PROVIDER, Query),
             OneOf(
                 "the version",
-                Group("still published", Together("double blinding", blinded, answer), *after_each_answer),
+                Group("still served", Together("double blinding", blinded, answer), *after_each_answer),
                 Group("replaced", blinded, Step(PROVIDER, CLIENT, Outdated)),
             ),
         ),
@@ -65,16 +71,11 @@ def steps(*after_each_answer: Entry) -> Group:
 
 @dataclass(frozen=True)
 class Keyed:
-    """Ids, each with its H(id)^k and its tag."""
+    """Ids, with their H(id)^k and their tags, in the shape (ids, layers, ...)."""
 
     ids: "Series"
     points: Points
     tags: Tags
-
-    def take(self, which: NDArray[np.int64]) -> "Keyed":
-        # A gather costs polars half a millisecond however small, and a lone id needs none.
-        ids = self.ids[: len(which)] if len(self.ids) == 1 >= len(which) else self.ids.gather(which)
-        return Keyed(ids, self.points[which], self.tags[which])
 
 
 @dataclass(frozen=True)
@@ -84,54 +85,55 @@ class Question:
     ids: "Series"
     points: AsyncIterator[Points]
     unblinder: bytes
+    old_will_do: bool
 
 
 @contextlib.asynccontextmanager
-async def question(party: Party, ids: "Series") -> AsyncIterator[Question]:
+async def question(party: Party, ids: "Series", old_will_do: bool) -> AsyncIterator[Question]:
     """The ids must be distinct: equal ids would blind to equal points."""
     blinder, unblinder = curve.fresh_blinding()
     if len(ids) <= FEW_IDS:
-        yield Question(ids, as_async([curve.blind(ids.to_list(), blinder)]), unblinder)
+        yield Question(ids, as_async([curve.blind(ids.to_list(), blinder)]), unblinder, old_will_do)
         return
     async with ahead(oprf.map_ids(party, curve.blind, ids, blinder)) as points:
-        yield Question(ids, points, unblinder)
+        yield Question(ids, points, unblinder, old_will_do)
 
 
-async def ask(provider: Channel, asked: Question) -> Keyed | None:
-    """None if the session is outdated."""
+async def ask(provider: Channel, asked: Question, layers: int) -> Keyed | Outdated:
     ids = asked.ids
 
-    async def unblind() -> Keyed | None:
-        if isinstance(await provider.session.receive(PROVIDER, Accepted, Outdated), Outdated):
-            return None
-        chunks = oprf.map_points(provider, TwiceBlindedIds, len(ids), sealing.unblind, asked.unblinder)
-        points, tags = zip(*[chunk async for chunk in chunks], strict=True)
-        return Keyed(ids, np.concatenate(points), np.concatenate(tags))
+    async def unblind() -> Keyed | Outdated:
+        if isinstance(reply := await provider.session.receive(provider.peer, Accepted, Outdated), Outdated):
+            return reply
+        return Keyed(ids, *await oprf.receive_answer(provider, len(ids), layers, asked.unblinder))
 
-    await provider.send(Query(ids=len(ids)))
+    await provider.send(Query(ids=len(ids), old_will_do=asked.old_will_do))
     _, keyed = await together(provider.send_blocks(BlindedIds, asked.points), unblind())
     return keyed
 
 
 async def answer(
-    client: Channel, key: bytes, is_published: Callable[[], Awaitable[bool]]
+    client: Channel, job: str, table: Table, allowed: Callable[[], bool] = lambda: True
 ) -> AsyncIterator[int]:
-    """Answer until the client is done, and yield each query's number of ids once it is answered."""
-    session, total = client.session, 0
+    """Answer until the client is done, and yield each query's number of ids once it is answered.
+
+    A table that is no longer `allowed` for this client ends at once, where a replaced one lingers.
+    """
+    session, total, ends = client.session, 0, math.inf
     session.record.note(ids=total)
-    await session.charge()
     while isinstance(query := await session.receive(CLIENT, Query, Done), Query):
-        if not await is_published():
+        if replaced := not table.is_current(session.party, job):
+            ends = min(ends, time.monotonic() + OLD_VERSION_S)
+        usable = allowed() and not (replaced and time.monotonic() > ends)
+        if not usable or (replaced and not query.old_will_do):
             async for _ in client.receive_blocks(BlindedIds, (query.ids, POINT_BYTES)):
                 pass
-            await client.send(Outdated())
-            await client.receive(Done)
-            return
+            await client.send(Outdated(usable=usable))
+            continue
         await session.charge(query.ids)
         total += query.ids
         session.record.note(ids=total)
         await client.send(Accepted())
-        blinded = oprf.map_points(client, BlindedIds, query.ids, curve.blind_again, key)
-        await client.send_blocks(TwiceBlindedIds, blinded)
+        await oprf.answer(client, query.ids, table.keys)
         yield query.ids
         session.settle()

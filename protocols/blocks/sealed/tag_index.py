@@ -17,7 +17,9 @@ from runtime.store.rowfile import RowFile, RowWriter, read_rows, write_rows
 ROWS_FILE = "index.rows"
 DIRECTORY_FILE = "directory.rows"
 RUN_BYTES = 32 << 20
+ABSENT = -1
 _ROWS_PER_BUCKET = 4
+_TAGS_AT_ONCE = 1 << 15
 _RANGE_BITS = 13
 
 
@@ -77,6 +79,10 @@ class Directory:
         self._bits = max(1, math.ceil(math.log2(max(1, rows / _ROWS_PER_BUCKET))))
         self._sizes = np.zeros((1 << self._bits) + 1, np.uint32)
 
+    @property
+    def largest(self) -> int:
+        return int(self._sizes.max())
+
     def add(self, tags: Tags) -> None:
         if len(tags):
             first = (buckets := _buckets(tags, self._bits)).min()
@@ -129,3 +135,11 @@ class TagIndex:
             rows = file.take(ranks)
         same = (rows[:, 0] == tags[queries, 0]) & (rows[:, 1] == tags[queries, 1])
         return Found(queries[same], ranks[same], rows[same, 2:])
+
+    def ranks(self, tags: Tags) -> NDArray[np.int64]:
+        """Where each tag lies in the file, or `ABSENT`."""
+        ranks = np.full(len(tags), ABSENT)
+        for start in range(0, len(tags), _TAGS_AT_ONCE):
+            found = self.find(tags[start : start + _TAGS_AT_ONCE])
+            ranks[start + found.queries] = found.ranks
+        return ranks

@@ -88,10 +88,9 @@ async def as_permuter(
     layout = Layout.of(rows, columns, key.bits)
 
     with Spool(rows, layout.pieces * key.words, party.store.scratch) as spool:
-        done = 0
-        async for block in channel.receive_blocks(EncryptedRows, (rows, layout.pieces, key.words)):
-            await workers.run(spool.write, done, block.reshape(len(block), -1))
-            done += len(block)
+        await spool.receive(
+            channel.receive_blocks(EncryptedRows, (rows, layout.pieces, key.words)), workers.run
+        )
 
         def call(start: int, stop: int) -> tuple[PublicKey, Layout, Ciphertexts, Words]:
             permuted = spool.take(permutation[start:stop]).reshape(-1, layout.pieces, key.words)

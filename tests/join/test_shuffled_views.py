@@ -1,5 +1,6 @@
-"""Sessions against real, long-running services: what comes out, and what each party gets to see."""
+"""The shuffled flow against real, long-running services: what comes out, and what each party gets to see."""
 
+import dataclasses
 from types import SimpleNamespace
 
 import msgpack
@@ -10,9 +11,9 @@ import pytest
 from protocols.blocks import shares
 from protocols.crypto import curve
 from protocols.join.opening import open_join
+from protocols.join.sealed import client as sealed
 from protocols.tables.ids.normal_form import normalise_id
 from protocols.tables.settings import DataSettings
-from protocols.tables.table import read_table
 from run_party import CATALOG
 from runtime.errors import AbortedError
 from runtime.store.rowfile import read_rows
@@ -20,36 +21,9 @@ from runtime.store.store import Item
 from tests.support.hosts import Hosts, editing
 from tests.support.joins import assert_joined, join_folder, random_tables, run_join
 from tests.support.tapped import install_tap
+from tests.support.views import array, assert_unrelated, encoded, field, positions_in
 
 PARTIES = ("provider", "cloud", "client")
-
-
-def array(view, name, dtype):
-    chunks = [next(iter(fields.values())) for _, message, fields in view if message == name]
-    return np.concatenate([np.frombuffer(data, dtype).reshape(shape) for shape, data in chunks])
-
-
-def field(view, name, key):
-    [value] = [fields[key] for _, message, fields in view if message == name]
-    return value
-
-
-def encoded(path, label=None):
-    """The normalised ids and the cells of a file, in the file's order."""
-    table = read_table(path, DataSettings(id=["id"], label=label), path.parent)
-    return table.ids.to_list(), np.concatenate(list(table.blocks()))
-
-
-def positions_in(rows, among):
-    places = {row.tobytes(): place for place, row in enumerate(among)}
-    return np.array([places.get(row.tobytes(), -1) for row in rows])
-
-
-def assert_unrelated(first, second):
-    """Two orders of the same 100 or more things. Chance alone passes this but for one time in 10^9."""
-    assert len(first) >= 100
-    assert abs(np.corrcoef(first, second)[0, 1]) < 0.6
-    assert np.mean(np.argsort(first) == np.argsort(second)) < 0.2
 
 
 @pytest.fixture(scope="module", params=["cloud", "client"])
@@ -59,6 +33,8 @@ def world(request, tmp_path_factory):
     folder = join_folder(tmp_path_factory.mktemp("views"), provider, client)
     with editing(folder / "provider.yaml") as config:
         config["join"] = {"candidate_filter": request.param}
+    with editing(folder / "client.yaml") as config:
+        config["join"] = {"flow": "shuffled"}
     with Hosts(folder, tap=True) as hosts:
         hosts.start("cloud"), hosts.start("provider")
         hosts.wait_until("provider", "published")
@@ -85,7 +61,7 @@ def test_nothing_received_logged_or_stored_holds_an_id_or_a_value(world):
     seen += [
         path.read_bytes()
         for path in (*world.folder.glob("state/**/*"), *world.folder.glob("*.log"))
-        if path.is_file()
+        if path.is_file() and not path.match("provider/items/versions/data/*/*")  # Its own table.
     ]
     everything = b"".join(seen)
     assert len(everything) > 100_000
@@ -198,3 +174,13 @@ def test_another_normalisation_is_refused_in_the_handshake(world):
         AbortedError, match=r'"data\.id_case" differs: email at the provider, keep at the client'
     ):
         run_join(world.hosts, None, "data.id_case=keep")
+
+
+def test_the_client_must_choose_this_flow_too(world, monkeypatch):
+    with pytest.raises(
+        AbortedError, match=r'"join\.flow" differs: shuffled at the provider, sealed at the client'
+    ):
+        run_join(world.hosts, None, "join.flow=sealed")
+    monkeypatch.setattr(sealed, "SESSION", dataclasses.replace(sealed.SESSION, terms=lambda _config: {}))
+    with pytest.raises(AbortedError, match=r"its join\.flow is not sealed"):
+        run_join(world.hosts, None, "join.flow=sealed")

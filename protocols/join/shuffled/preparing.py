@@ -2,21 +2,23 @@
 
 import numpy as np
 
-from protocols.blocks import oprf, versions
+from protocols.blocks import oprf
+from protocols.blocks.published.data import Data, take_up
+from protocols.blocks.sealed.sealer import report
 from protocols.blocks.shuffle import shuffle
-from protocols.blocks.sources import DataFile
-from protocols.crypto import bloom, curve, x25519
+from protocols.crypto import bloom, curve
 from protocols.crypto.randomness import random_permutation
-from protocols.join import steps
-from protocols.join.candidates import FILTER_FILE
 from protocols.join.settings import JoinSettings
-from protocols.join.steps import PREPARE
+from protocols.join.shuffled import steps
+from protocols.join.shuffled.candidates import FILTER_FILE
+from protocols.join.shuffled.steps import PREPARE
 from protocols.roles import CLOUD
 from protocols.tables.encode.encoding import Encoding
 from protocols.tables.table import Table, read_table
 from runtime.party import Party
 from runtime.publication import Publication
 from runtime.session import open_session
+from runtime.store.migrations import Stored
 from runtime.store.rowfile import write_rows
 from runtime.store.spool import Spool
 from runtime.store.store import Item, Shelf, new_token
@@ -25,33 +27,33 @@ from runtime.tasks import ahead, together
 MASKED_FILE = "masked.rows"
 
 
-class Prepared(versions.Version):
+SUBJECT = "shuffled"
+
+
+class Prepared(Stored):
+    recipe: list[str]
+    """The data and settings that it was made from."""
+    id_terms: dict[str, str | int]
     version: steps.Version
     key: bytes
     encoding: Encoding
 
 
 async def publish(publication: Publication) -> None:
-    """Prepare today's data, unless both sides hold it already."""
-    party, data = publication.party, await publication.once(versions.data_file)
+    """Prepare the published data whole, unless both sides hold it already."""
+    party, data = publication.party, await publication.once(take_up)
     run, shelf, settings = party.workers.run, party.store.versions("join"), party.config.section(JoinSettings)
-    recipe = [data.fingerprint, settings.shuffle, settings.mask]
-
-    async def prepare() -> Item:
-        with await run(read_table, data.path, data.settings, party.store.scratch) as table:
-            data.require_unchanged()
-            party.log.info("table read", lines=table.summary.lines())
-            return await _prepare(party, shelf, settings, data, table, recipe)
-
-    for item in await run(shelf.all):
-        if item.document["recipe"] == recipe and not await _cloud_holds(party, shelf, item):
-            party.log.warning("the cloud lacks its side of a version", version=item.name)
-            await run(shelf.remove, item.name)
-    item = await versions.reuse_or_prepare(publication, "join", "", recipe, prepare)
-    rows, reused = item.facts(Prepared).version.rows, ", prepared before" * publication.notes["reused"]
-    publication.notes.update(
-        version=item.name, rows=rows, x25519=x25519.backend(), result=f"{rows:,} rows{reused}"
-    )
+    recipe = [data.fingerprint or data.id, settings.shuffle, settings.mask]
+    names = [item.name for item in await run(shelf.all) if item.document.get("recipe") == recipe]
+    reused = await run(shelf.sound, names[-1]) if names else None
+    if reused and not await _cloud_holds(party, shelf, reused):
+        party.log.warning("the cloud lacks its side of a version", version=reused.name)
+        await run(shelf.remove, reused.name)
+        reused = None
+    item = reused or await _prepare(party, shelf, settings, data, recipe)
+    publication.add("join", SUBJECT, item)
+    rows = item.facts(Prepared).version.rows
+    report(publication, item.name, rows, 0 if reused else rows)
 
 
 async def _cloud_holds(party: Party, shelf: Shelf, version: Item) -> bool:
@@ -60,8 +62,15 @@ async def _cloud_holds(party: Party, shelf: Shelf, version: Item) -> bool:
         return (await session.receive(CLOUD, steps.Held)).held
 
 
-async def _prepare(
-    party: Party, shelf: Shelf, settings: JoinSettings, data: DataFile, table: Table, recipe: list[str]
+async def _prepare(party: Party, shelf: Shelf, settings: JoinSettings, data: Data, recipe: list[str]) -> Item:
+    run = party.workers.run
+    with await run(lambda: read_table(data.reader(True), data.settings, party.store.scratch)) as table:
+        party.log.info("table read", lines=table.summary.lines())
+        return await _shuffle(party, shelf, settings, data, table, recipe)
+
+
+async def _shuffle(
+    party: Party, shelf: Shelf, settings: JoinSettings, data: Data, table: Table, recipe: list[str]
 ) -> Item:
     run = party.workers.run
     version = steps.Version(

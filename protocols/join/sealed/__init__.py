@@ -1,0 +1,1 @@
+"""The sealed flow: the cloud keeps the provider's rows under pads, and picks the matching slots."""

@@ -1,0 +1,1 @@
+"""The shuffled flow: the provider keeps its rows, obliviously shuffled, and the cloud only their tags."""
