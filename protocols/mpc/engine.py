@@ -150,6 +150,15 @@ class Engine:
         [other] = self._swap([np.where(theirs, own, 0)])
         return np.where(mine, own + other, 0)
 
+    def hand_over(self, share: Integers) -> tuple[Integers, Stream | None]:
+        """Shares of which the client's is zero, and random numbers that only the other two parties know."""
+        if self.is_dealer:
+            return share - self._draw(share), self._streams[1]
+        if self.leads:
+            self._swap([share + self._draw(share)])
+            return np.zeros_like(share), None
+        return share + self._swap([np.zeros_like(share)])[0], self._streams[0]
+
     def announce(self, bit: Integers) -> bool:
         """Tell all parties one bit, which is shared mod 2."""
         flag = bool(self.open(bit << 7, None).item())  # The shift drops what else the shares hold.

@@ -1,0 +1,23 @@
+"""A three-party shuffle: the client learns which values there are, and not where any of them stood."""
+
+import numpy as np
+
+from protocols.crypto.shuffles import shuffle
+from protocols.mpc.engine import Octets
+from protocols.mpc.fixed import Fixed
+from protocols.roles import CLIENT
+
+
+def open_shuffled(pairs: Fixed, dummies: Octets) -> Octets:
+    """Each list of pairs of octets, mixed with the dealer's `dummies`, in an order of its own.
+
+    Both are (lists, length, 2). The sides pass zeros as dummies, and all but the client get zeros back.
+    Provider and dealer hold the whole value between them, and permute their shares alike.
+    """
+    engine = pairs.engine
+    share, stream = engine.hand_over(pairs.own)
+    share = np.concatenate([share, dummies], axis=1)
+    if stream:
+        for own in share.view(np.uint16)[..., 0]:
+            shuffle(own, stream)
+    return engine.open(share, CLIENT)
