@@ -109,14 +109,14 @@ class Column(_Stored):
 
     def _interval(self, start: float | None, stop: float | None) -> str:
         if stop is None:
-            return "any value" if start is None else f">= {self._spelled(start)}"
+            return "any value" if start is None else f">= {self.spelled(start)}"
         if start is None:
-            return f"< {self._spelled(stop)}"
+            return f"< {self.spelled(stop)}"
         if self.kind != "integer":
-            return f"{self._spelled(start)} to < {self._spelled(stop)}"
-        return self._spelled(start) + (f" to {self._spelled(stop - 1)}" if stop - start > 1 else "")
+            return f"{self.spelled(start)} to < {self.spelled(stop)}"
+        return self.spelled(start) + (f" to {self.spelled(stop - 1)}" if stop - start > 1 else "")
 
-    def _spelled(self, edge: float) -> str:
+    def spelled(self, edge: float) -> str:
         if self.kind != "date" or not -719_162 <= edge <= 2_932_896:  # The years 1 to 9999.
             return repr(edge + 0.0).removesuffix(".0")
         moment = datetime(1970, 1, 1) + timedelta(seconds=round(edge * 86_400))

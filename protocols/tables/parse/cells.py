@@ -7,9 +7,20 @@ from typing import TypeGuard
 
 from runtime.errors import InputError
 
-_MISSING = frozenset({"", "na", "n/a", "#n/a", "n.a.", "<na>", "nan", "nat", "null", "(null)", "\\n", "?"})
+MISSING_SPELLINGS = frozenset(
+    {"", "na", "n/a", "#n/a", "n.a.", "<na>", "nan", "nat", "null", "(null)", "\\n", "?"}
+)
 # Among numbers and dates these can only mean "no value". Among words they are categories like any other.
-_MISSING_AMONG_NUMBERS = _MISSING | {"none", "nil", "missing", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
+MISSING_AMONG_NUMBERS = MISSING_SPELLINGS | {
+    "none",
+    "nil",
+    "missing",
+    ".",
+    "-",
+    "--",
+    "\N{EN DASH}",
+    "\N{EM DASH}",
+}
 _INVISIBLE = re.compile("[\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
 _SHEET_ERRORS = frozenset({"#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#CALC!"})
 WHOLE_FLOAT = re.compile(r"(-?[0-9]+)\.0+")
@@ -36,13 +47,13 @@ def refuse_sheet_error(text: str) -> None:
 
 
 def is_missing_number(text: str) -> bool:
-    return trim(text).lower() in _MISSING_AMONG_NUMBERS
+    return trim(text).lower() in MISSING_AMONG_NUMBERS
 
 
 def category(text: str) -> str | None:
     """The name of a cell's category; None for a missing value."""
     text = unicodedata.normalize("NFC", trim(text))
-    if text.lower() in _MISSING:
+    if text.lower() in MISSING_SPELLINGS:
         return None
     refuse_sheet_error(text)
     whole = WHOLE_FLOAT.fullmatch(text)

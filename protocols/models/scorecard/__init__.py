@@ -1,0 +1,9 @@
+"""A points scorecard: logistic regression on each column's weight of evidence (WOE).
+
+binning     from counts by bin to merged bins and their WOE, in the clear
+choosing    which columns enter, by information value and correlation, in the clear
+fitting     the whole computation on shares
+clear       the same on one owner's own rows, for the client-only model
+card        one owner's whole points, and the scale
+sql         a card as a query
+"""
