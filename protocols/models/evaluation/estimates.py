@@ -1,0 +1,199 @@
+"""Metrics from sums of held-out rows by score. An interval holds 95% of sampling error and noise together."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
+
+Floats = NDArray[np.float64]
+_Z = 1.96
+_SURELY = 3  # Deviations of the noise, by which a total must differ from nothing.
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class Estimate(_Record):
+    value: float
+    interval: tuple[float, float]
+
+    @classmethod
+    def of(
+        cls, value: float, variance: float, least: float = -math.inf, most: float = math.inf
+    ) -> "Estimate":
+        reach = _Z * math.sqrt(max(variance, 0))
+        low, middle, high = np.clip([value - reach, value, value + reach], least, most).tolist()
+        return cls(value=middle, interval=(low, high))
+
+
+class Histogram(_Record):
+    """Groups of held-out rows, by rising score. Noise can make a sum negative."""
+
+    scores: list[float]
+    """A group's mean logit, or its mean prediction of a number."""
+    weights: list[float]
+    labels: list[float]
+    """The weighted sum of its labels."""
+
+    @property
+    def classes(self) -> Floats:
+        """(2, groups): the weight of the negatives, then of the positives."""
+        return np.array([np.subtract(self.weights, self.labels), self.labels])
+
+
+class Measured(_Record):
+    histogram: Histogram
+    metrics: dict[str, Estimate | None]
+
+
+class Evaluation(_Record):
+    joint: Measured
+    client_only: Measured
+    lift: Estimate | None
+    """The joint model's AUC or R², less the client-only model's."""
+    deviation: float
+    """Of the noise on a count. Zero if exact."""
+
+    def summary(self) -> dict[str, Any]:
+        """As report.json has it."""
+
+        def plain(measured: Measured) -> dict[str, Any]:
+            metrics = measured.metrics.items()
+            intervals = {name: own and list(own.interval) for name, own in metrics}
+            return {**{name: own and own.value for name, own in metrics}, "intervals": intervals}
+
+        lift = self.lift and self.lift.model_dump(mode="json")
+        return {**plain(self.joint), "client_only": plain(self.client_only), "lift": lift}
+
+
+def mid_ranks(weights: Floats) -> Floats:
+    """The part of all weight that lies below each group, with ties as half."""
+    return np.asarray((weights.cumsum(axis=-1) - weights / 2) / weights.sum(axis=-1, keepdims=True))
+
+
+def _moments(values: Floats, classes: Floats) -> tuple[Floats, Floats]:
+    """For each class, the mean and the variance of a value of each group."""
+    shares = classes / classes.sum(axis=1, keepdims=True)
+    means = (shares * values).sum(axis=1)
+    return means, np.maximum((shares * (values - means[:, None]) ** 2).sum(axis=1), 1e-9)
+
+
+@dataclass(frozen=True)
+class _Ranking:
+    """One model of two classes."""
+
+    histogram: Histogram
+    deviation: float
+    heaviness: Floats
+    """For each class, sum(w²) / sum(w). A mean over weight W varies like one over W / heaviness rows."""
+
+    def __bool__(self) -> bool:
+        noise = self.deviation * math.sqrt(len(self.histogram.weights))
+        return bool(self.totals.min() > _SURELY * noise)
+
+    @property
+    def totals(self) -> Floats:
+        return np.asarray(self.histogram.classes.sum(axis=1))
+
+    @property
+    def placements(self) -> Floats:
+        """For a negative, then a positive: the part of the other class that it is rightly ranked against."""
+        negatives, positives = mid_ranks(self.histogram.classes)
+        return np.array([1 - positives, negatives])
+
+    def sampling(self, variances: Floats) -> float:
+        """The variance of a sum of the two classes' means."""
+        return float((variances * self.heaviness / self.totals).sum())
+
+    def noise(self, values: Floats) -> float:
+        """What the noise on the counts adds to that."""
+        means, _ = _moments(values, self.histogram.classes)
+        return float((((values - means[:, None]) * self.deviation / self.totals[:, None]) ** 2).sum())
+
+    def _variance(self, values: Floats) -> float:
+        return self.sampling(_moments(values, self.histogram.classes)[1]) + self.noise(values)
+
+    def metrics(self) -> dict[str, Estimate | None]:
+        if not self:
+            return dict.fromkeys(("auc", "ks", "log_loss"))
+        classes, logits = self.histogram.classes, np.array(self.histogram.scores)
+        auc = _moments(self.placements, classes)[0][1]  # Its variance is DeLong's.
+        gaps = np.subtract(*classes.cumsum(axis=1) / self.totals[:, None])
+        under_widest = np.tile(np.arange(len(gaps)) <= np.abs(gaps).argmax(), (2, 1)) * 1.0
+        losses, total = np.logaddexp(0, [logits, -logits]), self.totals.sum()
+        loss = (classes * losses).sum() / total
+        loss_variance = ((classes * self.heaviness[:, None] + self.deviation**2) * (losses - loss) ** 2).sum()
+        return {
+            "auc": Estimate.of(auc, self._variance(self.placements), 0, 1),
+            "ks": Estimate.of(np.abs(gaps).max(), self._variance(under_widest), 0, 1),
+            "log_loss": Estimate.of(loss, loss_variance / total**2, 0),
+        }
+
+
+def _heaviness(squares: Floats, totals: Floats, deviation: float) -> Floats:
+    return np.asarray(np.clip((squares + deviation) / np.maximum(totals, 1e-9), 0, 1))
+
+
+def _lift_variance(models: list[_Ranking], rank_gaps: Floats) -> float:
+    """The two AUCs are measured on the same rows, so they err together: DeLong's paired variance.
+
+    That needs each row's two placements. Its two ranks stand in for them, and `rank_gaps` is, for each class,
+    the sum of their squared differences.
+    """
+    ranks = [_moments(mid_ranks(np.array(own.histogram.weights)), own.histogram.classes) for own in models]
+    (joint_means, joint_spreads), (own_means, own_spreads) = ranks
+    paired = (rank_gaps + models[0].deviation) / models[0].totals - (joint_means - own_means) ** 2
+    unpaired = sum(_moments(own.placements, own.histogram.classes)[1] for own in models)
+    variances = unpaired * np.clip(paired / (joint_spreads + own_spreads), 0, 1)
+    return models[0].sampling(variances) + sum(own.noise(own.placements) for own in models)
+
+
+def of_classes(
+    histograms: list[Histogram], rank_gaps: Floats, squares: Floats | None, deviation: float
+) -> Evaluation:
+    """`squares` is each class's sum of squared weights, or None if every weight is 1."""
+    totals = histograms[0].classes.sum(axis=1)
+    heaviness = np.ones(2) if squares is None else _heaviness(squares, totals, deviation)
+    models = [_Ranking(own, deviation, heaviness) for own in histograms]
+    joint, alone = (Measured(histogram=own.histogram, metrics=own.metrics()) for own in models)
+    lift = None
+    if (better := joint.metrics["auc"]) and (worse := alone.metrics["auc"]):
+        lift = Estimate.of(better.value - worse.value, _lift_variance(models, rank_gaps), -1, 1)
+    return Evaluation(joint=joint, client_only=alone, lift=lift, deviation=deviation)
+
+
+def of_numbers(histograms: list[Histogram], sums: Floats, unit: float, deviation: float) -> Evaluation:
+    """`sums` are weighted sums over the rows, of errors and labels in units of `unit`.
+
+    With e and f the two models' squared errors and y the label, they are those of:
+    1, the weight, y, y², e, f, e², f² and (e - f)².
+    """
+    total, squares = sums[:2]
+    metrics: list[dict[str, Estimate | None]] = [dict.fromkeys(("rmse", "r2")) for _ in histograms]
+    lift = None
+    if total > _SURELY * deviation:
+        mean, square, *errors = sums[2:6] / total
+        noise, rows = (deviation / total) ** 2, total / _heaviness(squares, total, deviation)
+        spread = square - mean**2
+        varies = spread > max(_SURELY * math.sqrt(noise), 1e-8)
+
+        def over_spread(value: float, sum_of_squares: float, noises: int) -> float:
+            """The variance of a mean of squared errors, or of their differences, over the label's."""
+            sampling = max((sum_of_squares + deviation) / total - value**2, 0) / rows
+            return float((sampling + noise * (noises + (value / spread) ** 2)) / spread**2)
+
+        for own, error, fourth in zip(metrics, errors, sums[6:8], strict=True):
+            squared = Estimate.of(error, max((fourth + deviation) / total - error**2, 0) / rows + noise, 0)
+            low, value, high = unit * np.sqrt([squared.interval[0], squared.value, squared.interval[1]])
+            own["rmse"] = Estimate(value=value, interval=(low, high))
+            if varies:
+                own["r2"] = Estimate.of(1 - error / spread, over_spread(error, fourth, 1), most=1)
+        if varies:
+            gain = errors[1] - errors[0]
+            lift = Estimate.of(gain / spread, over_spread(gain, sums[8], 2))
+    joint, alone = (Measured(histogram=a, metrics=b) for a, b in zip(histograms, metrics, strict=True))
+    return Evaluation(joint=joint, client_only=alone, lift=lift, deviation=deviation)

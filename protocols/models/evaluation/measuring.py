@@ -1,0 +1,186 @@
+"""Sums of the held-out rows by score, computed in shares and opened to the client alone.
+
+All parties run this. `scores` has a row for the joint model and one for the client-only model, and `weights`
+is 0 for a row that is not held out. `rho` is the cost in zCDP of adding one row, or infinite under `exact`.
+Under noise, what a row adds to any sum is bounded whatever its score and label.
+"""
+
+import math
+
+import numpy as np
+
+from protocols.models.evaluation import estimates
+from protocols.models.evaluation.estimates import Evaluation, Floats, Histogram
+from protocols.mpc import bins
+from protocols.mpc.comparing import below, clamp, floor
+from protocols.mpc.engine import Integers
+from protocols.mpc.fixed import UNBOUNDED, Fixed, concatenate, stack
+from protocols.roles import CLIENT
+
+GROUP_ROWS = 10
+"""Under `exact`, the fewest rows that an opened sum speaks of."""
+_LOGIT_REACH, _NUMBER_REACH = 8, 4  # Of the histogram, on each side of its centre.
+_NOISED_CLIP, _EXACT_CLIP = 4, 64  # Of errors and labels, in the label's deviations.
+_FINE_ROWS = 12_000  # For each unit of the noise's deviation. With fewer, narrow bins would drown in it.
+_MARGIN_BINS = 3
+_SCORE_BITS, _RANK_BITS, _SUM_BITS = 18, 12, 30
+
+
+def _clipped(values: Fixed, limit: float) -> Fixed:
+    return clamp(values, below(values, (-limit, limit)), limit)
+
+
+def _deviation(rho: float, bounds: list[float]) -> float:
+    """For sums to which one row adds at most so much each."""
+    return math.hypot(*bounds) / math.sqrt(2 * rho)
+
+
+def _opened(sums: Fixed, deviation: float) -> Floats:
+    if deviation and sums.engine.is_dealer:
+        from protocols.privacy.noise import gaussian
+
+        noise = gaussian(math.ldexp(deviation, sums.fraction), *sums.shape)
+        sums = sums.holding(sums.own + noise.view(np.uint64), UNBOUNDED)
+    return sums.open(CLIENT)
+
+
+def _occupied(totals: Floats, deviation: float) -> slice:
+    """The run of bins that holds the most beyond what noise explains. Outside it, there is little else."""
+    running = np.r_[0, (totals - deviation / 2).cumsum()]
+    stop = max(int((running - np.minimum.accumulate(running)).argmax()), 1)
+    start = int(running[:stop].argmin())
+    # The run tends to end where the noise turns negative, and before a thin tail. The margin undoes both.
+    return slice(max(start - _MARGIN_BINS, 0), min(stop + _MARGIN_BINS, len(totals)))
+
+
+def _grouped(sums: Fixed) -> Fixed:
+    """Running sums over the bins, with zeros except where a group ends. The first vector counts rows.
+
+    A group ends in the middle of an aligned run of 2^k bins whose halves both hold enough rows. Between any
+    two such places lies one whole half, so no group is small.
+    """
+    size = sums.shape[-1]
+    running = sums.map(lambda part: np.pad(part, [(0, 0), (0, 0), (1, 0)]).cumsum(axis=-1), size)
+    rows, ends = running[0], np.arange(1, size + 1)
+    half = ends & -ends
+    after = np.where(ends < size, ends, 0)  # The last end only needs enough rows before it.
+    halves = stack([rows[:, ends] - rows[:, ends - half], rows[:, after + half] - rows[:, after]])
+    enough = ~below(halves, (GROUP_ROWS,))[0]
+    return (enough[0] & enough[1]) * running[..., 1:]
+
+
+class _Tally:
+    """Opens each model's sums of two vectors by score, and remembers the groups."""
+
+    def __init__(self, scores: Fixed, weights: Fixed, reach: int, deviation: float) -> None:
+        self.engine, self.deviation = scores.engine, deviation
+        self.size = 128 if len(weights) >= _FINE_ROWS * deviation else 64
+        step = 2 * reach / self.size
+        places = _clipped(scores.rounded(_SCORE_BITS), reach - step / 2) / step + self.size // 2
+        self.bins = floor(places).map(np.transpose)
+        self.middles = step * (np.arange(self.size) + 0.5) - reach
+        self.counted = None
+        """Under `exact`: 1 for each row that has any weight."""
+        if not deviation:
+            self.counted = (
+                (~below(weights, (2.0**-weights.fraction,))[0]).counted() if weights.fraction else weights
+            )
+
+    def open(self, vectors: Fixed) -> list[tuple[Floats, Floats, Integers]]:
+        """For each model: its groups' mean scores, their two sums, and the group of each bin."""
+        if self.counted is not None:
+            vectors = concatenate([self.counted[None], vectors])
+        sums = bins.sums_by_bin(self.bins, [self.size] * 2, vectors).map(
+            lambda own: own.reshape(-1, 2, self.size)
+        )
+        everywhere, models = np.arange(self.size), []
+        if self.deviation:
+            for own in _opened(sums, self.deviation).swapaxes(0, 1):
+                kept = _occupied(own.sum(axis=0), self.deviation * math.sqrt(2))
+                groups = everywhere.clip(kept.start, kept.stop - 1) - kept.start
+                models.append((self.middles[kept], own[:, kept], groups))
+            return models
+        for own in _grouped(concatenate([sums, sums[:1] * everywhere])).open(CLIENT).swapaxes(0, 1):
+            ends = np.flatnonzero(own[0])
+            rows, *totals, places = np.diff(own[:, ends], prepend=0)
+            middles = np.interp(places / rows, everywhere, self.middles)
+            models.append((middles, np.array(totals), np.searchsorted(ends[:-1], everywhere)))
+        return models
+
+    def totals(self, sums: Fixed) -> Floats:
+        """Opens sums over all held-out rows. Under `exact`, too few rows give zeros."""
+        if self.counted is not None:
+            sums = ~below(self.counted.sum(keepdims=True), (GROUP_ROWS,))[0] * sums
+        return _opened(sums, self.deviation)
+
+
+def _times(left: Fixed, right: Fixed, fraction: int = _SUM_BITS) -> Fixed:
+    result = left * right
+    return result.rounded(min(result.fraction, fraction))
+
+
+def of_classes(
+    scores: Fixed, labels: Fixed, weights: Fixed, rho: float, centre: float = 0
+) -> Evaluation | None:
+    """For logits and labels of 0 or 1. The result is None at all but the client.
+
+    `centre` is a logit near the middle of the scores. Only the client's counts.
+    """
+    engine, weighted = scores.engine, weights.fraction > 0
+    positives = ~below(labels.within(UNBOUNDED).narrowed(3, 6), (0.5,))[0] * weights
+    classes = stack([weights - positives, positives]).within(weights.bound)
+    # A row is in one bin of each model, and in one class's sum of rank gaps and of squared weights.
+    deviation = _deviation(rho, [1.001 * weights.bound] * (3 + weighted))
+    shift = Fixed.private(engine, CLIENT, [centre := float(np.clip(centre, -16, 16))], scores.fraction, 16)
+    tally = _Tally(scores - shift, weights, _LOGIT_REACH, deviation)
+    opened = tally.open(classes)
+
+    ranks = np.zeros((2, tally.size))
+    for own, (_, sums, groups) in zip(ranks, opened, strict=True):
+        if sums.sum() > 0:
+            own[:] = estimates.mid_ranks(sums.sum(axis=0)).clip(0, 1)[groups]
+    table = Fixed.private(engine, CLIENT, ranks.reshape(-1), _RANK_BITS, 1)
+    joint, alone = bins.table_values(tally.bins, [tally.size] * 2, table)
+    gaps = (joint - alone).within(1).masked(_RANK_BITS)
+    factors = stack([gaps * gaps, weights][: 1 + weighted])
+    totals = tally.totals(_times(factors[:, None], classes).sum())
+    if engine.seat != CLIENT:
+        return None
+    histograms = [
+        Histogram(
+            scores=(middles + centre).tolist(), weights=sums.sum(axis=0).tolist(), labels=sums[1].tolist()
+        )
+        for middles, sums, _ in opened
+    ]
+    return estimates.of_classes(histograms, totals[0], totals[1] if weighted else None, deviation)
+
+
+def of_numbers(
+    scores: Fixed, labels: Fixed, weights: Fixed, rho: float, shift: float = 0, scale: float = 1
+) -> Evaluation | None:
+    """For predictions and labels in the encoding's units. The client alone needs its `shift` and `scale`."""
+    clip = _EXACT_CLIP if math.isinf(rho) else _NOISED_CLIP
+    scores, labels = scores.rounded(_SCORE_BITS), labels.rounded(_SCORE_BITS)
+    small = _clipped(concatenate([labels[None], scores - labels]), clip) / clip
+    squares = _times(small, small)
+    errors = concatenate([squares[1:], (squares[1:2] - squares[2:]).within(squares.bound)])
+    terms = _times(concatenate([weights[None], small[:1], squares, _times(errors, errors)]), weights)
+    terms = concatenate([weights[None], terms])
+    # As for two classes, a row's weight is spread over two vectors: the more of it in the second, the higher
+    # its label. So the two add up to the weight, and are no longer than it.
+    upper = ((terms[0] + terms[2]) / 2).rounded(15)
+    parts = stack([weights - upper, upper]).within(1.0001)
+    deviation = _deviation(rho, [parts.bound] * 2 + [terms.bound] * len(terms))
+    tally = _Tally(scores, weights, _NUMBER_REACH, deviation)
+    opened, totals = tally.open(parts), tally.totals(terms.sum())
+    if scores.engine.seat != CLIENT:
+        return None
+    histograms = [
+        Histogram(
+            scores=(shift + scale * middles).tolist(),
+            weights=(low + high).tolist(),
+            labels=(shift * (low + high) + scale * clip * (high - low)).tolist(),
+        )
+        for middles, (low, high), _ in opened
+    ]
+    return estimates.of_numbers(histograms, totals, clip * scale, deviation)
