@@ -55,6 +55,12 @@ def latest_cut(days: NDArray[np.int64], part: float) -> int:
     return int(distinct[1 + np.abs(later - part * len(days)).argmin()] if len(later) else distinct[0])
 
 
+def drawn_marks(engine: Engine, rows: int) -> tuple[Integers, Integers]:
+    """Shares of marks and of presence for a join that has none: each row draws a fresh, public lot."""
+    lots = engine.common.words(rows, 1) >> np.uint64(64 - LOT_BITS)
+    return engine.public(lots), engine.public(np.ones_like(lots))
+
+
 def is_held_out(engine: Engine, holdout: Holdout, cut: int, marks: Integers) -> Bits:
     """`marks` is this party's share, with zeros at the dealer. Only the client's `cut` counts."""
     keys = Fixed(engine, marks[:, holdout.key], fraction=0, bound=_KEY_BOUND)

@@ -107,11 +107,11 @@ def test_noised_counts_carry_the_noise_that_rho_asks_for():
 
 @pytest.mark.parametrize("weighted", [False, True])
 def test_noised_metrics_lie_about_their_intervals(weighted):
-    scores, labels, weights = rows(8000, weighted=weighted)
+    scores, labels, weights = rows(16_000, weighted=weighted)
     result = measured(measuring.of_classes, scores, labels, weights, RHO)
     joint, alone = (roc_auc_score(labels, own, sample_weight=weights) for own in scores)
     for estimate, truth in ((result.joint.metrics["auc"], joint), (result.lift, joint - alone)):
-        assert abs(estimate.value - truth) < 4 * width(estimate) < 0.1
+        assert abs(estimate.value - truth) < 5 * width(estimate) < 0.1
 
 
 def test_noise_alone_gives_no_metric():

@@ -15,6 +15,7 @@ from protocols.mpc import bins
 from protocols.mpc.comparing import below, clamp, floor
 from protocols.mpc.engine import Integers
 from protocols.mpc.fixed import UNBOUNDED, Fixed, concatenate, stack
+from protocols.mpc.noising import Allowance
 from protocols.roles import CLIENT
 
 GROUP_ROWS = 10
@@ -23,25 +24,12 @@ _LOGIT_REACH, _NUMBER_REACH = 8, 4  # Of the histogram, on each side of its cent
 _NOISED_CLIP, _EXACT_CLIP = 4, 64  # Of errors and labels, in the label's deviations.
 _FINE_ROWS = 12_000  # For each unit of the noise's deviation. With fewer, narrow bins would drown in it.
 _MARGIN_BINS = 3
+_ROW_BOUND = 1.001  # A weight of 1, and rounding.
 _SCORE_BITS, _RANK_BITS, _SUM_BITS = 18, 12, 30
 
 
 def _clipped(values: Fixed, limit: float) -> Fixed:
     return clamp(values, below(values, (-limit, limit)), limit)
-
-
-def _deviation(rho: float, bounds: list[float]) -> float:
-    """For sums to which one row adds at most so much each."""
-    return math.hypot(*bounds) / math.sqrt(2 * rho)
-
-
-def _opened(sums: Fixed, deviation: float) -> Floats:
-    if deviation and sums.engine.is_dealer:
-        from protocols.privacy.noise import gaussian
-
-        noise = gaussian(math.ldexp(deviation, sums.fraction), *sums.shape)
-        sums = sums.holding(sums.own + noise.view(np.uint64), UNBOUNDED)
-    return sums.open(CLIENT)
 
 
 def _occupied(totals: Floats, deviation: float) -> slice:
@@ -70,10 +58,12 @@ def _grouped(sums: Fixed) -> Fixed:
 
 
 class _Tally:
-    """Opens each model's sums of two vectors by score, and remembers the groups."""
+    """Opens each model's sums of two vectors by score, and then some totals, all with the same noise."""
 
-    def __init__(self, scores: Fixed, weights: Fixed, reach: int, deviation: float) -> None:
-        self.engine, self.deviation = scores.engine, deviation
+    def __init__(self, scores: Fixed, weights: Fixed, reach: int, rho: float, totals: int) -> None:
+        """A row may move each model's sums, and each of so many totals, by `_ROW_BOUND` in L2 norm."""
+        self._allowance, self._pieces, self._totals = Allowance(rho), len(scores) + totals, totals
+        self.deviation = deviation = self._allowance.deviation(_ROW_BOUND, 1 / self._pieces)
         self.size = 128 if len(weights) >= _FINE_ROWS * deviation else 64
         step = 2 * reach / self.size
         places = _clipped(scores.rounded(_SCORE_BITS), reach - step / 2) / step + self.size // 2
@@ -86,6 +76,11 @@ class _Tally:
                 (~below(weights, (2.0**-weights.fraction,))[0]).counted() if weights.fraction else weights
             )
 
+    def _opened(self, sums: Fixed, pieces: int) -> Floats:
+        if self.deviation:
+            sums = self._allowance.noised(sums, _ROW_BOUND * math.sqrt(pieces), pieces / self._pieces)
+        return sums.open(CLIENT)
+
     def open(self, vectors: Fixed) -> list[tuple[Floats, Floats, Integers]]:
         """For each model: its groups' mean scores, their two sums, and the group of each bin."""
         if self.counted is not None:
@@ -95,7 +90,7 @@ class _Tally:
         )
         everywhere, models = np.arange(self.size), []
         if self.deviation:
-            for own in _opened(sums, self.deviation).swapaxes(0, 1):
+            for own in self._opened(sums, 2).swapaxes(0, 1):
                 kept = _occupied(own.sum(axis=0), self.deviation * math.sqrt(2))
                 groups = everywhere.clip(kept.start, kept.stop - 1) - kept.start
                 models.append((self.middles[kept], own[:, kept], groups))
@@ -111,7 +106,7 @@ class _Tally:
         """Opens sums over all held-out rows. Under `exact`, too few rows give zeros."""
         if self.counted is not None:
             sums = ~below(self.counted.sum(keepdims=True), (GROUP_ROWS,))[0] * sums
-        return _opened(sums, self.deviation)
+        return self._opened(sums, self._totals)
 
 
 def _times(left: Fixed, right: Fixed, fraction: int = _SUM_BITS) -> Fixed:
@@ -128,11 +123,10 @@ def of_classes(
     """
     engine, weighted = scores.engine, weights.fraction > 0
     positives = ~below(labels.within(UNBOUNDED).narrowed(3, 6), (0.5,))[0] * weights
-    classes = stack([weights - positives, positives]).within(weights.bound)
-    # A row is in one bin of each model, and in one class's sum of rank gaps and of squared weights.
-    deviation = _deviation(rho, [1.001 * weights.bound] * (3 + weighted))
+    classes = stack([weights - positives, positives]).within(1)
     shift = Fixed.private(engine, CLIENT, [centre := float(np.clip(centre, -16, 16))], scores.fraction, 16)
-    tally = _Tally(scores - shift, weights, _LOGIT_REACH, deviation)
+    # A row is in one bin of each model, and in one class's sum of rank gaps and of squared weights.
+    tally = _Tally(scores - shift, weights, _LOGIT_REACH, rho, 1 + weighted)
     opened = tally.open(classes)
 
     ranks = np.zeros((2, tally.size))
@@ -152,7 +146,7 @@ def of_classes(
         )
         for middles, sums, _ in opened
     ]
-    return estimates.of_classes(histograms, totals[0], totals[1] if weighted else None, deviation)
+    return estimates.of_classes(histograms, totals[0], totals[1] if weighted else None, tally.deviation)
 
 
 def of_numbers(
@@ -165,13 +159,12 @@ def of_numbers(
     squares = _times(small, small)
     errors = concatenate([squares[1:], (squares[1:2] - squares[2:]).within(squares.bound)])
     terms = _times(concatenate([weights[None], small[:1], squares, _times(errors, errors)]), weights)
-    terms = concatenate([weights[None], terms])
+    terms = concatenate([weights[None], terms]).within(_ROW_BOUND)
     # As for two classes, a row's weight is spread over two vectors: the more of it in the second, the higher
     # its label. So the two add up to the weight, and are no longer than it.
     upper = ((terms[0] + terms[2]) / 2).rounded(15)
-    parts = stack([weights - upper, upper]).within(1.0001)
-    deviation = _deviation(rho, [parts.bound] * 2 + [terms.bound] * len(terms))
-    tally = _Tally(scores, weights, _NUMBER_REACH, deviation)
+    parts = stack([weights - upper, upper]).within(_ROW_BOUND)
+    tally = _Tally(scores, weights, _NUMBER_REACH, rho, len(terms))
     opened, totals = tally.open(parts), tally.totals(terms.sum())
     if scores.engine.seat != CLIENT:
         return None
@@ -183,4 +176,4 @@ def of_numbers(
         )
         for middles, (low, high), _ in opened
     ]
-    return estimates.of_numbers(histograms, totals, clip * scale, deviation)
+    return estimates.of_numbers(histograms, totals, clip * scale, tally.deviation)
