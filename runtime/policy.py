@@ -57,16 +57,16 @@ class Account:
     """What one session takes of a client's quota. Calls block."""
 
     def __init__(self, ledger: Ledger, client: str, job: str) -> None:
-        self._ledger, self._client, self._job = ledger, client, job
+        self._ledger, self.client, self._job = ledger, client, job
         self._counted = False
         self._unsettled: Counter[tuple[str, str, str]] = Counter()
         """What has been charged but not served yet, by kind of period, period and unit."""
 
     def charge(self, config: Config, ids: int) -> None:
         """Count use before it is served. A peer's failure is not refunded, since failures can probe too."""
-        grant = grant_for(config, self._client, self._job)
+        grant = grant_for(config, self.client, self._job)
         with self._ledger.transaction():
-            spent = _spent(self._ledger, self._client, self._job)
+            spent = _spent(self._ledger, self.client, self._job)
             for unit, asked in (("sessions", int(not self._counted)), ("ids", ids)):
                 limit, running = getattr(grant, unit), spent[grant.per]
                 if asked > (left := max(0, limit - running[unit])):
@@ -74,11 +74,11 @@ class Account:
                     raise RefusedError(
                         f"the {self._job} quota of {limit} {unit} {period} has {left} left, not {asked}: "
                         f"{running[unit]} are spent. It {renewal(grant.per, running)}, "
-                        f"and policy.{self._client}.{self._job}.{unit} raises it"
+                        f"and policy.{self.client}.{self._job}.{unit} raises it"
                     )
                 for totals in spent.values():
                     totals[unit] += asked
-            self._ledger.put(f"quota/{self._client}/{self._job}", spent)
+            self._ledger.put(f"quota/{self.client}/{self._job}", spent)
         for per, totals in spent.items():
             self._unsettled[per, totals["period"], "sessions"] += not self._counted
             self._unsettled[per, totals["period"], "ids"] += ids
@@ -91,8 +91,8 @@ class Account:
     def refund(self) -> None:
         """Give back what was not served, when that is this party's own fault."""
         with self._ledger.transaction():
-            spent = _spent(self._ledger, self._client, self._job)
+            spent = _spent(self._ledger, self.client, self._job)
             for (per, period, unit), amount in self._unsettled.items():
                 spent[per][unit] -= amount if spent[per]["period"] == period else 0
-            self._ledger.put(f"quota/{self._client}/{self._job}", spent)
+            self._ledger.put(f"quota/{self.client}/{self._job}", spent)
         self.settle()

@@ -1,37 +1,49 @@
 """The provider raises both sides' ids to a fresh key, and sends them to the cloud in random orders."""
 
 import numpy as np
+from polars import Series
 
+from protocols.blocks import sources
 from protocols.blocks.oprf import BlindedIds, TwiceBlindedIds, map_ids, map_points
+from protocols.blocks.published.data import published, take_up
 from protocols.crypto import curve
 from protocols.crypto.randomness import random_permutation
-from protocols.overlap.reading import check, own_ids
+from protocols.overlap.reading import check, ids_of
 from protocols.overlap.settings import OverlapSettings
 from protocols.overlap.steps import SESSION, Batch, ProviderTags, Sizes
 from protocols.privacy import budget
 from protocols.privacy.counts import CountNoise
 from protocols.privacy.level import own_level, strictest
 from protocols.roles import CLIENT, CLOUD
+from runtime.errors import StaleError
 from runtime.part import Answer, Part
+from runtime.party import Party
 from runtime.publication import Publication
 from runtime.session import Session
+from runtime.store.store import holding
 
 
-async def try_table(publication: Publication) -> None:
-    """Nothing is prepared, but the operator hears of a bad file before a client does."""
-    party = publication.party
-    party.log.info("table read", lines=await party.workers.run(check, party))
+async def publish(publication: Publication) -> None:
+    """Nothing is prepared but the published data itself."""
+    await publication.once(take_up)
+
+
+def _published_ids(party: Party) -> Series:
+    if (data := published(party)) is None:
+        raise StaleError("it has no published data; its log says why")
+    sources.require_same_ids(party.config, data.settings.terms())
+    with holding(data.items):
+        return ids_of(data.reader(unique=False), data.settings)[0]
 
 
 async def answer(session: Session) -> None:
     client, cloud = session.with_(CLIENT), session.with_(CLOUD)
     party, run = session.party, session.party.workers.run
     batch = await client.receive(Batch)
-    ids, _ = await run(own_ids, party)  # Before the charge, so that a bad file costs the client no ids.
-    await session.charge(batch.ids)
+    ids = await run(_published_ids, party)
     level = strictest(batch.level, own_level(party.config))
     noise = CountNoise.at(level)
-    await budget.charge(party, [session.peers[CLIENT]], noise.cost)
+    await budget.charge_with_quota(session, batch.ids, noise.cost)
     key, minimum = curve.fresh_scalar(), noise.minimum(party.config.section(OverlapSettings).minimum)
     blocks = [block async for block in map_points(client, BlindedIds, batch.ids, curve.blind_again, key)]
     await client.send(level)
@@ -44,5 +56,5 @@ async def answer(session: Session) -> None:
 
 
 PART = Part(
-    answers=[Answer(SESSION, answer, needs_grant=True)], publish=try_table, check=check, status=budget.status
+    answers=[Answer(SESSION, answer, needs_grant=True)], publish=publish, check=check, status=budget.status
 )

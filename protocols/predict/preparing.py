@@ -46,6 +46,10 @@ class _Scores(Kind):
 
     @contextlib.contextmanager
     def read(self, source: Reader, frozen: Document | None) -> Iterator[Contents]:
+        for column in self.half.encoding.feature_columns:
+            if source.header.find(column.name, "the model") not in self.data.used:
+                raise InputError(f'data.columns or data.drop leaves out its column "{column.name}".')
+
         def blocks() -> Iterator[Block]:
             for block in read_features(source, self.data.settings, self.half.encoding):
                 yield block.ids, self.half.score(block.features)[:, None].view(np.uint64)

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
 from protocols.privacy.accounting import DELTA, Cost, epsilon_of
 from protocols.privacy.settings import PrivacySettings
 from runtime import policy
 from runtime.errors import RefusedError
 from runtime.party import Party
+from runtime.policy import Account
+from runtime.session import Session
 
 _NOTHING = {"rho": 0.0, "delta": 0.0, "exact": 0}
 
@@ -41,6 +43,19 @@ async def charge(party: Party, peers: Iterable[str], cost: Cost) -> None:
     Await it before sending the cloud anything that it needs for the output.
     """
     await party.workers.run(_charge, party, peers, cost)
+
+
+async def charge_with_quota(session: Session, ids: int, cost: Cost) -> None:
+    """A provider's side: the opener pays from its quota and its budget, or else from neither."""
+    party, account = session.party, cast(Account, session.account)
+    party.config.limits.require_within("batch_ids", ids)
+
+    def both() -> None:
+        with party.store.ledger.transaction():
+            _charge(party, [account.client], cost)
+            account.charge(party.config, ids)
+
+    await party.workers.run(both)
 
 
 def _describe(totals: Mapping[str, Any]) -> str:

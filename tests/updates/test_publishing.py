@@ -84,7 +84,6 @@ def test_a_break_is_refused_also_at_a_restart_until_it_is_forced(bureau):
 def test_a_model_in_use_holds_up_data_that_it_cannot_score_and_its_loss_costs_no_quota(bureau):
     with editing(bureau.config("provider")) as config:
         config["data"]["columns"] = ["debt", "age"]
-    bureau.write(bureau.table.drop("grade"))
     assert "does not fit the model" in bureau.publish(status=1).stderr
     bureau.restart()
     with blindjoin.Scorer(bureau.config("client")) as scorer:

@@ -8,6 +8,7 @@ import blindjoin
 from protocols.blocks.sealed.tag_index import TagIndex
 from runtime.errors import BlindjoinError
 from runtime.store.rowfile import read_rows
+from tests.support.hosts import editing
 from tests.support.views import outline, streams
 from tests.updates.bureau import IDS, people
 
@@ -86,6 +87,15 @@ def test_a_clients_delta_holds_only_what_it_may_see(bureau):
     assert delta.shape == (64, base.shape[1]) and len(np.unique(delta)) == delta.size
 
 
+def test_a_dropped_column_that_changes_every_day_changes_no_row(bureau):
+    with editing(bureau.config("provider")) as config:
+        config["data"]["drop"] = ["exported"]
+    for day in ("2024-01-01", "2024-01-02"):
+        bureau.write(bureau.table.with_columns(exported=pl.lit(day)))
+        bureau.publish()
+    assert bureau.prepared()["sealed_rows"] == 0
+
+
 def test_data_that_no_longer_fits_starts_a_new_base_for_that_job_alone(bureau):
     change(bureau, bureau.table.head(2).with_columns(grade=pl.lit("never seen")))
     assert bureau.prepared()["sealed_rows"] == 600
@@ -121,3 +131,13 @@ def test_a_superseded_record_cannot_be_fetched_from_the_base(bureau, monkeypatch
         for own in IDS[:2]:
             with pytest.raises(BlindjoinError, match="a record is damaged"):
                 lookup.fetch(own)
+
+
+def test_a_missing_code_keeps_its_bin_in_a_changes_file_of_another_spelling(bureau):
+    with editing(bureau.config("provider")) as config:
+        config["data"]["missing"] = [".a"]
+    bureau.publish()
+    (bureau.folder / "changes.csv").write_text(f"id;debt;age;grade\n{IDS[0]};.a;30;a\n{IDS[1]};4000,5;30;a\n")
+    bureau.publish("--changes", bureau.folder / "changes.csv")
+    with blindjoin.Lookup(bureau.config("client")) as lookup:
+        assert lookup.fetch(IDS[:2]).rows["debt"].to_list() == [".a", "4000.5"]

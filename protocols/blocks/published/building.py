@@ -20,7 +20,7 @@ from protocols.blocks.published.frames import (
     write_frames,
     write_positions,
 )
-from protocols.blocks.published.layout import ID, Layout, frame_of
+from protocols.blocks.published.layout import ID, Layout, frame_of, used_columns
 from protocols.blocks.published.sample import Sampler
 from protocols.blocks.published.table import Indexed, find_entries, index_cells, positions_of, write_cells
 from protocols.blocks.published.version import (
@@ -141,7 +141,14 @@ class Builder:
         with self._shelf.draft() as draft:
             try:
                 rows = await write_cells(
-                    self._party, draft.path, reader.name, chunks(), as_frame, seed, sampler
+                    self._party,
+                    draft.path,
+                    reader.name,
+                    chunks(),
+                    as_frame,
+                    seed,
+                    used_columns(reader.header, settings),
+                    sampler,
                 )
             finally:
                 file.require_unchanged()  # Before any other error, which a half-written file would explain.
@@ -194,7 +201,7 @@ class Builder:
     def _head_entries(data: Data, ids: pl.Series) -> Words:
         frames = (frame.filter(_among(frame[ID], ids)) for frame in read_frames(data.head.path, CELLS))
         return np.concatenate(
-            [digests.NO_ENTRIES, *(digests.entries_of(own, data.facts.seed) for own in frames)]
+            [digests.NO_ENTRIES, *(digests.entries_of(own, data.facts.seed, data.used) for own in frames)]
         )
 
     def with_edits(self, data: Data, edits: Edits, *, checked: bool, final: bool) -> tuple[Data, int]:
@@ -206,7 +213,7 @@ class Builder:
         named = join_ids([edits.rows[ID].unique(maintain_order=True), edits.deleted])
         in_table = find_entries(data.table.path, named.filter(~_among(named, before)), facts.seed)
         old = sort_rows(np.concatenate([in_table, self._head_entries(data, named)]))
-        new = sort_rows(digests.entries_of(edits.rows, facts.seed))
+        new = sort_rows(digests.entries_of(edits.rows, facts.seed, data.used))
         changed, gone = digests.differences(old, new)
         unknown = len(edits.deleted) - digests.count_ids(gone)
         differing = np.concatenate([gone[:, 0], changed[:, 0]])
@@ -263,7 +270,9 @@ class Builder:
 
         with self._shelf.draft() as draft:
             frames, name = _merged(data.frames()), facts.layout.name
-            await write_cells(self._party, draft.path, name, frames, pl.DataFrame, facts.seed, sampler)
+            await write_cells(
+                self._party, draft.path, name, frames, pl.DataFrame, facts.seed, data.used, sampler
+            )
             return await self._party.workers.run(finish, draft)
 
     def _commit(

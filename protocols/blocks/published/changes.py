@@ -13,6 +13,7 @@ from protocols.tables.ids.keys import Keys, join_ids
 from protocols.tables.parse.cells import CellError, is_missing_number, trim
 from protocols.tables.parse.parsers import DateParser, NumberParser, Parser
 from protocols.tables.parse.series import map_cells, text_of
+from protocols.tables.parse.spelling import named_codes
 from protocols.tables.parse.survey import survey
 from protocols.tables.read.chunks import Chunk, Reader
 from protocols.tables.read.headers import Header, header_key
@@ -137,7 +138,9 @@ class _Conformer:
     def _column(self, place: int, chunk: Chunk) -> pl.Series:
         column, dtype = chunk.columns[self._places[place]], self._schema[str(place)]
         if dtype == pl.String:
-            return self._spelled(place, chunk)
+            text, codes = text_of(column), named_codes(self._table.header.names[place], self._settings)
+            is_code = text.str.strip_chars().is_in(codes).fill_null(False)  # Respelling would lose its bin.
+            return text.zip_with(is_code, self._spelled(place, chunk))
         if column.dtype == dtype:
             return column
         name, text = self._table.header.names[place], text_of(column)

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from protocols.blocks.published.layout import ID, cells
+from protocols.blocks.published.layout import ID
 from protocols.crypto.masks import Words
 from protocols.tables.parse.series import text_of
 
@@ -31,8 +31,9 @@ def _digests(columns: Iterable[pl.Series], rows: int, seed: int) -> Words:
     return digests
 
 
-def entries_of(frame: pl.DataFrame, seed: int) -> Words:
-    digests = _digests(cells(frame), frame.height, seed)
+def entries_of(frame: pl.DataFrame, seed: int, used: list[int]) -> Words:
+    """Only the `used` columns count, or a dropped time of export would change every row, every day."""
+    digests = _digests((frame[str(position)] for position in used), frame.height, seed)
     return np.column_stack([id_hashes(frame[ID], seed), digests, np.arange(frame.height, dtype=np.uint64)])
 
 

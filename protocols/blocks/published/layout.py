@@ -11,12 +11,21 @@ from pydantic import BaseModel, ConfigDict
 from protocols.tables.ids.keys import Keys
 from protocols.tables.read.chunks import Chunk, Reader
 from protocols.tables.read.headers import Header
+from protocols.tables.settings import DataSettings
 
 ID, LINE, ORIGIN = "id", "line", "origin"
 
 
 def cells(frame: pl.DataFrame) -> list[pl.Series]:
     return frame.drop(ID, LINE, ORIGIN).get_columns()
+
+
+def used_columns(header: Header, settings: DataSettings) -> list[int]:
+    """The positions of all that a job can see under these settings."""
+    named = header.find_ids(settings) + (
+        [header.find(settings.label, "data.label")] if settings.label else []
+    )
+    return sorted({*named, *header.pick(settings, named)[0]})
 
 
 def frame_of(chunk: Chunk, header: Header, keys: Keys) -> pl.DataFrame:

@@ -31,13 +31,14 @@ async def write_cells(
     runs: Iterable[T],
     as_frame: Callable[[T], pl.DataFrame],
     seed: int,
+    used: list[int],
     sampler: Sampler,
 ) -> int:
     """Reading, hashing and writing overlap. Returns the rows. `index_cells` then completes the table."""
 
     def encode(run: T) -> tuple[pl.DataFrame, bytes, Words]:
         frame = as_frame(run)
-        return frame, packed(frame), digests.entries_of(frame, seed)
+        return frame, packed(frame), digests.entries_of(frame, seed, used)
 
     def store(frame: pl.DataFrame, data: bytes, entries: Words) -> None:
         entries[:, POSITION] += np.uint64(cells.rows)

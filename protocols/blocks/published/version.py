@@ -2,17 +2,19 @@
 
 import itertools
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from protocols.blocks.published.frames import NOWHERE, Positions, read_frames, read_positions
-from protocols.blocks.published.layout import ID, Layout, chunk_of, chunks_of
+from protocols.blocks.published.layout import ID, Layout, chunk_of, chunks_of, used_columns
 from protocols.blocks.published.repeats import Repeats
 from protocols.tables.ids.keys import join_ids
 from protocols.tables.ids.repeats import suspects
 from protocols.tables.read.chunks import Chunk, Reader
+from protocols.tables.read.headers import Header
 from protocols.tables.settings import DataSettings
 from protocols.tables.summary import Summary
 from runtime.store.migrations import Stored
@@ -79,6 +81,10 @@ class Data:
         self.settings = self.facts.source.settings
         self.fingerprint = None if self.facts.source.edited else self.facts.source.fingerprint
         """That of the file, if the data is exactly the file's."""
+
+    @cached_property
+    def used(self) -> list[int]:
+        return used_columns(Header(self.facts.layout.names, self.facts.layout.header_place), self.settings)
 
     def reader(self, unique: bool) -> Reader:
         """All current rows. With `unique`, one for each id, under `data.duplicates`."""

@@ -44,8 +44,7 @@ async def join(session: Session) -> None:
             )
         )
         await cloud.receive(steps.Ready)
-        await session.charge(batch.rows)
-        await budget.charge(party, [name], noise.cost)
+        await budget.charge_with_quota(session, batch.rows, noise.cost)
         await client.send(terms)
         await oprf.answer(client, batch.rows, table.keys)
 
