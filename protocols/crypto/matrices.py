@@ -26,12 +26,12 @@ def _add_dots(left: Integers, right: Integers, result: Integers) -> None:
 
 _ADD_DOTS = {
     np.dtype(name): kernel(reads(name, 2), reads(name, 2), writes(name, 2))(_add_dots)
-    for name in ("uint16", "uint64")
+    for name in ("uint16", "uint32", "uint64")
 }
 
 
 def dots(left: Integers, right: Integers) -> Integers:
-    """`left @ right.T`, for two matrices or two stacks of them, of words or of 16-bit integers."""
+    """`left @ right.T`, for two matrices or two stacks of them, of integers of 16, 32 or 64 bits."""
     if left.shape[-1] != right.shape[-1]:
         raise ValueError("the rows differ in length")
     result = np.zeros((*left.shape[:-1], right.shape[-2]), left.dtype)

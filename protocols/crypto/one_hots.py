@@ -13,7 +13,7 @@ from protocols.crypto.kernels import kernel, reads, writes
 Integers = NDArray[Any]
 Widths = NDArray[np.int64]
 _RINGS = ("uint16", "uint32")
-_TOGETHER = 8  # Rows that are added up before a sum is stored.
+_TOGETHER = 8  # Rows that are added up before a sum is stored. Far apart, they are read ahead best.
 
 
 def _rotate(rows: Integers, turns: Integers, widths: Widths, result: Integers) -> None:
@@ -28,18 +28,17 @@ def _rotate(rows: Integers, turns: Integers, widths: Widths, result: Integers) -
 
 
 def _add_rows(rows: Integers, weights: Integers, result: Integers) -> None:
-    whole = len(rows) - len(rows) % _TOGETHER
-    for row in range(0, whole, _TOGETHER):
-        r0, r1, r2, r3 = rows[row], rows[row + 1], rows[row + 2], rows[row + 3]
-        r4, r5, r6, r7 = rows[row + 4], rows[row + 5], rows[row + 6], rows[row + 7]
+    gap = len(rows) // _TOGETHER
+    for row in range(gap):
+        r0, r1, r2, r3 = rows[row], rows[row + gap], rows[row + 2 * gap], rows[row + 3 * gap]
+        r4, r5, r6, r7 = rows[row + 4 * gap], rows[row + 5 * gap], rows[row + 6 * gap], rows[row + 7 * gap]
         for vector in range(len(weights)):
-            target, own = result[vector], weights[vector]
-            w0, w1, w2, w3 = own[row], own[row + 1], own[row + 2], own[row + 3]
-            w4, w5, w6, w7 = own[row + 4], own[row + 5], own[row + 6], own[row + 7]
+            target, own = result[vector], weights[vector, row::gap]
+            w0, w1, w2, w3, w4, w5, w6, w7 = own[0], own[1], own[2], own[3], own[4], own[5], own[6], own[7]
             for place in range(len(target)):
                 first = w0 * r0[place] + w1 * r1[place] + w2 * r2[place] + w3 * r3[place]
                 target[place] += first + w4 * r4[place] + w5 * r5[place] + w6 * r6[place] + w7 * r7[place]
-    for row in range(whole, len(rows)):
+    for row in range(_TOGETHER * gap, len(rows)):
         for vector in range(len(weights)):
             for place in range(rows.shape[1]):
                 result[vector, place] += weights[vector, row] * rows[row, place]

@@ -38,9 +38,9 @@ class Stream:
         return self.octets(8 * math.prod(shape)).view(np.uint64).reshape(shape)
 
 
-def random_permutation(size: int) -> NDArray[np.int64]:
+def random_permutation(size: int, stream: Stream | None = None) -> NDArray[np.int64]:
     """A uniform permutation: the order of random keys, drawn again if any two tie."""
-    stream = Stream(fresh_seed())
+    stream = stream or Stream(fresh_seed())
     while True:
         keys = stream.words(size)
         order = np.argsort(keys)

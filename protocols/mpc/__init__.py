@@ -10,6 +10,7 @@ curves      the sigmoid and other functions from a lookup table; histograms
 bins        the 0/1 matrix of shared bins, and sums by bin
 noising     noise for differential privacy
 shuffling   opening values to the client in an order that it does not know
+choosing    the place of a maximum, a secret test of a column, a secret entry of a table
 inverse     matrix inversion
 wide        numbers of 2,048 bits, for results that 64 cannot hold
 wire        the messages, and running a computation in a session

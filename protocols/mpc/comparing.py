@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from protocols.mpc.engine import Engine, Integers
-from protocols.mpc.fixed import UNBOUNDED, Fixed, Shared, encode, require_room, stack
+from protocols.mpc.fixed import UNBOUNDED, Fixed, Masked, Shared, encode, require_room, stack
 
 _DIGIT_BITS = 5
 _DIGIT_MASK = (1 << _DIGIT_BITS) - 1
@@ -48,6 +48,15 @@ class Bits(Shared):
     def counted(self) -> Fixed:
         """As the numbers 0 and 1."""
         return self * Fixed.public(self.engine, 1)
+
+    def masked(self, ring: int) -> Masked:
+        """`counted`, and ready for products. It sends far less."""
+        engine, dtype = self.engine, np.dtype(f"uint{ring}")
+        [packed] = engine.split(np.packbits(self.own & 1), xor=True)
+        flips = np.unpackbits(packed, count=self.own.size).reshape(self.shape).astype(dtype)
+        dealt = engine.deal(flips)
+        share = engine.public(flips) + dealt * (1 - 2 * flips)
+        return Masked(engine, *engine.mask_among_sides(share), fraction=0, bound=1, ring=ring)
 
     def announce(self) -> bool:
         """Open one bit to all parties."""

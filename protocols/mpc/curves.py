@@ -18,6 +18,7 @@ SATURATED = 15.5
 MAX_LOGIT = 2**20 - 32
 _INPUT_BITS = 11  # With five more for the range of ±16: an octet for the table's entry, and one within it.
 _VALUE_BITS, _ROOT_BITS = 22, 16
+_COARSE_BITS = 3
 _HISTOGRAM_ROWS = 10_000  # Their counts stay in the lowest quarter of 16 bits.
 Floats = NDArray[np.float64]
 
@@ -79,6 +80,31 @@ def saturation(logits: Fixed) -> Bits:
 def sigmoid(logits: Fixed) -> tuple[Fixed, Fixed]:
     """p, and the root of p (1 - p) with a random sign. p is unbiased, and off by under 8e-4."""
     return _look_up(_logistic, logits, saturation(logits), 1.001)
+
+
+@cache
+def _coarse_selector(fraction: int) -> Selector:
+    """An entry's rounding error is carried to the next, so that small probabilities are right on average."""
+    heights = np.ldexp(1 / (1 + np.exp(-np.ldexp(np.arange(-128, 128), -_COARSE_BITS))), fraction)
+    table = np.roll(np.diff(np.rint(heights.cumsum()), prepend=0), 128)
+    return Selector(np.column_stack([table, 0 * table, 0 * table]).astype(np.int64))
+
+
+def coarse_sigmoid(logits: Fixed, fraction: int) -> Fixed:
+    """p, mod 2^32, of logits up to `SATURATED` that are rounded to eighths at random.
+
+    It sends a third of what `sigmoid` does. Whatever the logits, p is from 0 to 1.
+    """
+    engine = logits.engine
+    [entries] = engine.split(logits.narrowed(_COARSE_BITS, 8).own)
+    picks, signs = engine.deal_unit_vectors(entries)
+    if engine.is_dealer:
+        sums, factors = np.zeros(len(entries), np.uint32), signs.astype(np.uint32)
+        engine.deal(factors)
+    else:
+        sums = (_coarse_selector(fraction).sums(picks, entries)[0] * signs).astype(np.uint32)
+        factors = engine.deal(sums)
+    return Fixed(engine, engine.split(sums)[0] * factors, fraction=fraction, bound=1, ring=32).within(1)
 
 
 def softplus(logits: Fixed, under: Bits) -> Fixed:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from protocols.crypto.randomness import Stream
+from protocols.crypto.randomness import Stream, random_permutation
 from protocols.roles import CLIENT, CLOUD, PROVIDER
 
 DEALER = CLOUD
@@ -158,6 +158,25 @@ class Engine:
             self._swap([share + self._draw(share)])
             return np.zeros_like(share), None
         return share + self._swap([np.zeros_like(share)])[0], self._streams[0]
+
+    def gather(self, values: Integers, places: NDArray[np.int64]) -> Integers:
+        """Shares of `values[places]`, for the client's `values` and the provider's distinct `places`.
+
+        An oblivious permutation. Provider and dealer draw an order q, and client and dealer a pad a. The
+        client gets the order t for which t[q] begins with the places, which is uniform, and answers with
+        values[t] - a. The provider keeps that at q, and the dealer a[q].
+        """
+        route = np.zeros(len(values), np.uint32)
+        if self.leads:
+            [route] = self._swap([route])
+            self._swap([values[route] - self._draw(values)])
+            return np.zeros_like(values[: len(places)])
+        order = random_permutation(len(values), self._streams[-1])
+        if self.is_dealer:
+            return self._draw(values)[order[: len(places)]]
+        route[order] = np.r_[places, np.setdiff1d(np.arange(len(values)), places, assume_unique=True)]
+        self._swap([route])
+        return self._swap([np.zeros_like(values)])[0][order[: len(places)]]
 
     def announce(self, bit: Integers) -> bool:
         """Tell all parties one bit, which is shared mod 2."""

@@ -99,6 +99,14 @@ class Fixed(Shared):
         share = encode(np.where(np.asarray(owners) == engine.seat, values, 0), fraction, ring)
         return cls(engine, share, fraction=fraction, bound=bound, ring=ring).within(bound)
 
+    @classmethod
+    def gathered(
+        cls, engine: Engine, values: ArrayLike, places: NDArray[np.int64], fraction: int, bound: float
+    ) -> Self:
+        """The client's values at the provider's places. Of others' arguments, only the shapes count."""
+        share = engine.gather(encode(values, fraction), places)
+        return cls(engine, share, fraction=fraction, bound=bound).within(bound)
+
     def open(self, owners: ArrayLike | None) -> NDArray[np.float64]:
         """The numbers, to one seat, to a seat for each or, with None, to every side. The rest get zeros."""
         spare = 64 - self.ring  # Bits above the ring hold carries, which must not be opened.

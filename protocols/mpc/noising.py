@@ -1,13 +1,13 @@
 """Differential privacy on shares. The dealer adds noise to its share: no side knows it, and none is sent."""
 
 import math
-
-import numpy as np
+from typing import Literal
 
 from protocols.mpc.fixed import Fixed
 from protocols.privacy.accounting import deviation_for
 
 _TAIL = 12  # Deviations that a bound leaves room for. Noise goes further once in 10^32 draws.
+GUMBEL_TAIL = 37  # Scales. No draw from 52 bits goes further.
 
 
 class Allowance:
@@ -35,10 +35,22 @@ class Allowance:
 
         One person must move the values by at most `sensitivity` in L2 norm, whatever the data.
         """
-        deviation, share = deviation_for(sensitivity, self.take(part)), values.own
-        if values.engine.is_dealer:
-            from protocols.privacy import noise  # Sides are spared its import.
+        return _with_noise(values, "gaussian", deviation_for(sensitivity, self.take(part)), _TAIL)
 
-            drawn = noise.gaussian(math.ldexp(deviation, values.fraction), *values.shape)
-            share = share + drawn.view(np.uint64).astype(share.dtype)
-        return values.holding(share, values.bound + _TAIL * deviation)
+    def contenders(self, scores: Fixed, sensitivity: float, part: float) -> Fixed:
+        """With Gumbel noise of scale b: the place of the largest, and no more, may be opened.
+
+        One person must move no score by over `sensitivity`, less a unit of its grid. This exponential
+        mechanism has a range of 2 sensitivity / b, and so costs (sensitivity / b)^2 / 2 (Cesar and Rogers).
+        """
+        return _with_noise(scores, "gumbel", deviation_for(sensitivity, self.take(part)), GUMBEL_TAIL)
+
+
+def _with_noise(values: Fixed, kind: Literal["gaussian", "gumbel"], scale: float, tail: float) -> Fixed:
+    share = values.own
+    if values.engine.is_dealer:
+        from protocols.privacy import noise  # Sides are spared its import.
+
+        draw = noise.gaussian if kind == "gaussian" else noise.gumbel
+        share = share + draw(math.ldexp(scale, values.fraction), *values.shape).astype(share.dtype)
+    return values.holding(share, values.bound + tail * scale)

@@ -90,11 +90,11 @@ def bin_bytes(values: Floats, encoding: Encoding) -> Bins:
         raise ValueError("the encoding has no bins")
     bins = np.empty((len(encoding.feature_columns), values.shape[1]), np.uint8)
     for column, own, out in zip(encoding.feature_columns, values, bins, strict=False):
-        out[:] = _level_bins(own, column) if column.kind == "category" else _number_bins(own, column)
+        out[:] = level_bins(own, column) if column.kind == "category" else _number_bins(own, column)
     return np.ascontiguousarray(bins.T)
 
 
-def _level_bins(codes: Floats, column: Column) -> Bins:
+def level_bins(codes: Floats, column: Column) -> Bins:
     table = np.full(len(column.categories) + 1, OTHER, np.uint8)
     table[column.binned_levels] = OTHER + 1 + np.arange(len(column.binned_levels))
     table[column.code(None)] = MISSING

@@ -1,0 +1,49 @@
+"""Boosting on rows that one party holds in the clear."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from protocols.models.model import prediction
+from protocols.models.trees.forest import Bins, Floats, Split, members
+from protocols.models.trees.plan import LEAF_ROWS, SEARCH_ROWS, Plan
+from protocols.tables.encode.encoding import MAX_BINS
+
+
+class ClearRows:
+    def __init__(self, plan: Plan, bins: Bins, labels: Floats, weights: Floats) -> None:
+        """Splits are searched on the first rows, so their order should be random."""
+        self._plan, self._bins = plan, np.ascontiguousarray(bins.T)
+        self._labels, self._weights, self._scores = labels, weights, np.zeros(len(labels))
+
+    def begin(self, owner: str) -> None:
+        plan = self._plan
+        expected = prediction("logistic", self._scores) if plan.logistic else self._scores
+        self._gradients = self._weights * ((self._labels - expected) / plan.clip).clip(-1, 1)
+        self._leaves, self._count = np.zeros(len(self._labels), np.uint32), 1
+
+    def best(self, candidates: Sequence[Split]) -> int:
+        starts, gradients = (
+            self._leaves[:SEARCH_ROWS].astype(np.intp) * MAX_BINS,
+            self._gradients[:SEARCH_ROWS],
+        )
+        counted = [
+            np.bincount(starts + own[:SEARCH_ROWS], gradients, self._count * MAX_BINS) for own in self._bins
+        ]
+        histograms = np.reshape(counted, (len(counted), self._count, MAX_BINS))
+        rights = np.einsum("clb,cb->cl", histograms[[own.column for own in candidates]], members(candidates))
+        return int((abs(rights) + abs(histograms[0].sum(axis=1) - rights)).sum(axis=1).argmax())
+
+    def divide(self, split: Split) -> None:
+        self._leaves += split.sides(self._bins[split.column]) * self._count
+        self._count *= 2
+
+    def sums(self) -> Floats:
+        masses = abs(self._gradients) if self._plan.logistic else self._weights
+        sums = np.array([np.bincount(self._leaves, own, self._count) for own in (self._gradients, masses)])
+        small = sums[1] < LEAF_ROWS
+        sums[:, small.argmin()] += sums[:, small].sum(axis=1)
+        return np.where(small, 0, sums)
+
+    def add(self, leaves: Floats, bound: float) -> None:
+        self._scores += leaves[self._leaves]
