@@ -17,6 +17,7 @@ from runtime.store.store import Item, Shelf, Store
 
 SIDES = ("provider", "client")
 PRESENT, BINS, LOTS = "-present", "-bins", "-lots"
+OWN_VALUES, OWN_MARKS, SLOTS = "own-values.rows", "own-marks.rows", "slots.rows"
 LOT_BITS = 16
 _LOT_KEY = "lots"
 Keep = Literal["matched", "all"]
@@ -82,6 +83,17 @@ class StoredJoin:
     def lots(self) -> RowFile | None:
         """Shares of each row's lot, by which it is held out or not. A filler's is 0."""
         return RowFile(file_of(self.item.path, "client", LOTS)) if self.sealed else None
+
+    def own_rows(self) -> tuple[RowFile, RowFile]:
+        """At the client of a sealed join, its whole table in the clear: parsed values, and marks."""
+        return RowFile(self.item.path / OWN_VALUES), RowFile(self.item.path / OWN_MARKS)
+
+    def slots(self) -> NDArray[np.int64]:
+        """Of a sealed join. The client has the row of its table in each slot, where any beyond it are zeros.
+        The provider has the slot of each row of the join. Neither knows the other's.
+        """
+        with RowFile(self.item.path / SLOTS) as file:
+            return file.read()[:, 0].astype(np.int64)
 
 
 def lots_of(store: Store, ids: Iterable[bytes]) -> NDArray[np.uint64]:

@@ -23,6 +23,7 @@ from protocols.roles import CLOUD, PROVIDER
 from protocols.tables.encode.expanding import encode
 from protocols.tables.table import Table
 from runtime.session import Channel, Session
+from runtime.store.rowfile import RowWriter, write_rows
 from runtime.store.spool import Spool, block_ranges
 from runtime.tasks import together
 
@@ -55,7 +56,7 @@ async def join(
             party, [session.peers[PROVIDER]], CountNoise.at(accepted(party.config, terms.level)).cost
         )
         await cloud.send(terms)
-        await _send_rows(cloud, slots_of(batch, terms)[0], seeds.client, table, order)
+        await _send_rows(cloud, slots_of(batch, terms)[0], seeds.client, table, order, folder)
 
     async def learn_pads() -> tuple[steps.Terms, tuple[Points, Words]]:
         terms = await provider.receive(steps.Terms)
@@ -86,14 +87,24 @@ async def _send_order(cloud: Channel, slots: Slots) -> NDArray[np.int64]:
     return entries
 
 
+def _keep_own_rows(folder: Path, table: Table, marks: NDArray[np.int64], sources: NDArray[np.int64]) -> None:
+    """The client-only model is fitted on these, and its scores are lined up with the join."""
+    write_rows(folder / shares.SLOTS, sources[:, None].astype(np.uint32))
+    write_rows(folder / shares.OWN_MARKS, marks)
+    with RowWriter(folder / shares.OWN_VALUES, np.float64, len(table.encoding.columns)) as writer:
+        for values in table.values():
+            writer.append(values.T)
+
+
 async def _send_rows(
-    cloud: Channel, slots: Slots, seed: bytes, table: Table, order: NDArray[np.int64]
+    cloud: Channel, slots: Slots, seed: bytes, table: Table, order: NDArray[np.int64], folder: Path
 ) -> None:
     party, shape = cloud.party, slots.shape
     sources = np.r_[order, slots.first_zero : slots.count][await _send_order(cloud, slots)]
 
     def entries() -> Iterator[Words]:
         lots = shares.lots_of(party.store, table.ids.to_list())
+        _keep_own_rows(folder, table, lots[:, None].view(np.int64), sources)
         for cells, bins in (encode(values, table.encoding) for values in table.values()):
             yield shape.pack(np.column_stack([cells, lots[: len(cells)]]), bins)
             lots = lots[len(cells) :]

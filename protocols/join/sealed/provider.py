@@ -18,6 +18,7 @@ from protocols.roles import CLIENT, CLOUD
 from runtime.errors import ProtocolError
 from runtime.protocol.messages import Positions, Words
 from runtime.session import Channel, Session
+from runtime.store.rowfile import write_rows
 
 SESSION = steps.SESSION
 
@@ -63,6 +64,8 @@ async def _receive_shares(cloud: Channel, slots: Slots, seed: bytes, rows: int, 
     picked = await cloud.receive_array(steps.Picked, (rows,), np.uint32)
     if (picked >= slots.count).any():
         raise ProtocolError("cloud picked a slot outside the list")
+    if slots.group == CLIENT:
+        await cloud.party.workers.run(write_rows, folder / shares.SLOTS, picked[:, None])
     with ShareWriter(folder, slots) as writer:
 
         def unmask(remainder: Words, own: Positions) -> None:
