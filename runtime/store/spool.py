@@ -107,7 +107,7 @@ class Spool:
 
     def fill(self, blocks: Iterable[Words], order: NDArray[np.integer]) -> None:
         """Make row i the row `order[i]` of all of `blocks`."""
-        places = np.empty(self.rows, np.int64)
+        places = np.zeros(self.rows, np.int64)
         places[order] = np.arange(self.rows)
         done = 0
         if self._memory is not None:
