@@ -1,38 +1,66 @@
 """Marks: what a sealed join carries with each of the client's rows, so that it can be weighed and held out.
 
-A row has its lot; then its day, if the table has dates or weights; then three forms of its weight, if any.
+They are its lot, its day and three forms of its weight. A mark that is 0 in all rows is not sent or stored.
 """
 
+import hashlib
 import math
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import BaseModel
 
+from protocols.crypto.randomness import fresh_seed
 from protocols.tables.encode.encoding import MIN_LEVEL_ROWS
+from runtime.store.store import Store
 
 Floats = NDArray[np.float64]
 LOT, DAY, EXACT_WEIGHT, EXACT_ROOT, CAPPED_WEIGHT = range(MOST_MARKS := 5)
 LOT_BITS = WEIGHT_BITS = 16
 _CAPS_PER_DOUBLING = 4
+_LOT_KEY = "lots"
 
 
-def exact_unit(weights: Floats) -> float:
-    """What an exact weight of 1 stands for. As it is a power of two, whole weights lose nothing."""
-    return 2.0 ** math.ceil(math.log2(weights.max()))
+def lots_of(store: Store, ids: Iterable[bytes]) -> NDArray[np.uint64]:
+    """Uniform below 2^LOT_BITS: a hash of the id, under a key that the client keeps. It blocks."""
+    if (key := store.ledger.get(_LOT_KEY)) is None:
+        with store.ledger.transaction():
+            store.ledger.put(_LOT_KEY, key := store.ledger.get(_LOT_KEY) or fresh_seed())
+    digests = b"".join([hashlib.blake2s(own, key=key, digest_size=2).digest() for own in ids])
+    return np.frombuffer(digests, "<u2").astype(np.uint64)
 
 
-def capped_unit(weights: Floats) -> float:
-    """The same under noise, where heavier rows are cut down to it. No few rows decide it."""
-    heavy = np.sort(weights[weights > 0])[-MIN_LEVEL_ROWS:][0]
-    return float(2 ** (math.ceil(_CAPS_PER_DOUBLING * math.log2(heavy)) / _CAPS_PER_DOUBLING))
+class Units(BaseModel, frozen=True, extra="forbid"):
+    """What a weight of 1 in the marks stands for in the client's table."""
+
+    exact: float
+    """A power of two, so that whole weights lose nothing."""
+    capped: float
+    """Under noise. Heavier rows are cut down to it, so that no few rows decide it."""
+
+    @classmethod
+    def of(cls, weights: Floats) -> "Units":
+        heavy = np.sort(weights[weights > 0])[-MIN_LEVEL_ROWS:][0]
+        return cls(
+            exact=2 ** math.ceil(math.log2(weights.max())),
+            capped=2 ** (math.ceil(_CAPS_PER_DOUBLING * math.log2(heavy)) / _CAPS_PER_DOUBLING),
+        )
 
 
 def marks_of(lots: NDArray[np.uint64], days: Floats | None, weights: Floats | None) -> NDArray[np.int64]:
-    """(rows, marks). Weights run from 0 to 2^WEIGHT_BITS."""
-    columns = [lots.astype(float)]
-    if days is not None or weights is not None:
-        columns.append(np.zeros(len(lots)) if days is None else np.floor(days))
+    """(rows, MOST_MARKS). Weights run from 0 to 2^WEIGHT_BITS."""
+    marks = np.zeros((len(lots), MOST_MARKS), np.int64)
+    marks[:, LOT] = lots
+    if days is not None:
+        marks[:, DAY] = np.floor(days)
     if weights is not None:
-        exact, capped = weights / exact_unit(weights), np.minimum(weights / capped_unit(weights), 1)
-        columns += [np.ldexp(own, WEIGHT_BITS) for own in (exact, np.sqrt(exact), capped)]
-    return np.array(np.rint(np.column_stack(columns)), np.int64)
+        units = Units.of(weights)
+        exact, capped = weights / units.exact, np.minimum(weights / units.capped, 1)
+        for mark, values in ((EXACT_WEIGHT, exact), (EXACT_ROOT, np.sqrt(exact)), (CAPPED_WEIGHT, capped)):
+            marks[:, mark] = np.rint(np.ldexp(values, WEIGHT_BITS))
+    return marks
+
+
+def carried(marks: NDArray[np.int64]) -> list[int]:
+    return [mark for mark in range(MOST_MARKS) if mark == LOT or marks[:, mark].any()]

@@ -1,25 +1,22 @@
 """One side's half of a join, as it is stored: `join` writes it, and `train`, `open` and `export` read it."""
 
-import hashlib
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
-from protocols.crypto.randomness import fresh_seed
+from protocols.blocks.marks import MOST_MARKS, Units
 from protocols.tables.encode.encoding import Encoding
 from runtime.errors import InputError
 from runtime.store.migrations import Document, Stored
-from runtime.store.rowfile import RowFile
+from runtime.store.rowfile import RowFile, read_rows
 from runtime.store.store import Item, Shelf, Store
 
 SIDES = ("provider", "client")
-PRESENT, BINS, LOTS = "-present", "-bins", "-lots"
+PRESENT, BINS, MARKS = "-present", "-bins", "-marks"
 OWN_VALUES, OWN_MARKS, SLOTS = "own-values.rows", "own-marks.rows", "slots.rows"
-LOT_BITS = 16
-_LOT_KEY = "lots"
 Keep = Literal["matched", "all"]
 
 
@@ -49,7 +46,11 @@ class JoinFacts(Stored):
     keep: Keep = "matched"
     exact: bool = True
     sealed: bool = False
-    """Only the sealed flow gives each row its bins, a word for its presence, and a lot."""
+    """Only the sealed flow gives each row its bins, a word for its presence, and marks."""
+    carried: list[int] = Field(default_factory=list)
+    """Which marks its rows have."""
+    weight_units: Units | None = None
+    """At a client that has `data.weight`."""
 
 
 class StoredJoin:
@@ -60,6 +61,7 @@ class StoredJoin:
         """The same on both sides."""
         self.version, self.encoding, self.sealed = facts.version, facts.encoding, facts.sealed
         self.rows, self.matches, self.keep, self.exact = facts.rows, facts.matches, facts.keep, facts.exact
+        self.carried, self.weight_units = facts.carried, facts.weight_units
 
     @classmethod
     def last(cls, store: Store, provider: str) -> "StoredJoin":
@@ -80,9 +82,11 @@ class StoredJoin:
         """Shares, mod 256, of the bin of each of that side's columns. A row with no record has bin 0."""
         return RowFile(file_of(self.item.path, side, BINS)) if self.sealed else None
 
-    def lots(self) -> RowFile | None:
-        """Shares of each row's lot, by which it is held out or not. A filler's is 0."""
-        return RowFile(file_of(self.item.path, "client", LOTS)) if self.sealed else None
+    def marks(self) -> NDArray[np.uint64]:
+        """Of a sealed join: shares of each row's marks, (rows, MOST_MARKS). A filler's are 0."""
+        marks = np.zeros((self.rows, MOST_MARKS), np.uint64)
+        marks[:, self.carried] = read_rows(file_of(self.item.path, "client", MARKS))
+        return marks
 
     def own_rows(self) -> tuple[RowFile, RowFile]:
         """At the client of a sealed join, its whole table in the clear: parsed values, and marks."""
@@ -95,11 +99,6 @@ class StoredJoin:
         with RowFile(self.item.path / SLOTS) as file:
             return file.read()[:, 0].astype(np.int64)
 
-
-def lots_of(store: Store, ids: Iterable[bytes]) -> NDArray[np.uint64]:
-    """Uniform below 2^LOT_BITS: a hash of the id, under a key that the client keeps. It blocks."""
-    if (key := store.ledger.get(_LOT_KEY)) is None:
-        with store.ledger.transaction():
-            store.ledger.put(_LOT_KEY, key := store.ledger.get(_LOT_KEY) or fresh_seed())
-    digests = b"".join([hashlib.blake2s(own, key=key, digest_size=2).digest() for own in ids])
-    return np.frombuffer(digests, "<u2").astype(np.uint64)
+    def own_marks(self) -> NDArray[np.int64]:
+        """At the client of a sealed join: its own table's marks, in the clear and in the table's order."""
+        return read_rows(self.item.path / OWN_MARKS)

@@ -4,6 +4,7 @@ import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
+from protocols.roles import CLIENT
 from protocols.tables.fingerprint import fingerprint
 from protocols.tables.settings import DataSettings, Source
 from runtime.config.schema import Config
@@ -27,6 +28,8 @@ def keyed_settings(config: Config) -> DataSettings:
     settings = config.section(DataSettings)
     if not settings.id:
         raise InputError(f'{config.path}: the key "data.id" is missing')
+    if settings.weight is not None and config.role != CLIENT:
+        raise InputError(f"{config.path}: data.weight is only for the client of a sealed join", "remove it.")
     return settings
 
 

@@ -13,8 +13,9 @@ from protocols.join.settings import flow_of
 from protocols.join.shuffled import client as shuffled
 from protocols.privacy import budget
 from protocols.roles import PROVIDER
-from protocols.tables.settings import Source
+from protocols.tables.settings import DataSettings, Source
 from protocols.tables.table import read_table
+from runtime.errors import InputError
 from runtime.part import Part
 from runtime.party import Party
 from runtime.session import open_session
@@ -27,6 +28,8 @@ async def join(party: Party, source: "Source | None" = None) -> StoredJoin:
     shelf, is_sealed = shares.shelf(party.store, provider), flow_of(config) == "sealed"
     flow = sealed if is_sealed else shuffled
     with party.step("join") as record:
+        if not is_sealed and config.section(DataSettings).weight is not None:
+            raise InputError("data.weight needs join.flow: sealed", "remove it, or join by the sealed flow.")
         source = sources.own_table(party) if source is None else source
         table = await run(
             read_table, source, sources.keyed_settings(config), party.store.scratch, binned=is_sealed

@@ -6,6 +6,7 @@ follows from its own marks, and is the same in every run and for every kind of m
 
 import math
 from dataclasses import dataclass
+from datetime import date
 from typing import Annotated, Generic, Literal, TypeVar
 
 import numpy as np
@@ -13,13 +14,16 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from protocols.blocks.marks import CAPPED_WEIGHT, DAY, EXACT_WEIGHT, LOT, LOT_BITS, WEIGHT_BITS, Floats
+from protocols.blocks.shares import StoredJoin
 from protocols.mpc.comparing import Bits, below
 from protocols.mpc.engine import Engine, Integers
 from protocols.mpc.fixed import Fixed
 from protocols.roles import CLIENT
+from runtime.errors import InputError
 from runtime.protocol.messages import Message
 
 _KEY_BOUND, _KEY_RING = 2**23, 26  # Days reach to the year 9999.
+EPOCH = date(1970, 1, 1)
 Weights = TypeVar("Weights")
 
 
@@ -53,6 +57,30 @@ def latest_cut(days: NDArray[np.int64], part: float) -> int:
     distinct, counts = np.unique(days, return_counts=True)
     later = len(days) - counts.cumsum()[:-1]
     return int(distinct[1 + np.abs(later - part * len(days)).argmin()] if len(later) else distinct[0])
+
+
+def choose(join: StoredJoin, part: float, by: str | None, first_day: date | None) -> tuple[Holdout, int]:
+    """A hold-out and its cut, from `train.holdout`, `.holdout_by` and `.holdout_from`. It blocks."""
+    weighted = EXACT_WEIGHT in join.carried
+    if first_day is None and (by != "date" or not part):
+        return Holdout(part=part, weighted=weighted), lot_cut(part)
+    if by == "lot":
+        raise InputError("train.holdout_from needs train.holdout_by: date", "remove one of the two.")
+    if DAY not in join.carried:
+        raise InputError(
+            "the join has no dates to hold rows out by", "set data.date, and join again by the sealed flow."
+        )
+    days = join.own_marks()[:, DAY]
+    cut = latest_cut(days, part) if first_day is None else (first_day - EPOCH).days
+    if not days.min() < cut <= days.max():
+        first, last = np.array([days.min(), days.max()], "datetime64[D]")
+        raise InputError(
+            f"the hold-out by date leaves no rows on one side: data.date runs from {first} to {last}",
+            "set train.holdout_from to a day after the first, and no later than the last.",
+        )
+    # The others learn the part, which is coarse so that it shows no single row.
+    part = min(max(round(20 * float((days >= cut).mean())), 1), 19) / 20
+    return Holdout(by="date", part=part, weighted=weighted), cut
 
 
 def drawn_marks(engine: Engine, rows: int) -> tuple[Integers, Integers]:

@@ -34,7 +34,15 @@ class Loading:
         labels = [] if settings.label is None else [header.find(settings.label, "data.label")]
         if set(labels) & set(ids):
             raise InputError(f'{header.place}: column "{settings.label}" is both data.label and in data.id.')
-        features, left_out = header.pick(settings, ids + labels)
+        if settings.weight is not None and not with_ids:
+            raise InputError("data.weight is only for the client of a sealed join", "remove it.")
+        named = {"data.weight": settings.weight, "data.date": settings.date}
+        aside = {header.find(name, key): key for key, name in named.items() if name is not None}
+        for position in set(aside) & set(labels):
+            raise InputError(
+                f'{header.place}: column "{settings.label}" is both data.label and {aside[position]}.'
+            )
+        features, left_out = header.pick(settings, [*ids, *labels, *aside])
         declared = {header.find(name, "data.types"): kind for name, kind in settings.types.items()}
         for name in settings.missing if isinstance(settings.missing, dict) else ():
             header.find(name, "data.missing")
@@ -53,7 +61,9 @@ class Loading:
             source=self.reader.name,
             skipped=self.reader.skipped,
             title_lines=self.reader.title_lines,
-            columns={header.names[position]: "id" for position in ids},
+            columns={
+                header.names[position]: use for position, use in (aside | dict.fromkeys(ids, "id")).items()
+            },
             left_out=left_out,
         )
 

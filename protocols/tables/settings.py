@@ -61,6 +61,10 @@ class DataSettings(Section):
     """The column to be predicted."""
     positive: Text | None = None
     """Which of the label's two values is the positive class. The summary shows the default choice."""
+    weight: Text | None = None
+    """A column that says how much each of a client's rows counts in models and profiles. It is no feature."""
+    date: Text | None = None
+    """A column of dates by which a client can hold rows out: see `train.holdout_by`. It is no feature."""
     columns: Names | None = None
     """Use only these columns, beside id and label. By default, all."""
     drop: Names = Field(default_factory=list)

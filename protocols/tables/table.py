@@ -8,16 +8,21 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from protocols.tables.encode.encoding import Encoding
-from protocols.tables.encode.expanding import Floats, encoded_cells
+from protocols.tables.encode.encoding import MIN_LEVEL_ROWS, Encoding
+from protocols.tables.encode.expanding import Floats, encoded_cells, is_missing
 from protocols.tables.encode.fitting import Fit
 from protocols.tables.encode.spill import Spill
 from protocols.tables.ids.keys import join_ids
 from protocols.tables.ids.repeats import unique_rows
 from protocols.tables.loading import Loading
-from protocols.tables.settings import DataSettings, Source
+from protocols.tables.parse.parsers import Parser
+from protocols.tables.parse.survey import survey
+from protocols.tables.settings import ColumnKind, DataSettings, Source
+from runtime.errors import InputError
 
 BLOCK_WORDS = 2**21
+MAX_WEIGHT_RATIO = 1000
+"""Of the largest weight to the median one. Beyond it, fixed point would blur the light rows."""
 
 
 def in_blocks(
@@ -36,10 +41,13 @@ class Table(AbstractContextManager["Table"]):
         """Read and check a whole table. The cells of a large one wait in an unlinked file under `scratch`."""
         loading, self._spill = Loading(source, settings, with_ids=True), Spill(scratch)
         self.summary, self.close = loading.summary, self._spill.close
+        self._loading, self._settings = loading, settings
         with ExitStack() as on_failure:
             on_failure.push(self)
             self._load(loading, settings)
             self.rows = self.summary.rows = len(self.ids)
+            self.days = None if settings.date is None else self._filled(settings.date, "data.date", "date")
+            self.weights = None if settings.weight is None else self._weights(settings.weight)
             self._fit = Fit(loading, self._runs(), settings, binned=binned)
             on_failure.pop_all()
         self.encoding = self._fit.encoding
@@ -54,6 +62,45 @@ class Table(AbstractContextManager["Table"]):
         del id_runs, line_runs
         self._keep = unique_rows(ids, lines, loading.parsers, loading.reader, settings, self.summary)
         self.ids = ids if self._keep.all() else ids.filter(self._keep)
+        self._lines = lines[self._keep]
+
+    def column(self, name: str, setting: str, kind: ColumnKind | None = None) -> tuple[Parser, Floats]:
+        """Any column, read once more, in the order of `ids`. A missing value is NaN."""
+        reader, settings = self._loading.reader, self._settings
+        position = reader.header.find(name, setting)
+        declared = {reader.header.find(own, "data.types"): its for own, its in settings.types.items()}
+        # The other columns may be what shows the decimal mark.
+        kinds = {parser.position: parser.declared for parser in self._loading.parsers}
+        kinds[position] = kind or declared.get(position)
+        [parser] = (own for own in survey(reader, kinds, settings) if own.position == position)
+        chunks = (chunk.filter(np.isin(chunk.lines, self._lines)) for chunk in reader.chunks())
+        values = np.concatenate([parser.marked(chunk) for chunk in chunks if len(chunk.lines)])
+        if len(values) != self.rows:
+            raise InputError(f"{reader.name} changed while it was read.", "run again.")
+        return parser, np.where(is_missing(values), np.nan, values)
+
+    def _refuse(self, faults: NDArray[np.bool_], name: str, fault: str, hint: str) -> None:
+        if faults.any():
+            reader, line = self._loading.reader, self._lines[faults.argmax()]
+            raise InputError(f'{reader.name}, {reader.unit} {line}, column "{name}": {fault}.', hint)
+
+    def _filled(self, name: str, setting: str, kind: ColumnKind) -> Floats:
+        _, values = self.column(name, setting, kind)
+        self._refuse(np.isnan(values), name, "the value is missing", f"{setting} needs one in every row.")
+        return values
+
+    def _weights(self, name: str) -> Floats:
+        weights = self._filled(name, "data.weight", "number")
+        self._refuse(weights < 0, name, "the weight is negative", "a weight of 0 leaves a row out.")
+        if np.count_nonzero(weights) < MIN_LEVEL_ROWS:
+            raise InputError(
+                f'{self.summary.source}: under {MIN_LEVEL_ROWS} rows have a weight above 0 in "{name}".',
+                "check data.weight.",
+            )
+        fault = f"the weight is over {MAX_WEIGHT_RATIO:,} times the median one"
+        heavy = weights > MAX_WEIGHT_RATIO * np.median(weights[weights > 0])
+        self._refuse(heavy, name, fault, "cap the weights, or a few rows would decide the model.")
+        return weights
 
     def _runs(self) -> Iterator[tuple[pl.Series, Floats]]:
         """Ids and parsed values, less the rows that repeat an id."""

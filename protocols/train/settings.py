@@ -1,5 +1,6 @@
 """The client's settings for `train`."""
 
+from datetime import date
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
@@ -13,6 +14,10 @@ class TrainSettings(Section):
 
     holdout: float = Field(default=0.2, ge=0, le=0.5)
     """The part of the matches that is kept out of training, to measure the model on. With 0, no metrics."""
+    holdout_by: Literal["lot", "date"] | None = None
+    """`lot`, a keyed hash of the id, which is the default; or `date`, for the latest part by `data.date`."""
+    holdout_from: Annotated[date, Field(strict=False)] | None = None
+    """Hold out the rows whose `data.date` is this day, such as `2024-07-01`, or later, instead of a part."""
     C: Strength = 1.0
     """The inverse strength of the L2 penalty on the standardised columns, as in scikit-learn."""
     kind: Literal["logistic", "linear"] | None = None

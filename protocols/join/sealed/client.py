@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from protocols.blocks import oprf, shares
+from protocols.blocks import marks, oprf, shares
 from protocols.blocks.oprf import BlindedIds
 from protocols.blocks.shares import JoinFacts
 from protocols.crypto import pads
@@ -41,9 +41,13 @@ async def join(
 ) -> JoinFacts:
     """`blinded` are the table's ids in `order`. This side's shares go into `folder`."""
     party, provider, cloud = session.party, session.with_(PROVIDER), session.with_(CLOUD)
+    own_marks = await party.workers.run(
+        lambda: marks.marks_of(marks.lots_of(party.store, table.ids.to_list()), table.days, table.weights)
+    )
     batch = steps.Batch(
         rows=table.rows,
         width=steps.Width(columns=len(table.encoding.words), bins=len(table.encoding.feature_columns)),
+        marks=marks.carried(own_marks),
         keep=party.config.section(ClientJoinSettings).keep,
         level=own_level(party.config),
     )
@@ -56,7 +60,7 @@ async def join(
             party, [session.peers[PROVIDER]], CountNoise.at(accepted(party.config, terms.level)).cost
         )
         await cloud.send(terms)
-        await _send_rows(cloud, slots_of(batch, terms)[0], seeds.client, table, order, folder)
+        await _send_rows(cloud, slots_of(batch, terms)[0], seeds.client, table, own_marks, order, folder)
 
     async def learn_pads() -> tuple[steps.Terms, tuple[Points, Words]]:
         terms = await provider.receive(steps.Terms)
@@ -77,7 +81,9 @@ async def join(
                 writer.append(slots.fresh_shares(seed, facts.rows))
 
     await party.workers.run(store)
-    return facts
+    return facts.model_copy(
+        update={"weight_units": None if table.weights is None else marks.Units.of(table.weights)}
+    )
 
 
 async def _send_order(cloud: Channel, slots: Slots) -> NDArray[np.int64]:
@@ -87,27 +93,35 @@ async def _send_order(cloud: Channel, slots: Slots) -> NDArray[np.int64]:
     return entries
 
 
-def _keep_own_rows(folder: Path, table: Table, marks: NDArray[np.int64], sources: NDArray[np.int64]) -> None:
+def _keep_own_rows(
+    folder: Path, table: Table, own_marks: NDArray[np.int64], sources: NDArray[np.int64]
+) -> None:
     """The client-only model is fitted on these, and its scores are lined up with the join."""
     write_rows(folder / shares.SLOTS, sources[:, None].astype(np.uint32))
-    write_rows(folder / shares.OWN_MARKS, marks)
+    write_rows(folder / shares.OWN_MARKS, own_marks)
     with RowWriter(folder / shares.OWN_VALUES, np.float64, len(table.encoding.columns)) as writer:
         for values in table.values():
             writer.append(values.T)
 
 
 async def _send_rows(
-    cloud: Channel, slots: Slots, seed: bytes, table: Table, order: NDArray[np.int64], folder: Path
+    cloud: Channel,
+    slots: Slots,
+    seed: bytes,
+    table: Table,
+    own_marks: NDArray[np.int64],
+    order: NDArray[np.int64],
+    folder: Path,
 ) -> None:
     party, shape = cloud.party, slots.shape
     sources = np.r_[order, slots.first_zero : slots.count][await _send_order(cloud, slots)]
 
     def entries() -> Iterator[Words]:
-        lots = shares.lots_of(party.store, table.ids.to_list())
-        _keep_own_rows(folder, table, lots[:, None].view(np.int64), sources)
+        _keep_own_rows(folder, table, own_marks, sources)
+        left = own_marks[:, marks.carried(own_marks)].astype(np.uint64)
         for cells, bins in (encode(values, table.encoding) for values in table.values()):
-            yield shape.pack(np.column_stack([cells, lots[: len(cells)]]), bins)
-            lots = lots[len(cells) :]
+            yield shape.pack(np.column_stack([cells, left[: len(cells)]]), bins)
+            left = left[len(cells) :]
         yield np.zeros((slots.zeros, shape.words), np.uint64)
 
     with Spool(slots.count, shape.words, party.store.scratch) as spool:

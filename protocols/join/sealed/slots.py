@@ -37,6 +37,8 @@ class Slots:
     each: int
     """One row of the client's, or a pad for each of the provider's layers."""
     zeros: int
+    marks: int = 0
+    """So many of the columns, at the end."""
 
     @property
     def first_zero(self) -> int:
@@ -61,11 +63,12 @@ class Slots:
 def slots_of(batch: Batch, terms: Terms) -> tuple[Slots, Slots]:
     """Each group has as many zeros as could be needed, so that its length tells nothing.
 
-    The client's columns are followed by the row's lot.
+    The client's columns are followed by the row's marks.
     """
     fillers = 0 if batch.keep == "all" else CountNoise.at(terms.level).most_fillers
+    marks = len(batch.marks)
     return (
-        Slots(CLIENT, RowShape(batch.width.columns + 1, batch.width.bins), batch.rows, 1, fillers),
+        Slots(CLIENT, RowShape(batch.width.columns + marks, batch.width.bins), batch.rows, 1, fillers, marks),
         Slots(
             PROVIDER,
             terms.width.shape,
@@ -89,6 +92,7 @@ def facts_of(batch: Batch, terms: Terms, outcome: Outcome, encoding: Encoding) -
         keep=batch.keep,
         exact=terms.level.exact,
         sealed=True,
+        carried=batch.marks,
     )
 
 
@@ -107,9 +111,8 @@ class ShareWriter(contextlib.ExitStack):
 
     def _parts(self, rows: Words) -> dict[str, NDArray[Any]]:
         cells, present, bins = self._slots.shape.parts(rows)
-        columns = (
-            {"": cells[:, :-1], shares.LOTS: cells[:, -1:]} if self._slots.group == CLIENT else {"": cells}
-        )
+        marks = self._slots.marks
+        columns = {"": cells[:, :-marks], shares.MARKS: cells[:, -marks:]} if marks else {"": cells}
         return {**columns, shares.PRESENT: present, shares.BINS: bins}
 
     def append(self, blocks: Iterable[Words]) -> None:

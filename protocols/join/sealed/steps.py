@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from protocols.blocks.marks import MOST_MARKS
 from protocols.blocks.oprf import BlindedIds, TwiceBlindedIds
 from protocols.blocks.sealed import copies
 from protocols.blocks.sealed.copies import Keep, Rows
@@ -37,6 +38,9 @@ class Width(Message):
 class Batch(Message):
     rows: Rows
     width: Width
+    marks: Annotated[
+        list[Annotated[int, Field(ge=0, lt=MOST_MARKS)]], Field(min_length=1, max_length=MOST_MARKS)
+    ]
     keep: Kept
     level: Level
 

@@ -22,7 +22,7 @@ GROUP_ROWS = 10
 """Under `exact`, the fewest rows that an opened sum speaks of."""
 _LOGIT_REACH, _NUMBER_REACH = 8, 4  # Of the histogram, on each side of its centre.
 _NOISED_CLIP, _EXACT_CLIP = 4, 64  # Of errors and labels, in the label's deviations.
-_FINE_ROWS = 12_000  # For each unit of the noise's deviation. With fewer, narrow bins would drown in it.
+_FINE_ROWS = 50_000  # For each unit of the noise's deviation. With fewer, narrow bins would drown in it.
 _MARGIN_BINS = 3
 _ROW_BOUND = 1.001  # A weight of 1, and rounding.
 _SCORE_BITS, _RANK_BITS, _SUM_BITS = 18, 12, 30
