@@ -184,3 +184,11 @@ class Engine:
         if self.leads:
             self._wire.send_flag(flag)
         return self._wire.receive_flag() if self.is_dealer else flag
+
+    def tell_dealer(self, count: int) -> int:
+        """A number under 2^24 that all sides know, as flags. The dealer's own `count` is passed over."""
+        if self.is_dealer:
+            return sum(self._wire.receive_flag() << place for place in range(24))
+        for place in range(24 if self.leads else 0):
+            self._wire.send_flag(bool(count >> place & 1))
+        return count

@@ -45,7 +45,15 @@ def word_of(column):
 
 
 def train(
-    features, labels, held_out=0, strength=1.0, unmatched=None, provider_features=None, levels=0, seed=0
+    features,
+    labels,
+    held_out=0,
+    strength=1.0,
+    unmatched=None,
+    provider_features=None,
+    levels=0,
+    seed=0,
+    arrange=lambda _engine, inputs: inputs,
 ):
     """`unmatched` holds rows of features and label that are in their owners' tables but not in the join.
 
@@ -75,9 +83,8 @@ def train(
 
     def compute(engine):
         shares = cells[engine.seat]
-        return fitting.train(
-            engine, Inputs(shape, lambda start, stop: shares[:, start:stop], own[engine.seat])
-        )
+        inputs = Inputs(shape, lambda start, stop: shares[:, start:stop], own[engine.seat])
+        return fitting.train(engine, arrange(engine, inputs))
 
     outcomes, wires = threads.run(compute, seed)
     weights = np.add(outcomes[CLIENT].weights, outcomes[PROVIDER].weights)

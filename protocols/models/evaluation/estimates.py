@@ -1,6 +1,7 @@
 """Metrics from sums of held-out rows by score. An interval holds 95% of sampling error and noise together."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from pydantic import BaseModel, ConfigDict
 
 Floats = NDArray[np.float64]
 _Z = 1.96
+_MOST = {"auc": 1.0, "ks": 1.0, "r2": 1.0}
 _SURELY = 3  # Deviations of the noise, by which a total must differ from nothing.
 
 
@@ -19,7 +21,7 @@ class _Record(BaseModel):
 
 class Estimate(_Record):
     value: float
-    interval: tuple[float, float]
+    interval: tuple[float, float] | None
 
     @classmethod
     def of(
@@ -28,6 +30,13 @@ class Estimate(_Record):
         reach = _Z * math.sqrt(max(variance, 0))
         low, middle, high = np.clip([value - reach, value, value + reach], least, most).tolist()
         return cls(value=middle, interval=(low, high))
+
+
+def _moved(estimate: Estimate | None, value: float | None, most: float = math.inf) -> Estimate | None:
+    if value is None or estimate is None or estimate.interval is None:
+        return None if value is None else Estimate(value=value, interval=None)
+    low, high = np.add(estimate.interval, value - estimate.value)
+    return Estimate(value=value, interval=(low, min(high, most)))
 
 
 class Histogram(_Record):
@@ -49,6 +58,15 @@ class Measured(_Record):
     histogram: Histogram
     metrics: dict[str, Estimate | None]
 
+    def values(self) -> dict[str, float | None]:
+        return {name: own.value if own else None for name, own in self.metrics.items()}
+
+    def sharpened(self, values: Mapping[str, float | None]) -> "Measured":
+        metrics = {
+            name: _moved(own, values[name], _MOST.get(name, math.inf)) for name, own in self.metrics.items()
+        }
+        return Measured(histogram=self.histogram, metrics=metrics)
+
 
 class Evaluation(_Record):
     joint: Measured
@@ -58,13 +76,29 @@ class Evaluation(_Record):
     deviation: float
     """Of the noise on a count. Zero if exact."""
 
+    @property
+    def headline(self) -> str:
+        """The metric of the lift."""
+        return "auc" if "auc" in self.joint.metrics else "r2"
+
+    def sharpened(self, joint: Mapping[str, float | None], alone: Mapping[str, float | None]) -> "Evaluation":
+        """With each model's metrics from a finer computation, and the intervals moved along."""
+        better, worse = joint[self.headline], alone[self.headline]
+        return Evaluation(
+            joint=self.joint.sharpened(joint),
+            client_only=self.client_only.sharpened(alone),
+            lift=None if better is None or worse is None else _moved(self.lift, better - worse),
+            deviation=self.deviation,
+        )
+
     def summary(self) -> dict[str, Any]:
         """As report.json has it."""
 
         def plain(measured: Measured) -> dict[str, Any]:
-            metrics = measured.metrics.items()
-            intervals = {name: own and list(own.interval) for name, own in metrics}
-            return {**{name: own and own.value for name, own in metrics}, "intervals": intervals}
+            intervals = {
+                name: own and own.interval and list(own.interval) for name, own in measured.metrics.items()
+            }
+            return {**measured.values(), "intervals": intervals}
 
         lift = self.lift and self.lift.model_dump(mode="json")
         return {**plain(self.joint), "client_only": plain(self.client_only), "lift": lift}
@@ -188,7 +222,7 @@ def of_numbers(histograms: list[Histogram], sums: Floats, unit: float, deviation
 
         for own, error, fourth in zip(metrics, errors, sums[6:8], strict=True):
             squared = Estimate.of(error, max((fourth + deviation) / total - error**2, 0) / rows + noise, 0)
-            low, value, high = unit * np.sqrt([squared.interval[0], squared.value, squared.interval[1]])
+            value, low, high = unit * np.sqrt([squared.value, *(squared.interval or ())])
             own["rmse"] = Estimate(value=value, interval=(low, high))
             if varies:
                 own["r2"] = Estimate.of(1 - error / spread, over_spread(error, fourth, 1), most=1)

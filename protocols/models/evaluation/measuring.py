@@ -25,7 +25,7 @@ _NOISED_CLIP, _EXACT_CLIP = 4, 64  # Of errors and labels, in the label's deviat
 _FINE_ROWS = 50_000  # For each unit of the noise's deviation. With fewer, narrow bins would drown in it.
 _MARGIN_BINS = 3
 _ROW_BOUND = 1.001  # A weight of 1, and rounding.
-_SCORE_BITS, _RANK_BITS, _SUM_BITS = 18, 12, 30
+_SCORE_BITS, _RANK_BITS, _PART_BITS, _SUM_BITS = 18, 12, 19, 30
 
 
 def _clipped(values: Fixed, limit: float) -> Fixed:
@@ -162,7 +162,7 @@ def of_numbers(
     terms = concatenate([weights[None], terms]).within(_ROW_BOUND)
     # As for two classes, a row's weight is spread over two vectors: the more of it in the second, the higher
     # its label. So the two add up to the weight, and are no longer than it.
-    upper = ((terms[0] + terms[2]) / 2).rounded(15)
+    upper = ((terms[0] + terms[2]) / 2).rounded(_PART_BITS)
     parts = stack([weights - upper, upper]).within(_ROW_BOUND)
     tally = _Tally(scores, weights, _NUMBER_REACH, rho, len(terms))
     opened, totals = tally.open(parts), tally.totals(terms.sum())

@@ -1,15 +1,22 @@
 """The whole computation, which client, provider and cloud all run."""
 
+import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from protocols.models import metrics
+from protocols.models.evaluation import measuring
+from protocols.models.evaluation.estimates import Evaluation
 from protocols.models.metrics import Metrics
 from protocols.models.regression import newton, scaling
 from protocols.models.regression.inputs import Inputs
 from protocols.models.regression.scaling import Scaled
+from protocols.mpc.comparing import Bits
 from protocols.mpc.engine import WIDE_BITS, Engine
 from protocols.mpc.fixed import UNBOUNDED, Fixed, concatenate
 from protocols.mpc.wide import Wide, widen
+from protocols.roles import CLIENT
 
 _SCALE_BITS = 400  # On each side of the point of the label's scale.
 
@@ -23,6 +30,8 @@ class Outcome:
     metrics: list[Metrics]
     """Of the joint model, then of the one on the client's columns. Empty if no rows were held out."""
     iterations: int
+    evaluation: Evaluation | None = None
+    """At the client: the same metrics, with intervals and histograms."""
 
 
 def _open_weights(inputs: Inputs, scaled: Scaled, fitted: Fixed) -> list[float]:
@@ -40,16 +49,34 @@ def _open_weights(inputs: Inputs, scaled: Scaled, fitted: Fixed) -> list[float]:
     return [*map(float, weights.open(owners))]
 
 
+def _evaluate(inputs: Inputs, scaled: Scaled, scores: Fixed, fits: Bits) -> Evaluation | None:
+    shape, engine = inputs.shape, scores.engine
+    labels, ones = scaled.labels[shape.training :], Fixed.public(engine, np.ones(shape.held_out))
+    weights = inputs.weights.values[shape.training :] if inputs.weights else ones
+    if shape.kind == "logistic":
+        return measuring.of_classes(scores, labels, weights, math.inf)
+    # The label's owner needs its scaling to read the histogram, which would tell it as much.
+    centre, unit = (own[-1:].open(CLIENT).item() for own in (scaled.centres, scaled.units))
+    label = inputs.own.get(shape.features)
+    units = (label.shift + label.scale * centre, label.scale * unit) if label else ()
+    return measuring.of_numbers(scores, labels, fits * weights, math.inf, *units)
+
+
 def train(engine: Engine, inputs: Inputs) -> Outcome:
     shape = inputs.shape
     scaled = scaling.scale(engine, inputs)
-    coefficients, iterations = newton.minimise(shape, scaled)
-    measured = []
+    coefficients, iterations = newton.minimise(shape, scaled, inputs.weights)
+    measured, evaluation = [], None
     if shape.held_out:
         scores = coefficients.matmul(scaled.held_out, UNBOUNDED)
         labels, fits = scaled.labels[shape.training :], scaling.held_out_fits(scaled)
-        if shape.kind == "logistic":
-            measured = metrics.logistic(scores, labels, fits)
+        evaluation = _evaluate(inputs, scaled, scores, fits)
+        if inputs.weights:
+            measured = [evaluation.joint.values(), evaluation.client_only.values()] if evaluation else []
         else:
-            measured = metrics.linear(scores, labels, fits * scaled.units[-1:], inputs.label_scale)
-    return Outcome(_open_weights(inputs, scaled, coefficients[0]), measured, iterations)
+            if shape.kind == "logistic":
+                measured = metrics.logistic(scores, labels, fits)
+            else:
+                measured = metrics.linear(scores, labels, fits * scaled.units[-1:], inputs.label_scale)
+            evaluation = evaluation and evaluation.sharpened(*measured)
+    return Outcome(_open_weights(inputs, scaled, coefficients[0]), measured, iterations, evaluation)

@@ -15,12 +15,22 @@ MAX_CELL = MAX_ROWS**0.5 + 1
 
 
 @dataclass(frozen=True)
+class RowWeights:
+    values: Fixed
+    roots: Fixed
+    """Both from 0 to 1, for all rows."""
+    mean: float
+    """Over the client's table. The penalty is as strong as if that were 1."""
+
+
+@dataclass(frozen=True)
 class Inputs:
     shape: Shape
     read: Callable[[int, int], Integers]
     """This party's shares of a range of rows, with a row of the result for each column."""
     own: dict[int, EncodedColumn]
     """The columns that this party owns, by position."""
+    weights: RowWeights | None = None
 
     @classmethod
     def of_dealer(cls, shape: Shape) -> "Inputs":

@@ -1,15 +1,17 @@
 """Newton's method on shares, for the joint model and, beside it, one on the client's columns alone.
 
-It minimises sum(loss) + sum(variance * coefficient^2) / 2C, which is scikit-learn's objective on
+It minimises sum(weight * loss) + sum(variance * coefficient^2) / 2C, which is scikit-learn's objective on
 standardised columns. Gradients are exact, so the optimum is; Hessians need only be close.
 """
 
 import math
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from protocols.crypto.matrices import Integers, dots, sketch
+from protocols.models.regression.inputs import RowWeights
 from protocols.models.regression.scaling import FEATURE_BITS, LABEL_BITS, Scaled
 from protocols.models.regression.shape import MAX_ROWS, Shape
 from protocols.mpc import curves
@@ -30,16 +32,40 @@ _SKETCH_ROWS_PER_COLUMN = 40
 _SKETCH_TABLES = 4
 
 
+@dataclass(frozen=True)
+class _Weighing:
+    """The training rows' weights, times 2^doublings so that their mean is near 1. Their roots are not."""
+
+    values: Masked | None = None
+    roots: Masked | None = None
+    doublings: int = 0
+    mean: float = 1
+
+    @classmethod
+    def of(cls, weights: RowWeights, rows: int) -> "_Weighing":
+        doublings = -round(math.log2(weights.mean))
+        values, roots = mask(weights.values[:rows].ldexp(doublings), weights.roots[:rows])
+        return cls(values, roots, doublings, math.ldexp(weights.mean, doublings))
+
+    def weighted(self, residuals: Fixed) -> Fixed:
+        if self.values is None:
+            return residuals
+        return product(np.multiply, residuals.masked(LABEL_BITS), self.values, "fits").masked(LABEL_BITS)
+
+    def rooted(self, roots: Fixed) -> Fixed:
+        return roots if self.roots is None else (roots * self.roots).masked(roots.fraction)
+
+
 def _row_dots(left: Integers, right: Integers) -> Integers:
     return np.asarray(np.einsum("...p,...p->...", left, right))
 
 
-def _penalties(shape: Shape, scaled: Scaled, gram: Fixed) -> Masked:
+def _penalties(shape: Shape, scaled: Scaled, gram: Fixed, mean_weight: float) -> Masked:
     """Each column's variance over C. A column that is left out gets some too, and the intercept none."""
     squares, means = (stack([gram.map(np.diagonal), gram[-1]]) / shape.training).masked(28)
     means = means.within(math.sqrt(_MAX_MEAN_SQUARE))
     variances = (squares - means * means - scaled.kept + 1) * (np.arange(len(gram)) < shape.features)
-    return mask((variances / shape.strength).rounded(FEATURE_BITS))[0]
+    return mask((variances / (shape.strength / mean_weight)).rounded(FEATURE_BITS))[0]
 
 
 def _sketched_hessians(features: Masked, roots: Masked) -> Fixed:
@@ -56,27 +82,29 @@ def _sketched_hessians(features: Masked, roots: Masked) -> Fixed:
     return product(dots, short, short, _MAX_HESSIAN)
 
 
-def _inverses(shape: Shape, hessians: Fixed, penalties: Fixed, used: Integers) -> Masked:
+def _inverses(shape: Shape, hessians: Fixed, penalties: Fixed, used: Integers, doublings: int) -> Masked:
+    """`hessians` lack the `doublings` that the weights have had in gradients and penalties."""
     size, (least, most) = shape.features + 1, _VARIANCE_RANGE
     curvature = 0.25 if shape.kind == "logistic" else 1
     highest = most * (curvature * shape.training * size + 1 / shape.strength)
     damping = least_resolved(size, highest)
-    diagonal = (penalties.rounded(_HESSIAN_BITS) + damping).map(np.diag)
+    diagonal = (penalties.ldexp(-doublings).rounded(_HESSIAN_BITS) + damping).map(np.diag)
     matrices = hessians * used[:, None] * used[..., None] + diagonal
-    lowest = max(damping, least / max(shape.strength, 1))
-    return invert(matrices, lowest, highest, 0.02 if shape.kind == "logistic" else 1e-4)
+    lowest = max(damping, math.ldexp(least / max(shape.strength, 1), -doublings))
+    return invert(matrices, lowest, highest, 0.02 if shape.kind == "logistic" else 1e-4).ldexp(-doublings)
 
 
-def _residuals(shape: Shape, scaled: Scaled, coefficients: Masked) -> list[Masked]:
+def _residuals(shape: Shape, scaled: Scaled, coefficients: Masked, weighing: _Weighing) -> list[Masked]:
     """Prediction minus label and, if it varies, the root of the loss's curvature."""
     scores, labels = coefficients.matmul(scaled.training, curves.MAX_LOGIT), scaled.labels[: shape.training]
     if shape.kind == "linear":
-        return [(scores - labels).masked(LABEL_BITS)]
+        residuals = (scores - labels).masked(LABEL_BITS)
+        return [residuals] if weighing.values is None else mask(weighing.weighted(residuals))
     probabilities, roots = curves.sigmoid(scores)
-    return mask(probabilities - labels, roots)
+    return mask(weighing.weighted(probabilities - labels), weighing.rooted(roots))
 
 
-def minimise(shape: Shape, scaled: Scaled) -> tuple[Fixed, int]:
+def minimise(shape: Shape, scaled: Scaled, weights: RowWeights | None = None) -> tuple[Fixed, int]:
     """Each model's coefficients, with the intercept last, and the number of iterations."""
     features, logistic = scaled.training, shape.kind == "logistic"
     used = np.ones((2 if shape.held_out else 1, shape.features + 1), np.uint64)
@@ -90,10 +118,14 @@ def minimise(shape: Shape, scaled: Scaled) -> tuple[Fixed, int]:
 
     # At zero, every row has the same curvature and prediction.
     gram = product(dots, features, features, min(_MAX_MEAN_SQUARE * shape.training, _MAX_HESSIAN))
-    penalties = _penalties(shape, scaled, gram)
-    inverses = _inverses(shape, gram / 4 if logistic else gram, penalties, used)
-    sums = product(dots, features, -scaled.labels[None, : shape.training] + 0.5 * logistic, "fits")
-    sums = sums.map(np.transpose)
+    weighing = _Weighing.of(weights, shape.training) if weights else _Weighing()
+    penalties = _penalties(shape, scaled, gram, weighing.mean)
+    if weighing.roots is not None:
+        signs = 1 - 2 * (features.engine.common.octets(1, shape.training) & 1).astype(np.int64)
+        gram = _sketched_hessians(features, weighing.roots[None] * signs)
+    inverses = _inverses(shape, gram / 4 if logistic else gram, penalties, used, weighing.doublings)
+    at_zero = weighing.weighted(-scaled.labels[None, : shape.training] + 0.5 * logistic)
+    sums = product(dots, features, at_zero, "fits").map(np.transpose)
     last_steps = Masked.public(features.engine, np.zeros(used.shape), _COEFFICIENT_BITS)
     coefficients: Fixed = last_steps
     last_slopes = coefficients[:, 0]
@@ -123,11 +155,13 @@ def minimise(shape: Shape, scaled: Scaled) -> tuple[Fixed, int]:
         coefficients = ((coefficients + (back - taken)[:, 1:]) * used).within(_MAX_COEFFICIENT)
         (masked, last_steps), last_slopes = mask(coefficients, taken[:, 1:] * used), taken[:, 0]
 
-        residuals, *roots = _residuals(shape, scaled, masked)
+        residuals, *roots = _residuals(shape, scaled, masked, weighing)
         sums = product(dots, features, residuals, UNBOUNDED).map(np.transpose)
         sums = (sums + product(np.multiply, penalties, masked, UNBOUNDED)).within("fits")
         if roots:
-            inverses = _inverses(shape, _sketched_hessians(features, roots[0]), penalties, used)
+            inverses = _inverses(
+                shape, _sketched_hessians(features, roots[0]), penalties, used, weighing.doublings
+            )
     raise BlindjoinError(
         f"training did not converge in {MAX_ITERATIONS} iterations, so no model was stored",
         "a lower train.C makes the optimum easier to find.",

@@ -42,15 +42,20 @@ class Shape(Message):
                 f"training takes 1 to {MAX_FEATURES:,} encoded columns and at most {MAX_ROWS:,} matches; "
                 f"this join has {self.features:,} and {self.rows:,}"
             )
+        self.require_enough_rows()
+        if self.held_out != held_out_rows(min(self.held_out, self.rows // 2)):
+            raise RefusedError(
+                f"held-out rows come in groups of {GROUP_ROWS}, from two groups to half of all"
+            )
+
+    def require_enough_rows(self) -> None:
         if self.rows < (least := max(MATCHES_PER_FEATURE * self.features, 2 * GROUP_ROWS)):
             raise RefusedError(
                 f"{self.rows:,} matches are too few for {self.features:,} encoded columns: with under "
                 f"{least:,}, coefficients would tell of single rows. Bring more ids, or fewer columns"
             )
-        if self.held_out != held_out_rows(min(self.held_out, self.rows // 2)):
-            raise RefusedError(
-                f"held-out rows come in groups of {GROUP_ROWS}, from two groups to half of all"
-            )
+        if 2 * self.training < least and 2 * self.held_out > self.rows:
+            raise RefusedError(f"the hold-out leaves {self.training:,} rows to train on, which is too few")
 
 
 def held_out_rows(wanted: int) -> int:
