@@ -63,7 +63,7 @@ def large(rows=3 * 10**7):
 
 def scoring_while_publishing(rows=10**6):
     """From before a new base of scores is sealed, until the open link has fetched it and moved over."""
-    with serving("predict", rows=rows, columns=20, batch=10_000, client_columns=3) as hosts:
+    with serving("predict", rows=rows, columns=20, batch=10_000, client_columns=3, exact=True) as hosts:
         records, times = polars.read_csv(hosts.folder / "client.csv", infer_schema=False).to_dicts(), []
         tables = hosts.folder / "state/client/items/scores/provider"
         [old] = tables.iterdir()
