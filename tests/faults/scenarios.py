@@ -5,8 +5,10 @@ import itertools
 import json
 import shutil
 import subprocess
+import tempfile
 import time
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import polars
 import pytest
@@ -95,6 +97,7 @@ class Run(Hosts):
             assert self.attempt(job_settings=scenario.before) == {}
             self.stop_services()
         if scenario.changed:
+            shutil.copy(folder / "provider.csv", folder / "earlier.csv")
             table = polars.read_csv(folder / "provider.csv").slice(5)
             table.with_columns(x0=polars.col("x0") + (polars.col("id") % 9 == 0)).write_csv(
                 folder / "provider.csv"
@@ -152,22 +155,38 @@ class Run(Hosts):
             return {name: (done.returncode, done.stderr)} if done.returncode else {}
         return failures
 
-    def verify(self):
+    def verify(self, or_earlier=False):
         stale = [path for path in self._outputs() if path.read_bytes() == STALE]
         for name, job in itertools.product(self.jobs, SHELVES.keys() & self.attempted):
             with self.store(name) as store:
                 item = SHELVES[job](store, "provider").current()
             stale += [item.path] if item.created < self.since else []
         assert not stale, f"left from an earlier run: {stale}"
-        for name in self.jobs:
-            trials.trial_of(self.scenario.job, CATALOG).verify(self.folder, self.point, CATALOG, name)
+        try:
+            self._verify_in(self.folder)
+        except trials.WrongAnswerError:
+            # A start that fails to publish leaves the version before it serving, whole.
+            if not (or_earlier and self.scenario.changed and self.events("provider", "publishing failed")):
+                raise
+            with tempfile.TemporaryDirectory() as view:
+                for path in self.folder.iterdir():
+                    target = path.with_name("earlier.csv") if path.name == "provider.csv" else path
+                    (Path(view) / path.name).symlink_to(target)
+                self._verify_in(Path(view))
         if (
             self.scenario.then == "fetch"
         ):  # The cloud rightly keeps its model, so the fresh copy vouches for it.
             fetched, kept = (self.folder / "out" / name / "model.json" for name in (self.jobs[0], "cloud"))
             assert fetched.read_bytes() == kept.read_bytes()
 
+    def _verify_in(self, folder):
+        for name in self.jobs:
+            trials.trial_of(self.scenario.job, CATALOG).verify(folder, self.point, CATALOG, name)
+
     def succeed(self, faults=None):
+        if self.scenario.changed and not faults:
+            self._start_all(self.services, (), {}, "listening")
+            self.run("provider", *self.settings["provider"], command="publish")
         assert self.attempt(faults) == {}, [self.log(name) for name in self.services]
         self.verify()
 

@@ -68,7 +68,7 @@ def test_a_fault_is_named_gives_no_wrong_result_and_running_again_works(tmp_path
             run.processes[victim].wait(NO_HANG_S)
 
         if not failures:
-            run.verify()
+            run.verify(or_earlier=True)
         for name, (status, log) in failures.items():
             if not (name == victim and kind == "kill"):
                 [error] = [line for line in log.splitlines() if line.startswith("error: ")]
