@@ -1,4 +1,6 @@
-"""Logistic and linear regression on shares. `fitting.train` is the whole computation."""
+"""Logistic and linear regression on shares. The whole computation is `noised_training.train`, or
+under `exact`, `fitting.train`.
+"""
 
 from typing import Annotated
 

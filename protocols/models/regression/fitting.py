@@ -13,12 +13,10 @@ from protocols.models.regression import newton, scaling
 from protocols.models.regression.inputs import Inputs
 from protocols.models.regression.scaling import Scaled
 from protocols.mpc.comparing import Bits
-from protocols.mpc.engine import WIDE_BITS, Engine
+from protocols.mpc.engine import Engine
 from protocols.mpc.fixed import UNBOUNDED, Fixed, concatenate
-from protocols.mpc.wide import Wide, widen
+from protocols.mpc.wide import widen
 from protocols.roles import CLIENT
-
-_SCALE_BITS = 400  # On each side of the point of the label's scale.
 
 
 @dataclass(frozen=True)
@@ -44,8 +42,7 @@ def _open_weights(inputs: Inputs, scaled: Scaled, fitted: Fixed) -> list[float]:
     if inputs.shape.kind == "linear":
         weights = weights * units[-1:]
         weights = concatenate([weights[:-1], weights[-1:] + centres[-1:]])
-        scale = [inputs.label_scale]
-        weights *= Wide.private(fitted.engine, owners[-1], scale, _SCALE_BITS, 2.0**_SCALE_BITS, WIDE_BITS)
+        weights = inputs.in_label_units(weights)
     return [*map(float, weights.open(owners))]
 
 

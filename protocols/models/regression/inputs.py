@@ -6,12 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from protocols.models.regression.shape import Shape
-from protocols.mpc.engine import Engine, Integers
+from protocols.mpc.engine import WIDE_BITS, Engine, Integers
 from protocols.mpc.fixed import Fixed
-from protocols.tables.encode.encoding import FRACTION_BITS, MAX_ROWS, EncodedColumn
+from protocols.mpc.wide import Wide
+from protocols.tables.encode.encoding import FRACTION_BITS, MAX_SCALED, EncodedColumn
 
-MAX_CELL = MAX_ROWS**0.5 + 1
-"""No value lies more than sqrt(rows) deviations from its table's mean."""
+MAX_CELL = MAX_SCALED + 1
+
+_SCALE_BITS = 400  # On each side of the point of the label's scale.
 
 
 @dataclass(frozen=True)
@@ -43,3 +45,8 @@ class Inputs:
     def label_scale(self) -> float:
         """Zero at all but the label's owner."""
         return self.own[self.shape.features].scale if self.shape.features in self.own else 0
+
+    def in_label_units(self, values: Wide) -> Wide:
+        """Times the label's scale, which only its owner knows."""
+        owner, scale = self.shape.owners[-1], [self.label_scale]
+        return values * Wide.private(values.engine, owner, scale, _SCALE_BITS, 2.0**_SCALE_BITS, WIDE_BITS)

@@ -1,0 +1,80 @@
+"""The whole noised regression on a join's cells, which client, provider and cloud all run.
+
+Standardised, a rare level is a huge value in a few rows, and would take most of their bounded norm. So each
+owner gives its columns secret gains, from its encoding alone, which shrink those and enlarge the rest.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from protocols.blocks.shares import Keep
+from protocols.models.regression import noised
+from protocols.models.regression.clipping import CELL_BITS
+from protocols.models.regression.inputs import Inputs
+from protocols.models.regression.noised import Tuning
+from protocols.models.regression.shape import Shape
+from protocols.mpc.engine import Engine
+from protocols.mpc.fixed import UNBOUNDED, Fixed, Masked, concatenate, mask, product
+from protocols.mpc.noising import Allowance
+from protocols.mpc.wide import widen
+from protocols.tables.encode.expanding import Floats
+
+_GAIN_BITS, _FINE_BITS = 12, 14
+_WIDEST_GAP = 3  # Deviations between a column's two values.
+_BLOCK_CELLS = 1 << 19
+
+
+@dataclass(frozen=True)
+class Fitted:
+    weights: list[float]
+    """As `fitting.Outcome` has them."""
+    scores: Fixed
+    labels: Fixed
+    """Both for all rows, in the encoding's units."""
+    centre: float
+    """At the client, a typical score."""
+
+
+def tuning_for(shape: Shape, rho: float, training_rows: float, keep: Keep) -> Tuning:
+    return Tuning(shape.kind == "logistic", training_rows, shape.features + 1, rho, replaces=keep == "all")
+
+
+def _gains(inputs: Inputs) -> Floats:
+    """For the features that this party owns, with a mean square of 1 at most. All others are 1."""
+    features = {place: column for place, column in inputs.own.items() if place < inputs.shape.features}
+    gains = np.ones(inputs.shape.features + 1)
+    if features:
+        gaps = [np.ptp(column.levels or [0]) / column.scale for column in features.values()]
+        own = _WIDEST_GAP / np.maximum(gaps, _WIDEST_GAP)
+        gains[list(features)] = own / np.sqrt(np.mean(own**2))
+    return np.asarray(np.ldexp(np.floor(np.ldexp(gains, _GAIN_BITS)), -_GAIN_BITS))
+
+
+def _columns_and_labels(engine: Engine, inputs: Inputs, gains: Floats) -> tuple[Masked, Fixed]:
+    shape = inputs.shape
+    [gain] = mask(Fixed.private(engine, shape.owners, gains, _GAIN_BITS, len(gains) ** 0.5))
+    columns, labels = Masked.empty(engine, (shape.features + 1, shape.rows), CELL_BITS), []
+    step = _BLOCK_CELLS // max(shape.features, 16)
+    for start in range(0, shape.rows, step):
+        stop = min(start + step, shape.rows)
+        cells = inputs.cells(engine, start, stop)
+        labels.append(cells[-1].map(np.copy))
+        balanced = product(np.multiply, cells[:-1].masked(_FINE_BITS), gain[:-1, None], UNBOUNDED)
+        columns[:-1, start:stop] = balanced.masked(CELL_BITS)
+    columns[-1] = Masked.public(engine, 1, CELL_BITS)
+    return columns, concatenate(labels)
+
+
+def train(engine: Engine, inputs: Inputs, weights: Fixed, tuning: Tuning) -> Fitted:
+    """`weights` are the rows' in training: 0 for a filler or a held-out row, and at most 1."""
+    shape, gains = inputs.shape, _gains(inputs)
+    columns, labels = _columns_and_labels(engine, inputs, gains)
+    own_ridge = np.r_[gains[:-1] ** 2 / shape.strength, 0]
+    penalties = Fixed.private(engine, shape.owners, own_ridge, CELL_BITS, len(gains) / shape.strength)
+    coefficients, centre = noised.fit(tuning, columns, labels, weights, penalties, Allowance(tuning.rho))
+    if tuning.logistic:
+        opened = coefficients.open(shape.owners)
+    else:
+        opened = inputs.in_label_units(widen(coefficients)[0].blurred()).open(shape.owners)
+    return Fitted((opened * gains).tolist(), noised.scores(columns, coefficients), labels, centre)
