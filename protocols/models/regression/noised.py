@@ -23,10 +23,11 @@ from protocols.mpc.noising import Allowance
 from protocols.roles import CLIENT
 from runtime.errors import RefusedError
 
-STEPS, _AVERAGED, _MOMENTUM = 8, 6, 0.3125
+STEPS, _AVERAGED = 8, 6
+_MOMENTUM, _SHORTENING = 5, (16, 16, 16, 16, 8, 5, 3, 2)  # In sixteenths.
 CLASSES_PART, GRAM_PART, STEP_PART = 0.02, 0.12, 0.86 / STEPS
 """Of the cost."""
-_COEFFICIENT_BITS, _STEP_BITS, _RESIDUAL_BITS = 22, 48, 14
+_COEFFICIENT_BITS, _STEP_BITS, _RESIDUAL_BITS = 22, 44, 14
 _MAX_COEFFICIENT, _MAX_SUM = 2**12, 2**28
 _CURVATURES = (0.05, 0.2)
 _RIDGE = 3  # Deviations of the noise on one gradient that had the whole cost.
@@ -60,6 +61,15 @@ class Tuning:
     def reach(self) -> float:
         """G. A typical row's residual is clipped at 1.5 deviations of the label, or more with more rows."""
         return self.radius if self.logistic else math.sqrt(self.columns * max(2.25, 0.1 * self._per_column))
+
+    @property
+    def shortens(self) -> bool:
+        """Whether the last steps get shorter, in place of averaging.
+
+        Far rows bend a squared loss more than the Gram matrix shows. With many rows, the damping that its
+        noise needs is too slight to keep full steps from swinging.
+        """
+        return not self.logistic and self._per_column > 1000
 
     @property
     def gradient_sensitivity(self) -> float:
@@ -146,15 +156,15 @@ def fit(
 
     first = Fixed.private(engine, CLIENT, np.eye(size)[-1] * intercept, _COEFFICIENT_BITS, _MAX_COEFFICIENT)
     [coefficients], [weights] = mask(first), mask(weights)
-    iterates = deque([coefficients], _AVERAGED)
+    iterates = deque([coefficients], 1 if tuning.shortens else _AVERAGED)
     previous = coefficients
-    for _ in range(STEPS):
+    for length in _SHORTENING if tuning.shortens else [16] * STEPS:
         sums = _gradient(columns, labels, weights, bounds, coefficients, logistic)
         sums = allowance.noised(sums, tuning.gradient_sensitivity, STEP_PART)
         sums += product(np.multiply, penalties, coefficients, _MAX_SUM)
         [step] = sums.masked(_STEP_BITS - inverse.fraction)[None].matmul(inverse, _MAX_COEFFICIENT)
-        momentum = ((coefficients - previous) * round(16 * _MOMENTUM)).ldexp(-4)
-        moved = (coefficients + momentum - step).within(_MAX_COEFFICIENT)
+        change = (coefficients - previous) * (_MOMENTUM if length == 16 else 0) - step * length
+        moved = (coefficients + change.ldexp(-4)).within(_MAX_COEFFICIENT)
         previous, coefficients = coefficients, moved.masked(_COEFFICIENT_BITS)
         iterates.append(coefficients)
-    return (stack(list(iterates)).sum(axis=0) / _AVERAGED).masked(_COEFFICIENT_BITS), intercept
+    return (stack(list(iterates)).sum(axis=0) / len(iterates)).masked(_COEFFICIENT_BITS), intercept
