@@ -125,7 +125,9 @@ def test_budget_and_quota_last_renew_each_month_and_ignore_a_clock_that_steps_ba
                 policy.Account(party.store.ledger, "client", "predict").charge(party.config, ids)
                 return "\n".join(status(party, CATALOG))
 
-        monkeypatch.setattr(policy, "_now", lambda: datetime(2030 + month // 12, month % 12 + 1, 9, tzinfo=UTC))
+        monkeypatch.setattr(
+            policy, "_now", lambda: datetime(2030 + month // 12, month % 12 + 1, 9, tzinfo=UTC)
+        )
         return asyncio.run(main())
 
     shown = on(11, *[DEFAULT.cost] * 10, *[COUNT.cost] * 100, ids=100_000)
