@@ -14,6 +14,7 @@ from runtime.job import Catalog, Command, config_arguments, publishing_arguments
 
 JOBS = (
     "protocols.join",
+    "protocols.profile",
     "protocols.train",
     "protocols.predict",
     "protocols.lookup",

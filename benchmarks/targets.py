@@ -76,6 +76,19 @@ def train():
     yield from costs("Train 1M x 50", figures, "train", None, 4000)
 
 
+WIDE = {"rows": 100_000, "columns": 290, "batch": 100_000, "client_columns": 10, "overlap": 1}
+
+
+def whole_run(work, figures, step):
+    yield row(f"{work}, with preparing and joining", figures["total.wall_s"], " s", 30)
+    yield from costs(f"... `{step}` alone", figures, step, None, 2000)
+    yield row("... its traffic", figures[f"{step}.bytes"] / 1e6, " MB")
+
+
+def profile():
+    yield from whole_run("Profile 100,000 x 300", ours("profile", **WIDE), "profile")
+
+
 def predict():
     point = {"rows": 10**6, "columns": 5, "batch": 10_000, "client_columns": 3}
     with serving("predict", **point) as hosts:
@@ -154,6 +167,7 @@ BENCHMARKS = {
         predict,
         lookup,
         aggregate,
+        profile,
         train,
         join,
         scoring_while_publishing,

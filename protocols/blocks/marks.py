@@ -1,6 +1,7 @@
 """Marks: what a sealed join carries with each of the client's rows, so that it can be weighed and held out.
 
-They are its lot, its day and three forms of its weight. A mark that is 0 in all rows is not sent or stored.
+They are its lot, its day, three forms of its weight, and its segment for a profile. A mark that is 0 in all
+rows is not sent or stored.
 """
 
 import hashlib
@@ -16,8 +17,10 @@ from protocols.tables.encode.encoding import MIN_LEVEL_ROWS
 from runtime.store.store import Store
 
 Floats = NDArray[np.float64]
-LOT, DAY, EXACT_WEIGHT, EXACT_ROOT, CAPPED_WEIGHT = range(MOST_MARKS := 5)
+LOT, DAY, EXACT_WEIGHT, EXACT_ROOT, CAPPED_WEIGHT, SEGMENT = range(MOST_MARKS := 6)
 LOT_BITS = WEIGHT_BITS = 16
+MAX_SEGMENTS = 62
+"""Five years of months, and the rows without a date."""
 _CAPS_PER_DOUBLING = 4
 _LOT_KEY = "lots"
 
@@ -29,6 +32,13 @@ def lots_of(store: Store, ids: Iterable[bytes]) -> NDArray[np.uint64]:
             store.ledger.put(_LOT_KEY, key := store.ledger.get(_LOT_KEY) or fresh_seed())
     digests = b"".join([hashlib.blake2s(own, key=key, digest_size=2).digest() for own in ids])
     return np.frombuffer(digests, "<u2").astype(np.uint64)
+
+
+class Segments(BaseModel, frozen=True, extra="forbid"):
+    """What the marks' segments stand for."""
+
+    column: str
+    names: list[str]
 
 
 class Units(BaseModel, frozen=True, extra="forbid"):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from protocols.blocks.marks import MOST_MARKS, Units
+from protocols.blocks.marks import MOST_MARKS, Segments, Units
 from protocols.tables.encode.encoding import Encoding
 from runtime.errors import InputError
 from runtime.store.migrations import Document, Stored
@@ -51,6 +51,8 @@ class JoinFacts(Stored):
     """Which marks its rows have."""
     weight_units: Units | None = None
     """At a client that has `data.weight`."""
+    segments: Segments | None = None
+    """At a client that has `profile.by`."""
 
 
 class StoredJoin:
@@ -61,7 +63,7 @@ class StoredJoin:
         """The same on both sides."""
         self.version, self.encoding, self.sealed = facts.version, facts.encoding, facts.sealed
         self.rows, self.matches, self.keep, self.exact = facts.rows, facts.matches, facts.keep, facts.exact
-        self.carried, self.weight_units = facts.carried, facts.weight_units
+        self.carried, self.weight_units, self.segments = facts.carried, facts.weight_units, facts.segments
 
     @classmethod
     def last(cls, store: Store, provider: str) -> "StoredJoin":

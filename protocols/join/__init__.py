@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from protocols import plans
+from protocols.blocks.segment_settings import ProfileSettings
 from protocols.blocks.shuffle.settings import PaillierSettings
 from protocols.join.settings import ClientJoinSettings, JoinSettings
 from protocols.privacy.settings import PrivacySettings
@@ -34,7 +35,7 @@ JOB = Job(
     package=__name__,
     roles={
         "provider": [DataSettings, JoinSettings, PrivacySettings, PaillierSettings],
-        "client": [DataSettings, ClientJoinSettings, PrivacySettings, PaillierSettings],
+        "client": [DataSettings, ClientJoinSettings, ProfileSettings, PrivacySettings, PaillierSettings],
         "cloud": [PaillierSettings],
     },
     inputs=_inputs,

@@ -57,6 +57,10 @@ class Grant(Settings):
     """Ids that it may bring in one period. For `predict` and `lookup`, the default is 100000."""
     per: Literal["day", "month", "ever"] = "month"
     """The period, by the calendar, in UTC."""
+    names: bool = True
+    """For `profile`: whether the client sees the columns' names."""
+    edges: bool = False
+    """For `profile`: whether it sees what each bin holds: its edges, level or special code."""
 
     @model_validator(mode="before")
     @classmethod

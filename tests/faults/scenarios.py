@@ -59,6 +59,7 @@ SCENARIOS = {
     "homomorphic": Scenario(
         "join", TINY, SHUFFLED | {f"provider.join.{key}": value for key, value in HOMOMORPHIC.items()}
     ),
+    "profile": Scenario("profile", SMALL),
     "train": Scenario("train", SMALL),
     "predict": Scenario("predict", SMALL),
     "predict with a delta": Scenario("predict", SMALL, before=(), changed=True),

@@ -33,6 +33,11 @@ def join(run):
     polars.read_csv(path).with_columns(polars.col("x1") + 1e-4).write_csv(path)
 
 
+def profile(run):
+    with editing_json(run.folder / "out/client/profile.json") as written:
+        written["columns"][0]["bins"][-1]["bad"] += 50
+
+
 def train(run):
     with run.store("client") as store:
         shelf, half = model.shelf(store, "provider"), model.ModelHalf.last(store, "provider")
@@ -60,7 +65,9 @@ def aggregate(run):
         written["coefficients"]["x1"] *= -10
 
 
-TAMPERING = {tamper.__name__: tamper for tamper in (join, train, predict, lookup, overlap, aggregate)}
+TAMPERING = {
+    tamper.__name__: tamper for tamper in (join, profile, train, predict, lookup, overlap, aggregate)
+}
 
 
 @pytest.mark.parametrize("job", CATALOG.jobs)

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from protocols.blocks import marks, oprf, shares
 from protocols.blocks.oprf import BlindedIds
+from protocols.blocks.segment_settings import ProfileSettings
+from protocols.blocks.segments import segment
 from protocols.blocks.shares import JoinFacts
 from protocols.crypto import pads
 from protocols.crypto.masks import Words
@@ -44,6 +46,11 @@ async def join(
     own_marks = await party.workers.run(
         lambda: marks.marks_of(marks.lots_of(party.store, table.ids.to_list()), table.days, table.weights)
     )
+    segments = None
+    if (by := party.config.section(ProfileSettings).by) is not None:
+        segments, own_marks[:, marks.SEGMENT] = await party.workers.run(
+            lambda: segment(by, *table.column(by, "profile.by"))
+        )
     batch = steps.Batch(
         rows=table.rows,
         width=steps.Width(columns=len(table.encoding.words), bins=len(table.encoding.feature_columns)),
@@ -81,9 +88,8 @@ async def join(
                 writer.append(slots.fresh_shares(seed, facts.rows))
 
     await party.workers.run(store)
-    return facts.model_copy(
-        update={"weight_units": None if table.weights is None else marks.Units.of(table.weights)}
-    )
+    units = None if table.weights is None else marks.Units.of(table.weights)
+    return facts.model_copy(update={"weight_units": units, "segments": segments})
 
 
 async def _send_order(cloud: Channel, slots: Slots) -> NDArray[np.int64]:

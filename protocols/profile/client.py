@@ -1,0 +1,100 @@
+"""The client's side of a profile: it is opened the counts, and writes what follows from them."""
+
+from protocols.blocks.segment_settings import ProfileSettings
+from protocols.blocks.shares import StoredJoin
+from protocols.models.outline import MAX_COLUMNS, Outline
+from protocols.mpc import wire
+from protocols.privacy import budget
+from protocols.privacy.level import accepted, own_level
+from protocols.profile import counting, document
+from protocols.profile.document import Document
+from protocols.profile.steps import SESSION, Request, Shape
+from protocols.reports.profile import page
+from protocols.roles import CLOUD, PROVIDER
+from protocols.tables.settings import DataSettings
+from runtime.errors import InputError, ProtocolError
+from runtime.part import Part
+from runtime.party import Party
+from runtime.session import open_session
+from runtime.store.files import replacing, write_json
+
+_USEFUL_IV = 0.1
+_JOIN_AGAIN = "run the job join again."
+
+
+def _stored_join(party: Party) -> StoredJoin:
+    join, by = (
+        StoredJoin.last(party.store, party.config.only_peer(PROVIDER)),
+        party.config.section(ProfileSettings).by,
+    )
+    if not join.sealed:
+        raise InputError(
+            "a profile needs bins, which only a sealed join has", f"set join.flow: sealed, and {_JOIN_AGAIN}"
+        )
+    if (label := join.encoding.label) is None:
+        raise InputError("the join has no label to profile by", f"set data.label, and {_JOIN_AGAIN}")
+    if label.kind != "binary":
+        raise InputError(f'a profile needs two classes, but the label "{label.name}" has more values')
+    if by is not None and by != (join.segments and join.segments.column):
+        raise InputError(f'profile.by is "{by}", but the last join was not made with that', _JOIN_AGAIN)
+    if len(join.encoding.feature_columns) > MAX_COLUMNS:
+        raise InputError(
+            f"a profile takes {MAX_COLUMNS:,} columns of each side", "choose some in data.columns."
+        )
+    return join
+
+
+def _write(party: Party, profiled: Document) -> None:
+    write_json(party.config.output / "profile.json", profiled)
+    with replacing(party.config.output / "profile.html") as file:
+        file.write(page(profiled).encode())
+
+
+def _summary(profiled: Document) -> str:
+    offered = [column for column in profiled["columns"] if column["owner"] == PROVIDER]
+    result = f"hit rate {profiled['hit_rate']:.0%}"
+    if ivs := [column["iv"] for column in offered if column["iv"] is not None]:
+        useful = sum(iv >= _USEFUL_IV for iv in ivs)
+        result += f"; {useful} of the provider's {len(offered)} columns have an IV of {_USEFUL_IV} or more"
+        result += f", the best {ivs[0]:.2f}"
+    return ". ".join([result, *profiled["notes"]])
+
+
+async def profile(party: Party) -> Document:
+    """Profile the last join, learning each column's counts by bin, label and segment."""
+    run, config, by = party.workers.run, party.config, party.config.section(ProfileSettings).by
+    with party.step("profile") as record:
+        join, provider = await run(_stored_join, party), config.only_peer(PROVIDER)
+        request = Request(
+            join=join.id,
+            columns=len(join.encoding.feature_columns),
+            segments=len(join.segments.names) if by and join.segments else 1,
+            level=own_level(config),
+        )
+        async with open_session(party, SESSION) as session:
+            await session.send(PROVIDER, request)
+            shape, outline = await session.receive(PROVIDER, Shape), await session.receive(PROVIDER, Outline)
+            if shape != counting.shape_of(join, request, len(outline.columns), accepted(config, shape.level)):
+                raise ProtocolError("the provider's shape does not fit the request")
+            await budget.charge(party, [provider], counting.cost(shape))
+            await session.send(CLOUD, shape)
+            counts = await wire.compute(session, lambda engine: counting.count(engine, shape, join))
+        profiled = await run(document.describe, shape, counts, join, provider, outline, by)
+        await run(_write, party, profiled)
+        record.note(join=join.id, columns=shape.columns, exact=shape.level.exact, result=_summary(profiled))
+    return profiled
+
+
+async def _run(party: Party) -> None:
+    await profile(party)
+
+
+def _check(party: Party) -> list[str]:
+    if "join" not in party.config.jobs:
+        return [f"a profile of join {_stored_join(party).id}"]
+    if party.config.section(DataSettings).label is None:
+        raise InputError(f"{party.config.path}: profile needs a label", "set data.label.")
+    return []
+
+
+PART = Part(run=_run, check=_check, status=budget.status)

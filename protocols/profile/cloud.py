@@ -1,0 +1,21 @@
+"""The cloud's side of a profile: it deals randomness, and adds the noise."""
+
+from protocols.mpc import wire
+from protocols.profile import counting
+from protocols.profile.steps import SESSION, Shape
+from protocols.roles import CLIENT, PROVIDER
+from runtime.errors import ProtocolError
+from runtime.part import Answer, Part
+from runtime.session import Session
+
+
+async def deal(session: Session) -> None:
+    shape = await session.receive(CLIENT, Shape)
+    if shape != await session.receive(PROVIDER, Shape):
+        raise ProtocolError("the two sides announced different shapes")
+    counting.require_rows(shape, shape.rows)
+    session.party.config.limits.require_within("batch_cells", shape.rows * shape.columns)
+    await wire.compute(session, lambda engine: counting.count(engine, shape, None))
+
+
+PART = Part(answers=[Answer(SESSION, deal)])

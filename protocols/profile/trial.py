@@ -1,0 +1,56 @@
+"""`profile` in experiments and fault tests."""
+
+import contextlib
+import json
+from pathlib import Path
+
+import numpy as np
+
+from protocols.blocks import shares
+from protocols.blocks.shares import StoredJoin
+from protocols.roles import CLIENT, PROVIDER
+from protocols.tables.encode.encoding import MAX_BINS, Encoding
+from protocols.tables.features import read_features
+from protocols.tables.settings import DataSettings
+from protocols.trials import generated
+from runtime import logs
+from runtime.job import Catalog
+from runtime.sim.experiments.design import Point
+from runtime.sim.experiments.trials import Trial, WrongAnswerError
+from runtime.store.store import Store
+
+_ALLOWED_DEVIATIONS = 7
+
+
+def _encoding(folder: Path, party: str, partner: str, join: str) -> Encoding:
+    with contextlib.closing(Store(folder / "state" / party, logs.make_log())) as store:
+        if (item := shares.shelf(store, partner).get(join)) is None:
+            raise WrongAnswerError("a half of the profile's join is not stored")
+        return StoredJoin(item).encoding
+
+
+def _verify(folder: Path, _point: Point, _catalog: Catalog, client: str) -> dict[str, float]:
+    profiled, table = (
+        json.loads((folder / "out" / client / "profile.json").read_text()),
+        generated.plain_join(folder),
+    )
+    labels, errors = table[generated.LABEL].to_numpy(), []
+    columns = {(column["owner"], column["name"]): column for column in profiled["columns"]}
+    for owner, party, partner in ((PROVIDER, PROVIDER, client), (CLIENT, client, PROVIDER)):
+        encoding = _encoding(folder, party, partner, profiled["join"])
+        bins = np.vstack([block.bins for block in read_features(table, DataSettings(), encoding, bins=True)])  # type: ignore[misc]
+        for column, own in zip(encoding.feature_columns, bins.T, strict=True):
+            plain = np.bincount(2 * own + labels, minlength=2 * MAX_BINS).reshape(-1, 2)[1 : len(column.bins)]
+            found = [
+                (cell["good"], cell["bad"])
+                for cell in columns.pop((owner, column.name), {"bins": []})["bins"]
+            ]
+            if len(found) != len(plain):
+                raise WrongAnswerError("a column's bins are not those of its encoding")
+            errors.append(abs(found - plain).max())
+    if columns or max(errors) > _ALLOWED_DEVIATIONS * (profiled["privacy"]["deviation"] or 0):
+        raise WrongAnswerError("the counts are not those of the plain join")
+    return {"largest_count_error": float(max(errors))}
+
+
+TRIAL = Trial(generated.labelled_tables, _verify)
