@@ -12,7 +12,7 @@ import numpy as np
 
 from protocols.crypto.matrices import Integers, dots, sketch
 from protocols.models.regression.inputs import RowWeights
-from protocols.models.regression.scaling import FEATURE_BITS, LABEL_BITS, Scaled
+from protocols.models.regression.scaling import FEATURE_BITS, LABEL_BITS, Design
 from protocols.models.regression.shape import MAX_ROWS, Shape
 from protocols.mpc import curves
 from protocols.mpc.comparing import Bits, below
@@ -60,11 +60,11 @@ def _row_dots(left: Integers, right: Integers) -> Integers:
     return np.asarray(np.einsum("...p,...p->...", left, right))
 
 
-def _penalties(shape: Shape, scaled: Scaled, gram: Fixed, mean_weight: float) -> Masked:
+def _penalties(shape: Shape, design: Design, gram: Fixed, mean_weight: float) -> Masked:
     """Each column's variance over C. A column that is left out gets some too, and the intercept none."""
     squares, means = (stack([gram.map(np.diagonal), gram[-1]]) / shape.training).masked(28)
     means = means.within(math.sqrt(_MAX_MEAN_SQUARE))
-    variances = (squares - means * means - scaled.kept + 1) * (np.arange(len(gram)) < shape.features)
+    variances = (squares - means * means - design.kept + 1) * (np.arange(len(gram)) < shape.features)
     return mask((variances / (shape.strength / mean_weight)).rounded(FEATURE_BITS))[0]
 
 
@@ -94,9 +94,9 @@ def _inverses(shape: Shape, hessians: Fixed, penalties: Fixed, used: Integers, d
     return invert(matrices, lowest, highest, 0.02 if shape.kind == "logistic" else 1e-4).ldexp(-doublings)
 
 
-def _residuals(shape: Shape, scaled: Scaled, coefficients: Masked, weighing: _Weighing) -> list[Masked]:
+def _residuals(shape: Shape, design: Design, coefficients: Masked, weighing: _Weighing) -> list[Masked]:
     """Prediction minus label and, if it varies, the root of the loss's curvature."""
-    scores, labels = coefficients.matmul(scaled.training, curves.MAX_LOGIT), scaled.labels[: shape.training]
+    scores, labels = coefficients.matmul(design.training, curves.MAX_LOGIT), design.labels[: shape.training]
     if shape.kind == "linear":
         residuals = (scores - labels).masked(LABEL_BITS)
         return [residuals] if weighing.values is None else mask(weighing.weighted(residuals))
@@ -104,9 +104,9 @@ def _residuals(shape: Shape, scaled: Scaled, coefficients: Masked, weighing: _We
     return mask(weighing.weighted(probabilities - labels), weighing.rooted(roots))
 
 
-def minimise(shape: Shape, scaled: Scaled, weights: RowWeights | None = None) -> tuple[Fixed, int]:
+def minimise(shape: Shape, design: Design, weights: RowWeights | None = None) -> tuple[Fixed, int]:
     """Each model's coefficients, with the intercept last, and the number of iterations."""
-    features, logistic = scaled.training, shape.kind == "logistic"
+    features, logistic = design.training, shape.kind == "logistic"
     used = np.ones((2 if shape.held_out else 1, shape.features + 1), np.uint64)
     used[1:, : shape.provider_features] = 0
     halvings = shape.training.bit_length()  # Sums over 2^halvings stand in for means.
@@ -119,12 +119,12 @@ def minimise(shape: Shape, scaled: Scaled, weights: RowWeights | None = None) ->
     # At zero, every row has the same curvature and prediction.
     gram = product(dots, features, features, min(_MAX_MEAN_SQUARE * shape.training, _MAX_HESSIAN))
     weighing = _Weighing.of(weights, shape.training) if weights else _Weighing()
-    penalties = _penalties(shape, scaled, gram, weighing.mean)
+    penalties = _penalties(shape, design, gram, weighing.mean)
     if weighing.roots is not None:
         signs = 1 - 2 * (features.engine.common.octets(1, shape.training) & 1).astype(np.int64)
         gram = _sketched_hessians(features, weighing.roots[None] * signs)
     inverses = _inverses(shape, gram / 4 if logistic else gram, penalties, used, weighing.doublings)
-    at_zero = weighing.weighted(-scaled.labels[None, : shape.training] + 0.5 * logistic)
+    at_zero = weighing.weighted(-design.labels[None, : shape.training] + 0.5 * logistic)
     sums = product(dots, features, at_zero, "fits").map(np.transpose)
     last_steps = Masked.public(features.engine, np.zeros(used.shape), _COEFFICIENT_BITS)
     coefficients: Fixed = last_steps
@@ -155,7 +155,7 @@ def minimise(shape: Shape, scaled: Scaled, weights: RowWeights | None = None) ->
         coefficients = ((coefficients + (back - taken)[:, 1:]) * used).within(_MAX_COEFFICIENT)
         (masked, last_steps), last_slopes = mask(coefficients, taken[:, 1:] * used), taken[:, 0]
 
-        residuals, *roots = _residuals(shape, scaled, masked, weighing)
+        residuals, *roots = _residuals(shape, design, masked, weighing)
         sums = product(dots, features, residuals, UNBOUNDED).map(np.transpose)
         sums = (sums + product(np.multiply, penalties, masked, UNBOUNDED)).within("fits")
         if roots:

@@ -29,19 +29,26 @@ _BLOCK_CELLS = 1 << 19
 
 
 @dataclass(frozen=True)
-class Scaled:
-    """A scaled value is (cell - centre) * gain."""
+class Design:
+    """What Newton's method needs."""
 
     training: Masked
-    held_out: Masked
-    """A row for each feature, and a last one of ones."""
+    """A row for each feature, with a variance from 0.1 to 3, and a last one of ones."""
     labels: Fixed
     """For all rows: 0 or 1 if logistic, and otherwise scaled as a feature is."""
+    kept: Fixed
+    """For each row of `training`: 0 if it has been zeroed, and else 1."""
+
+
+@dataclass(frozen=True)
+class Scaled(Design):
+    """A scaled value is (cell - centre) * gain."""
+
+    held_out: Masked
     centres: Fixed
     gains: Fixed
     units: Fixed
     """1 / gain, or zero."""
-    kept: Fixed
     held_out_spreads: Fixed
 
 
@@ -115,4 +122,4 @@ def scale(engine: Engine, inputs: Inputs) -> Scaled:
     training[-1] = held_out[-1] = Masked.public(engine, 1, FEATURE_BITS)
     # Even what overflowed comes out of truncation within four times the reach.
     label = concatenate(labels).within(2 if shape.kind == "logistic" else 4 * _REACH).rounded(LABEL_BITS)
-    return Scaled(training.within(_REACH), held_out, label, centres, gains, units, kept, spreads[1])
+    return Scaled(training.within(_REACH), label, kept, held_out, centres, gains, units, spreads[1])
