@@ -1,11 +1,11 @@
 """One side's half of a join, as it is stored: `join` writes it, and `train`, `open` and `export` read it."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from protocols.blocks.marks import MOST_MARKS, Segments, Units
 from protocols.tables.encode.encoding import Encoding
@@ -33,6 +33,17 @@ def _without_fillers(facts: Document, _path: Path) -> Document:
     return {**facts, "rows": facts["matches"]}
 
 
+class TableFacts(BaseModel, frozen=True, extra="forbid"):
+    """Which table a client joined."""
+
+    source: str
+    rows: int
+    sha256: str | None
+    """Of its file, if it was one."""
+    settings: dict[str, Any]
+    """Those under `data` that were set."""
+
+
 class JoinFacts(Stored):
     migrations = (_without_fillers,)
 
@@ -53,6 +64,8 @@ class JoinFacts(Stored):
     """At a client that has `data.weight`."""
     segments: Segments | None = None
     """At a client that has `profile.by`."""
+    table: TableFacts | None = None
+    """At a client."""
 
 
 class StoredJoin:
@@ -64,6 +77,7 @@ class StoredJoin:
         self.version, self.encoding, self.sealed = facts.version, facts.encoding, facts.sealed
         self.rows, self.matches, self.keep, self.exact = facts.rows, facts.matches, facts.keep, facts.exact
         self.carried, self.weight_units, self.segments = facts.carried, facts.weight_units, facts.segments
+        self.table = facts.table
 
     @classmethod
     def last(cls, store: Store, provider: str) -> "StoredJoin":

@@ -25,6 +25,6 @@ def test_the_verdict_credits_nothing_to_noise(ivs, reach, verdict):
 def test_users_text_stays_text():
     spelled = HOSTILE.replace("{", "{{").replace("}", "}}") + "{}"
     text = Page(page(profile_of([0.5] * 30, name="n" + spelled, label="l" + spelled))).text
-    assert f"Profile of the data of n{HOSTILE}" in text
+    assert f"Data profile: n{HOSTILE}" in text
     assert f"n{HOSTILE}29" in text
     assert f"l{HOSTILE}11" in text
