@@ -30,6 +30,11 @@ def label(parser: ArgumentParser, required: bool) -> None:
     parser.add_argument("--positive", metavar="VALUE", help="the label's positive class")
 
 
+def kind(parser: ArgumentParser) -> None:
+    kinds = ["trees", "regression", "logistic", "linear"]
+    parser.add_argument("--kind", choices=kinds, default="trees", help="of the model (default: trees)")
+
+
 def label_values(arguments: Namespace) -> dict[str, str]:
     return {key: value for key in ("label", "positive") if (value := getattr(arguments, key, None))}
 

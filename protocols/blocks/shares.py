@@ -104,9 +104,9 @@ class StoredJoin:
         marks[:, self.carried] = read_rows(file_of(self.item.path, "client", MARKS))
         return marks
 
-    def own_rows(self) -> tuple[RowFile, RowFile]:
-        """At the client of a sealed join, its whole table in the clear: parsed values, and marks."""
-        return RowFile(self.item.path / OWN_VALUES), RowFile(self.item.path / OWN_MARKS)
+    def own_values(self) -> RowFile:
+        """At the client of a sealed join: its whole table in the clear, as parsed."""
+        return RowFile(self.item.path / OWN_VALUES)
 
     def slots(self) -> NDArray[np.int64]:
         """Of a sealed join. The client has the row of its table in each slot, where any beyond it are zeros.

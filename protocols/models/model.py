@@ -1,18 +1,22 @@
 """One side's half of a model, as it is stored: `train` writes it, and `predict` reads it."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
 
+from protocols.models.trees.forest import Forest
 from protocols.tables.encode.encoding import Encoding
+from protocols.tables.encode.expanding import bin_bytes, raw_features
 from runtime.errors import InputError
 from runtime.store.migrations import Stored
 from runtime.store.store import Item, Shelf, Store
 
 Floats = NDArray[np.float64]
-ModelKind = Literal["logistic", "linear"]
+ModelKind = Literal["logistic", "linear", "trees"]
 
 
 def shelf(store: Store, partner: str) -> Shelf:
@@ -37,31 +41,54 @@ def prediction(kind: str, score: Floats) -> Floats:
     return np.exp(-np.logaddexp(0, -score)) if kind == "logistic" else score
 
 
-class ModelHalf(Stored):
-    """The two halves' scores add up to the logit or, if linear, to the prediction in the label's units."""
+class Part(BaseModel):
+    """A function of one owner's columns. Its kind says which of the other fields it has."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    kind: ModelKind
+    intercept: float | None = None
+    coefficients: dict[str, float] | None = None
+    """For each feature word of the encoding, in its order and in the column's own units."""
+    forest: Forest | None = None
+
+    @property
+    def logistic(self) -> bool:
+        """Whether scores are logits."""
+        return self.forest.logistic if self.forest else self.kind != "linear"
+
+    def linear(self, encoding: Encoding) -> LinearScore:
+        """Of a regression."""
+        return LinearScore(encoding, self.coefficients or {}, self.intercept or 0)
+
+    def scorer(self, encoding: Encoding) -> Callable[[Floats], Floats]:
+        """From parsed values of shape (columns, rows). A row's score never depends on the rows beside it."""
+        if forest := self.forest:
+            return lambda values: forest.score(bin_bytes(values, encoding))
+        linear = self.linear(encoding)
+        return lambda values: linear(raw_features(values, encoding))
+
+
+class ModelHalf(Stored, Part):
+    """The halves' scores add up to the logit or, for a number, to the prediction in the label's units."""
 
     id: str
     """The same in both halves, and in no other model."""
     side: Literal["provider", "client"]
-    kind: ModelKind
     join: str
     version: str
     """The join that it was trained on, and the provider's data version in that join."""
-    intercept: float
-    coefficients: dict[str, float]
-    """For each feature word of the encoding, in its order and in the column's own units."""
     encoding: Encoding
+    """Of the columns that it was trained on."""
+    baseline: Part | None = None
+    """At the client of a sealed join: a whole model of the same kind, on its own columns alone."""
 
     @cached_property
-    def _linear(self) -> LinearScore:
-        return LinearScore(self.encoding, self.coefficients, self.intercept)
-
-    def score(self, features: Floats) -> Floats:
-        """This half's partial scores, from raw features of shape (rows, features) or (features,)."""
-        return self._linear(features)
+    def score(self) -> Callable[[Floats], Floats]:
+        return self.scorer(self.encoding)
 
     def combine(self, own_score: Floats, provider_score: Floats) -> Floats:
-        return prediction(self.kind, own_score + provider_score)
+        return prediction("logistic" if self.logistic else "linear", own_score + provider_score)
 
     def save(self, store: Store, partner: str) -> Item:
         with shelf(store, partner).draft() as draft:

@@ -12,6 +12,7 @@ from runtime.job import Job, PartyPlan
 def _inputs(parser: ArgumentParser) -> None:
     plans.two_tables(parser)
     plans.label(parser, required=True)
+    plans.kind(parser)
     parser.add_argument(
         "--score",
         required=True,
@@ -22,7 +23,10 @@ def _inputs(parser: ArgumentParser) -> None:
 
 
 def _plan(arguments: Namespace) -> list[PartyPlan]:
-    client = {"train": {}, "predict": {"path": plans.existing(arguments.score, arguments)}}
+    client = {
+        "train": {"kind": arguments.kind},
+        "predict": {"path": plans.existing(arguments.score, arguments)},
+    }
     return plans.three_parties(arguments, ["join", "train", "predict"], provider={"join": {}}, client=client)
 
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from protocols.blocks.sealed.clients import AsyncClient, BlockingClient
 from protocols.predict.client import Batch, Link, load_half, partial_scores
-from protocols.tables.features import encode_record
+from protocols.tables.features import parse_record
 from protocols.tables.settings import Source
 from runtime.party import Party
 
@@ -21,11 +21,11 @@ class AsyncScorer(AsyncClient[Link]):
     async def score(self, record: Mapping[str, object]) -> float | None:
         """The score of one record, which holds the id and the client's columns. None if it is not found."""
         link = self._open
-        key, features = encode_record(record, self._settings, link.half.encoding)
+        key, values = parse_record(record, self._settings, link.half.encoding)
         if key is None:
             return None
         theirs = await partial_scores(link.party, await link.ask(pl.Series([key], dtype=pl.Binary)))
-        return None if np.isnan(theirs[0]) else float(link.half.combine(link.half.score(features), theirs)[0])
+        return None if np.isnan(theirs[0]) else float(link.half.combine(link.half.score(values), theirs)[0])
 
     async def score_table(self, source: Source) -> pl.DataFrame:
         """The id columns, `score` and `found`, for each row of a file or a data frame."""

@@ -129,7 +129,7 @@ class Batch:
         names = [name for name, use in blocks.summary.columns.items() if use == "id"]
         if clash := set(names) & set(_RESULTS):
             raise InputError(f'the id column "{min(clash)}" has the name of a result', "rename it.")
-        runs = [(block.typed_ids, half.score(block.features), block.ids) for block in blocks]
+        runs = [(block.typed_ids, half.score(block.values), block.ids) for block in blocks]
         typed, scores, ids = zip(*runs, strict=True) if runs else ([], [np.empty(0)], [])
         typed_ids = pl.concat(typed) if typed else pl.DataFrame(schema=dict.fromkeys(names, pl.String))
         return cls(typed_ids, np.concatenate(scores), *distinct(join_ids(list(ids))), blocks.summary)

@@ -52,7 +52,7 @@ class _Scores(Kind):
 
         def blocks() -> Iterator[Block]:
             for block in read_features(source, self.data.settings, self.half.encoding):
-                yield block.ids, self.half.score(block.features)[:, None].view(np.uint64)
+                yield block.ids, self.half.score(block.values)[:, None].view(np.uint64)
 
         yield Contents({}, RECORD_WORDS, blocks, sealing.seal, (_DELETED,))
 

@@ -8,6 +8,7 @@ import polars
 
 from protocols.models.model import ModelHalf
 from protocols.trials import generated
+from protocols.trials.plain import scores as scores_of
 from runtime import logs
 from runtime.config.loader import load_folder
 from runtime.job import Catalog
@@ -17,7 +18,14 @@ from runtime.store.store import Store
 
 
 def _make(folder: Path, point: Point) -> list[object]:
-    return [*generated.labelled_tables(folder, point), "--score", folder / "client.csv"]
+    return [*generated.tables_to_train_on(folder, point), "--score", folder / "client.csv"]
+
+
+def _logit(table: polars.DataFrame, half: ModelHalf) -> polars.Expr:
+    if half.coefficients is None:
+        return polars.lit(polars.Series(scores_of(table, half, half.encoding)))
+    terms = (polars.col(name) * weight for name, weight in half.coefficients.items())
+    return sum(terms, polars.lit(half.intercept))
 
 
 def _verify(folder: Path, point: Point, catalog: Catalog, client: str) -> dict[str, float]:
@@ -28,9 +36,9 @@ def _verify(folder: Path, point: Point, catalog: Catalog, client: str) -> dict[s
         theirs = ModelHalf.load(store, client, own.id)
     if theirs is None:
         raise WrongAnswerError("the provider lacks its half")
-    terms = (polars.col(name) * weight for name, weight in (own.coefficients | theirs.coefficients).items())
-    logit = sum(terms, polars.lit(own.intercept + theirs.intercept))
-    plain = generated.plain_join(folder).select(generated.ID, plain=1 / (1 + (-logit).exp()))
+    table = generated.plain_join(folder)
+    logit = _logit(table, own) + _logit(table, theirs)
+    plain = table.select(generated.ID, plain=1 / (1 + (-logit).exp()))
     scores = polars.read_csv(
         folder / "out" / client / "scores.csv", schema_overrides={"score": polars.Float64}
     )

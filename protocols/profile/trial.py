@@ -38,7 +38,7 @@ def _verify(folder: Path, _point: Point, _catalog: Catalog, client: str) -> dict
     columns = {(column["owner"], column["name"]): column for column in profiled["columns"]}
     for owner, party, partner in ((PROVIDER, PROVIDER, client), (CLIENT, client, PROVIDER)):
         encoding = _encoding(folder, party, partner, profiled["join"])
-        bins = np.vstack([block.bins for block in read_features(table, DataSettings(), encoding, bins=True)])  # type: ignore[misc]
+        bins = np.vstack([block.bins for block in read_features(table, DataSettings(), encoding)])
         for column, own in zip(encoding.feature_columns, bins.T, strict=True):
             plain = np.bincount(2 * own + labels, minlength=2 * MAX_BINS).reshape(-1, 2)[1 : len(column.bins)]
             found = [

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -34,14 +35,22 @@ class FeatureBlock:
     ids: pl.Series
     """Null for an empty id. All null if the settings name no id column."""
     typed_ids: pl.DataFrame
-    features: Floats
-    """(rows, encoding.features), before shift and scale."""
-    bins: Bins | None = None
-    """(rows, feature columns), if asked for."""
+    values: Floats
+    """(feature columns, rows), as parsed."""
+    encoding: Encoding
+
+    @cached_property
+    def features(self) -> Floats:
+        """(rows, encoding.features), before shift and scale."""
+        return raw_features(self.values, self.encoding)
+
+    @cached_property
+    def bins(self) -> Bins:
+        return bin_bytes(self.values, self.encoding)
 
 
 def read_features(
-    source: Source, settings: DataSettings, encoding: Encoding, *, unique: bool = False, bins: bool = False
+    source: Source, settings: DataSettings, encoding: Encoding, *, unique: bool = False
 ) -> Stream[FeatureBlock]:
     """Every row, in order. With `unique`, less those with an empty id, and under `data.duplicates`."""
     reader = open_source(source, settings)
@@ -63,8 +72,7 @@ def read_features(
             typed, values = keys.typed(chunk), parse_chunk(parsers, chunk)
             for start in range(0, len(ids), step):
                 part = values[:, start : start + step]
-                features, binned = raw_features(part, encoding), bin_bytes(part, encoding) if bins else None
-                yield FeatureBlock(ids.slice(start, step), typed.slice(start, step), features, binned)
+                yield FeatureBlock(ids.slice(start, step), typed.slice(start, step), part, encoding)
 
     return Stream(blocks(), summary)
 

@@ -1,25 +1,30 @@
 """The client's side of training."""
 
+from dataclasses import replace
+from typing import Any
+
 from protocols.blocks import shares
 from protocols.blocks.shares import StoredJoin
-from protocols.models import model
-from protocols.models.metrics import Metrics
+from protocols.models import holdout, model
 from protocols.models.model import ModelHalf, ModelKind
-from protocols.models.regression.shape import Shape, held_out_rows
-from protocols.roles import PROVIDER
-from protocols.tables.encode.encoding import Encoding
+from protocols.privacy import budget
+from protocols.privacy.level import accepted, own_level
+from protocols.roles import CLIENT, CLOUD, PROVIDER
 from protocols.tables.settings import DataSettings
-from protocols.train import steps
+from protocols.train import choosing, steps, training
+from protocols.train.kinds import KINDS
+from protocols.train.sample import Choice, Own, OwnTable, columns_of
 from protocols.train.settings import TrainSettings
-from protocols.train.sides import MODEL_FILE, train_half
+from protocols.train.shape import MAX_COLUMNS, Shape, Task
 from protocols.train.steps import SESSION
+from protocols.train.training import MODEL_FILE, Baseline
 from runtime.errors import InputError, ProtocolError
 from runtime.part import Part
 from runtime.party import Party
 from runtime.session import open_session
 from runtime.store.files import write_json
 
-_NO_METRIC = "the held-out labels are all equal, or a held-out value is thousands of deviations out"
+_NO_METRIC = "too few held-out rows differ in their label, or a held-out value is thousands of deviations out"
 
 
 def _stored_join(party: Party, settings: TrainSettings) -> StoredJoin:
@@ -31,57 +36,103 @@ def _stored_join(party: Party, settings: TrainSettings) -> StoredJoin:
     raise InputError(f"train.join: there is no join {settings.join}", "status --all lists the stored ones.")
 
 
-def _kind(encoding: Encoding, settings: TrainSettings) -> ModelKind:
-    if encoding.label is None:
+def _kind(join: StoredJoin, settings: TrainSettings) -> tuple[ModelKind, bool]:
+    """And whether its scores are logits."""
+    kind, label = settings.kind, join.encoding.label
+    if label is None:
         raise InputError("the join has no label to train on", "set data.label, and run the job join again.")
-    if encoding.label.kind == "binary":
-        return settings.kind or "logistic"
-    if settings.kind == "logistic":
+    if kind is None or kind == "regression":
+        kind = "logistic" if label.kind == "binary" else "linear"
+    if label.kind != "binary" and kind not in ("linear", "trees"):
         raise InputError(
-            f'train.kind is logistic, but the label "{encoding.label.name}" has more than two values',
-            "remove train.kind to get a linear model.",
+            f'train.kind is {kind}, but the label "{label.name}" has more than two values',
+            "set train.kind to trees or regression.",
         )
-    return "linear"
+    if kind not in ("logistic", "linear") and not join.sealed:
+        raise InputError(
+            f"train.kind is {kind}, which needs the bins of a sealed join",
+            "join again with join.flow: sealed on both sides, or set train.kind: regression.",
+        )
+    return kind, label.kind == "binary" and kind != "linear"
 
 
-def _summary(measured: list[Metrics], shape: Shape) -> str:
-    if not measured:
-        return f"a {shape.kind} model on all {shape.rows:,} matches; none held out"
-    name, title = ("auc", "AUC") if shape.kind == "logistic" else ("r2", "R²")
-    joint, alone = (own[name] for own in measured)
+def _prepare(party: Party) -> tuple[Own, steps.Request]:
+    settings = party.config.section(TrainSettings)
+    join = _stored_join(party, settings)
+    kind, logistic = _kind(join, settings)
+    names, theirs = choosing.at_client(join.encoding, settings.columns)
+    encoding, binned = join.encoding.only(names), kind not in ("logistic", "linear")
+    if (count := len(names) if binned else encoding.features) > MAX_COLUMNS:
+        raise InputError(
+            f"the client alone has {count:,} {'encoded ' * (not binned)}columns to train on",
+            f"choose at most {MAX_COLUMNS:,} in train.columns.",
+        )
+    rule, cut = holdout.choose(join, settings.holdout, settings.holdout_by, settings.holdout_from)
+    task = Task(
+        kind=kind,
+        logistic=logistic,
+        holdout=rule,
+        strength=settings.C,
+        trees=settings.trees,
+        depth=settings.depth,
+        client=columns_of(encoding, binned),
+        slots=len(join.slots()) if join.sealed else 0,
+    )
+    choice, scale = Choice.of(join.encoding, names), encoding.words[-1].scale
+    request = steps.Request(
+        join=join.id,
+        task=task,
+        level=own_level(party.config),
+        choice=choice,
+        names=theirs,
+        label_scale=scale if kind == "trees" else 1.0,
+    )
+    directions = choosing.directions(join.encoding, settings.monotone)
+    return Own(join, encoding, {CLIENT: choice}, directions, scale, cut), request
+
+
+def _summary(metrics: dict[str, Any], shape: Shape) -> str:
+    if not metrics:
+        return f"a {shape.task.kind} model on all {shape.matches:,} matches; none held out"
+    name, title = ("auc", "AUC") if shape.task.logistic else ("r2", "R²")
+    joint, alone = metrics[name], metrics["client_only"][name]
     if joint is None or alone is None:
-        return f"no {title}: {_NO_METRIC}; a new join holds out other rows"
+        return f"no {title}: {_NO_METRIC}"
     return f"{title} {joint:.2f} with the provider's data, {alone:.2f} without"
 
 
 async def train(party: Party) -> ModelHalf:
-    """Train on a stored join, learning the coefficients of this side's columns and the held-out metrics."""
-    run, settings = party.workers.run, party.config.section(TrainSettings)
-    provider = party.config.only_peer(PROVIDER)
+    """Train on a stored join, learning this side's part of the model and the held-out metrics."""
+    run, config, provider = party.workers.run, party.config, party.config.only_peer(PROVIDER)
     with party.step("train") as record:
-        join = await run(_stored_join, party, settings)
-        request = steps.Request(
-            join=join.id,
-            kind=_kind(join.encoding, settings),
-            features=join.encoding.features,
-            held_out=held_out_rows(min(round(settings.holdout * join.matches), join.matches // 2)),
-            strength=settings.C,
-        )
+        own, request = await run(_prepare, party)
+        table = OwnTable(own, request.task, request.level.exact)
+        baseline = await run(Baseline.fit, table) if own.join.sealed else None
         async with open_session(party, SESSION) as session:
             await session.send(PROVIDER, request)
-            shape = await session.receive(PROVIDER, Shape)
-            if shape != request.shape(join.matches, shape.provider_features):
+            shape, theirs = await session.receive(PROVIDER, Shape), await session.receive(PROVIDER, Choice)
+            if shape != Shape.of(request.task, shape.provider, own.join, accepted(config, shape.level)):
                 raise ProtocolError("the provider's shape does not fit the request")
-            shape.require_allowed()
-            half, outcome = await train_half(session, "client", join, shape)
+            theirs.require_fits(shape.provider)
+            KINDS[shape.task.kind].require_allowed(shape)
+            await budget.charge(party, [provider], shape.level.cost)
+            await session.send(CLOUD, shape)
+            own = replace(own, choices={**own.choices, PROVIDER: theirs})
+            fitted = await training.compute(session, shape, own, baseline)
+            half = training.half_of(session, own, fitted, baseline)
             item = await run(half.save, party.store, provider)
         # Only now is it known that the provider has stored its half as well.
         await run(model.shelf(party.store, provider).make_current, item)
-        await run(write_json, party.config.output / MODEL_FILE, half.document("json"))
-        record.note(kind=shape.kind, training_rows=shape.training, held_out_rows=shape.held_out)
-        measured = outcome.metrics
-        record.note(metrics={**measured[0], "client_only": measured[1]} if measured else {})
-        record.note(result=_summary(measured, shape))
+        await run(write_json, config.output / MODEL_FILE, half.document("json"))
+        rows = shape.rows if shape.keep == "all" else shape.matches
+        notes: dict[str, Any] = {
+            "kind": half.kind,
+            "training_rows": shape.training_rows,
+            "held_out_rows": rows - shape.training_rows,
+            "metrics": fitted.evaluation.summary() if fitted.evaluation else {},
+            **fitted.notes,
+        }
+        record.note(**notes, result=_summary(notes["metrics"], shape))
     return half
 
 
@@ -90,13 +141,13 @@ async def _run(party: Party) -> None:
 
 
 def _check(party: Party) -> list[str]:
-    settings = party.config.section(TrainSettings)
-    if "join" in party.config.jobs and settings.join is None:
-        if party.config.section(DataSettings).label is None:
-            raise InputError(f"{party.config.path}: train needs a label", "set data.label.")
+    config, settings = party.config, party.config.section(TrainSettings)
+    if "join" in config.jobs and settings.join is None:
+        if config.section(DataSettings).label is None:
+            raise InputError(f"{config.path}: train needs a label", "set data.label.")
         return []
-    join = _stored_join(party, settings)
-    return [f"a {_kind(join.encoding, settings)} model on join {join.id}, of {join.matches:,} matches"]
+    own, request = _prepare(party)
+    return [f"a {request.task.kind} model on join {own.join.id}, of {own.join.matches:,} matches"]
 
 
-PART = Part(run=_run, check=_check)
+PART = Part(run=_run, check=_check, status=budget.status)

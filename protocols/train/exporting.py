@@ -1,17 +1,21 @@
-"""Writing one side's shares of a join for another MPC system."""
+"""Writing one side's shares of a join, or its part of a model, for another system."""
 
 import contextlib
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.lib import format as npy
 
 from protocols.blocks import shares
 from protocols.blocks.shares import SIDES, StoredJoin
+from protocols.models import model
+from protocols.models.model import ModelHalf
+from protocols.models.trees import xgboost
 from protocols.roles import CLIENT, PROVIDER
 from protocols.tables.encode.encoding import FRACTION_BITS
+from protocols.tables.settings import DataSettings
 from runtime import logs
 from runtime.config import loader
 from runtime.config.schema import Config
@@ -20,7 +24,7 @@ from runtime.job import Catalog
 from runtime.store.files import replacing, write_json
 from runtime.store.rowfile import RowFile
 from runtime.store.spool import block_ranges
-from runtime.store.store import Store
+from runtime.store.store import Item, Store
 
 
 def _config(arguments: Namespace, catalog: Catalog) -> Config:
@@ -33,25 +37,40 @@ def _config(arguments: Namespace, catalog: Catalog) -> Config:
     return config
 
 
-def _find(store: Store, config: Config, name: str | None) -> StoredJoin:
-    if config.role == CLIENT and name is None:
-        return StoredJoin.last(store, config.only_peer(PROVIDER))
+def _find(store: Store, config: Config, what: Literal["join", "model"], name: str | None) -> Item:
+    shelf = shares.shelf if what == "join" else model.shelf
+    if config.role == CLIENT and not name:
+        if item := shelf(store, provider := config.only_peer(PROVIDER)).current():
+            return item
+        job = "join" if what == "join" else "train"
+        raise InputError(f"{store.root} holds no {what} with {provider}", f"run the job {job} first.")
     partners = config.peers_in(PROVIDER if config.role == CLIENT else CLIENT)
     found = {
         partner: items[-1]
         for partner in partners
-        if (items := [item for item in shares.shelf(store, partner).all() if name in (None, item.name)])
+        if (items := [item for item in shelf(store, partner).all() if not name or name == item.name])
     }
     if not found:
         raise InputError(
-            f"{store.root} holds no {'such ' * bool(name)}join", "status --all lists what it holds."
+            f"{store.root} holds no {'such ' * bool(name)}{what}", "status --all lists what it holds."
         )
     if len(found) > 1:
         last = ", ".join(f"{item.name} with {partner}" for partner, item in found.items())
         raise InputError(
-            f"there are joins with several clients; the last are {last}", "name one with --join."
+            f"there are {what}s with several clients; the last are {last}", f"name one with --{what}."
         )
-    return StoredJoin(*found.values())
+    return next(iter(found.values()))
+
+
+def _write_model(half: ModelHalf, config: Config, path: Path) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder", "name the file to write.")
+    if half.forest:
+        with replacing(path) as file:
+            file.write(xgboost.model_text(half.forest, half.encoding, config.section(DataSettings)).encode())
+    else:
+        write_json(path, half.document("json"))
+    print(f"{path}: the {half.side}'s part of the {half.kind} model {half.id}")
 
 
 def _write_shares(left: RowFile, right: RowFile, path: Path) -> dict[str, int]:
@@ -95,7 +114,10 @@ def command(arguments: Namespace, catalog: Catalog) -> None:
     config, output = _config(arguments, catalog), arguments.output
     array = output if output.suffix == ".npy" else output / "shares.npy"
     with contextlib.closing(Store(config.store, logs.make_log())) as store:
-        join = _find(store, config, arguments.join)
+        if arguments.model is not None:
+            _write_model(_find(store, config, "model", arguments.model).facts(ModelHalf), config, output)
+            return
+        join = StoredJoin(_find(store, config, "join", arguments.join))
         description = array.with_suffix(".json")
         description.unlink(missing_ok=True)  # It must never stand beside the shares of another join.
         (presence := array.with_suffix(".present.npy")).unlink(missing_ok=True)

@@ -2,30 +2,56 @@
 
 from protocols.blocks import shares
 from protocols.blocks.shares import StoredJoin
-from protocols.roles import CLIENT, CLOUD
-from protocols.train import steps
-from protocols.train.sides import MODEL_FILE, train_half
+from protocols.privacy import budget
+from protocols.privacy.level import own_level, strictest
+from protocols.roles import CLIENT, CLOUD, PROVIDER
+from protocols.train import choosing, steps, training
+from protocols.train.kinds import KINDS
+from protocols.train.sample import Choice, Own, columns_of
+from protocols.train.settings import OwnerTrainSettings
+from protocols.train.shape import Shape
 from protocols.train.steps import SESSION
-from runtime.errors import RefusedError
+from protocols.train.training import MODEL_FILE
+from runtime.errors import InputError, ProtocolError, RefusedError
 from runtime.part import Answer, Part
+from runtime.party import Party
 from runtime.session import Session
 from runtime.store.files import write_json
+
+
+def _own(party: Party, client: str, request: steps.Request) -> Own:
+    item, task = shares.shelf(party.store, client).get(request.join), request.task
+    if item is None:
+        raise RefusedError("it does not hold its half of this client's join; run the job join again")
+    join, grants = StoredJoin(item), party.config.policy.get(client, {})
+    if bool(task.slots) != join.sealed or not (join.sealed or task.is_regression):
+        raise ProtocolError("the request does not fit the stored join")
+    party.config.limits.require_within("batch_cells", task.slots)
+    names = choosing.at_provider(join.encoding, request.names, all(own.names for own in grants.values()))
+    monotone = party.config.section(OwnerTrainSettings).monotone if task.kind == "trees" else {}
+    try:
+        directions = choosing.directions(join.encoding, monotone)
+    except InputError as error:
+        party.log.error("a setting does not fit a join", error=error.message)
+        raise RefusedError("its train.monotone does not fit this join, and its log says why") from None
+    choices = {CLIENT: request.choice, PROVIDER: Choice.of(join.encoding, names)}
+    return Own(join, join.encoding.only(names), choices, directions, request.label_scale)
 
 
 async def train(session: Session) -> None:
     party, client = session.party, session.peers[CLIENT]
     run, config = party.workers.run, party.config
     request = await session.receive(CLIENT, steps.Request)
-    item = await run(shares.shelf(party.store, client).get, request.join)
-    if item is None:
-        raise RefusedError("it does not hold its half of this client's join; run the job join again")
-    join = StoredJoin(item)
-    shape = request.shape(join.matches, join.encoding.features)
-    shape.require_allowed()
-    await session.charge()
+    own, task = await run(_own, party, client, request), request.task
+    request.choice.require_fits(task.client)
+    columns = columns_of(own.encoding, not task.is_regression)
+    shape = Shape.of(task, columns, own.join, strictest(request.level, own_level(config)))
+    KINDS[task.kind].require_allowed(shape)
+    await budget.charge_with_quota(session, 0, shape.level.cost)
     await session.send(CLIENT, shape)
+    await session.send(CLIENT, own.choices[PROVIDER])
     await session.send(CLOUD, shape)
-    half, _ = await train_half(session, "provider", join, shape)
+    half = training.half_of(session, own, await training.compute(session, shape, own))
     await run(half.save, party.store, client)
     await session.finish()
 
@@ -35,4 +61,4 @@ async def train(session: Session) -> None:
         await run(write_json, path, half.document("json"))
 
 
-PART = Part(answers=[Answer(SESSION, train, needs_grant=True)])
+PART = Part(answers=[Answer(SESSION, train, needs_grant=True)], status=budget.status)

@@ -1,17 +1,33 @@
-"""The client's settings for `train`."""
+"""Each side's settings for `train`."""
 
 from datetime import date
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from protocols.models.regression import Strength
+from protocols.models.trees import MOST_DEPTH, MOST_TREES
 from runtime.settings import Section
 
 
-class TrainSettings(Section):
+class OwnerTrainSettings(Section):
     key: ClassVar[str] = "train"
 
+    monotone: dict[str, Literal["increasing", "decreasing"]] = Field(default_factory=dict)
+    """For trees: one of this side's columns -> the only way in which the score may move as it rises."""
+
+
+class TrainSettings(OwnerTrainSettings):
+    kind: Literal["trees", "regression", "logistic", "linear"] | None = None
+    """The kind of model. By default `regression`: `logistic` for two classes, and `linear` for a number."""
+    columns: (
+        Annotated[list[Annotated[str, Field(max_length=200)]], Field(min_length=1, max_length=1000)] | None
+    ) = None
+    """The only columns to train on: the client's by name, and the provider's as `profile` shows them."""
+    trees: Annotated[int, Field(ge=1, le=MOST_TREES, strict=True)] | None = None
+    """How many trees all owners grow together. By default it follows from the rows and the noise."""
+    depth: Annotated[int, Field(ge=1, le=MOST_DEPTH, strict=True)] | None = None
+    """The number of splits in each tree. By default 2 to 4, by the rows and the noise."""
     holdout: float = Field(default=0.2, ge=0, le=0.5)
     """The part of the matches that is kept out of training, to measure the model on. With 0, no metrics."""
     holdout_by: Literal["lot", "date"] | None = None
@@ -20,7 +36,11 @@ class TrainSettings(Section):
     """Hold out the rows whose `data.date` is this day, such as `2024-07-01`, or later, instead of a part."""
     C: Strength = 1.0
     """The inverse strength of the L2 penalty on the standardised columns, as in scikit-learn."""
-    kind: Literal["logistic", "linear"] | None = None
-    """By default, logistic for a label of two classes and linear for a number."""
     join: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")] | None = None
     """The id of a stored join, as `status` shows it. By default, the last one."""
+
+    @model_validator(mode="after")
+    def _monotone_trees(self) -> Self:
+        if self.monotone and self.kind != "trees":
+            raise ValueError("monotone needs kind: trees")
+        return self

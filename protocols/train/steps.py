@@ -1,30 +1,27 @@
 """The messages of `train`, and their order."""
 
-from protocols.models.model import ModelKind
-from protocols.models.regression import Strength
-from protocols.models.regression.shape import Shape
+from typing import Annotated
+
+from pydantic import Field
+
 from protocols.mpc import wire
+from protocols.privacy.level import Level
 from protocols.roles import CLIENT, CLOUD, PROVIDER
-from runtime.protocol.messages import Count, Message, Token
+from protocols.train.sample import Choice
+from protocols.train.shape import MAX_COLUMNS, Shape, Task
+from runtime.protocol.messages import Message, Token
 from runtime.protocol.steps import Protocol, Step
 
 
 class Request(Message):
     join: Token
-    kind: ModelKind
-    features: Count
-    held_out: Count
-    strength: Strength
-
-    def shape(self, rows: int, provider_features: int) -> Shape:
-        return Shape(
-            kind=self.kind,
-            rows=rows,
-            held_out=self.held_out,
-            provider_features=provider_features,
-            client_features=self.features,
-            strength=self.strength,
-        )
+    task: Task
+    level: Level
+    choice: Choice
+    names: Annotated[list[Annotated[str, Field(max_length=200)]], Field(max_length=MAX_COLUMNS)] | None
+    """Of the provider's columns. None means all."""
+    label_scale: Annotated[float, Field(gt=0, allow_inf_nan=False)]
+    """For trees on a number, whose leaves are in the label's units. Otherwise 1."""
 
 
 SESSION = Protocol(
@@ -34,6 +31,8 @@ SESSION = Protocol(
     table=(
         Step(CLIENT, PROVIDER, Request),
         Step(PROVIDER, CLIENT, Shape),
+        Step(PROVIDER, CLIENT, Choice),
+        Step(CLIENT, CLOUD, Shape),
         Step(PROVIDER, CLOUD, Shape),
         wire.STEPS,
     ),

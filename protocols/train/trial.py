@@ -3,13 +3,15 @@
 import contextlib
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from protocols.blocks import shares
+from protocols.blocks import marks, shares
 from protocols.blocks.shares import StoredJoin
-from protocols.models.model import Floats, ModelHalf
-from protocols.roles import CLIENT, PROVIDER
+from protocols.models.holdout import lot_cut
+from protocols.models.model import Floats, ModelHalf, prediction
+from protocols.roles import PROVIDER
 from protocols.tables.encode.encoding import FRACTION_BITS
 from protocols.train.settings import TrainSettings
 from protocols.trials import generated, plain
@@ -19,42 +21,70 @@ from runtime.sim.experiments.design import Point
 from runtime.sim.experiments.trials import Trial, WrongAnswerError
 from runtime.store.store import Store
 
+_ALLOWED_AUC_LOSS = 0.1  # Against the true form of the generated labels, for a model that must find it.
 
-def _opened(folder: Path, client: str) -> tuple[Floats, Floats, Floats]:
-    """In the join's order: features, labels, and the logits of the client's last model."""
+
+def _opened(own: Store, other: Store, client: str, halves: list[ModelHalf]) -> tuple[Floats, Floats, Floats]:
+    """In the join's order: features, labels, and a regression's logits."""
+    items = shares.shelf(own, PROVIDER).get(halves[0].join), shares.shelf(other, client).get(halves[0].join)
+    if not (items[0] and items[1]):
+        raise WrongAnswerError("a half of the model's join is not stored")
+    tables, logits = [], []
+    for half in halves:
+        with (
+            StoredJoin(items[0]).columns_of(half.side) as first,
+            StoredJoin(items[1]).columns_of(half.side) as second,
+        ):
+            cells = np.ldexp((first.read() + second.read()).view(np.int64), -FRACTION_BITS)
+        words = half.encoding.words
+        tables.append(cells * [word.scale for word in words] + [word.shift for word in words])
+        logits.append(half.linear(half.encoding)(tables[-1][:, : half.encoding.features]))
+    table = np.hstack(tables)
+    return table[:, :-1], table[:, -1], logits[0] + logits[1]
+
+
+def _check_metrics(
+    folder: Path, store: Store, halves: list[ModelHalf], metrics: dict[str, Any], part: float
+) -> dict[str, float]:
+    """The halves must rank the plaintext join well, and as the report says of its held-out rows."""
+    table, own = generated.plain_join(folder), halves[1]
+    labels = table[generated.LABEL].to_numpy().astype(float)
+    logits = np.add(*(plain.scores(table, half, half.encoding) for half in halves))
+    best = plain.optimum(table.drop(generated.ID, generated.LABEL).to_numpy().astype(float), labels, 1)
+    if not (loss := plain.auc(best, labels) - plain.auc(logits, labels)) <= _ALLOWED_AUC_LOSS:
+        raise WrongAnswerError("the model ranks the rows far worse than the optimum")
+    if not abs(prediction("logistic", logits).mean() - labels.mean()) <= 0.02 + len(labels) ** -0.5:
+        raise WrongAnswerError("the model's mean is not the label's")
+    if metrics and own.baseline:
+        held = marks.lots_of(store, [str(key).encode() for key in table[generated.ID]]) >= lot_cut(part)
+        alone = plain.scores(table, own.baseline, own.encoding)
+        for scores, reported in ((logits, metrics), (alone, metrics["client_only"])):
+            low, high = reported["intervals"]["auc"]
+            if not abs(plain.auc(scores[held], labels[held]) - reported["auc"]) <= high - low:
+                raise WrongAnswerError("a reported AUC is not that of the held-out rows")
+    return {"auc_gap": loss}
+
+
+def _verify(folder: Path, point: Point, _catalog: Catalog, client: str) -> dict[str, float]:
+    step = json.loads((folder / "out" / client / "report.json").read_text())["steps"]["train"]
+    settings = TrainSettings()
     with contextlib.ExitStack() as stack:
         own, other = (
             stack.enter_context(contextlib.closing(Store(folder / "state" / name, logs.make_log())))
             for name in (client, PROVIDER)
         )
         last = ModelHalf.last(own, PROVIDER)
-        partner = ModelHalf.load(other, client, last.id)
-        items = shares.shelf(own, PROVIDER).get(last.join), shares.shelf(other, client).get(last.join)
-        if not (partner and items[0] and items[1]):
-            raise WrongAnswerError("a half of the model or of its join is not stored")
-        tables, logits = [], []
-        for side, half in ((PROVIDER, partner), (CLIENT, last)):
-            with (
-                StoredJoin(items[0]).columns_of(side) as first,
-                StoredJoin(items[1]).columns_of(side) as second,
-            ):
-                cells = np.ldexp((first.read() + second.read()).view(np.int64), -FRACTION_BITS)
-            words = half.encoding.words
-            tables.append(cells * [word.scale for word in words] + [word.shift for word in words])
-            logits.append(half.score(tables[-1][:, : half.encoding.features]))
-    table = np.hstack(tables)
-    return table[:, :-1], table[:, -1], logits[0] + logits[1]
-
-
-def _verify(folder: Path, point: Point, _catalog: Catalog, client: str) -> dict[str, float]:
-    rows = json.loads((folder / "out" / client / "report.json").read_text())["steps"]["train"][
-        "training_rows"
-    ]
-    features, labels, logits = (own[:rows] for own in _opened(folder, client))
-    gaps = plain.gaps(features, labels, logits, point.settings.get("client.train.C", TrainSettings().C))
+        if (partner := ModelHalf.load(other, client, last.id)) is None:
+            raise WrongAnswerError("the provider's half of the model is not stored")
+        if last.coefficients is None or not point.exact:
+            part = point.settings.get("client.train.holdout", settings.holdout)
+            return _check_metrics(folder, own, [partner, last], step["metrics"], part)
+        opened = _opened(own, other, client, [partner, last])
+    features, labels, logits = (each[: step["training_rows"]] for each in opened)
+    gaps = plain.gaps(features, labels, logits, point.settings.get("client.train.C", settings.C))
     if not gaps["log_loss_gap"] <= plain.ALLOWED_LOSS_GAP:
         raise WrongAnswerError("the log-loss is not that of the optimum")
     return gaps
 
 
-TRIAL = Trial(generated.labelled_tables, _verify)
+TRIAL = Trial(generated.tables_to_train_on, _verify)

@@ -69,6 +69,11 @@ def labelled_tables(folder: Path, point: Point) -> list[object]:
     return [*two_tables(folder, point), "--label", LABEL]
 
 
+def tables_to_train_on(folder: Path, point: Point) -> list[object]:
+    """For a regression, unless the point sets `client.train.kind`."""
+    return [*labelled_tables(folder, point), "--kind", "regression"]
+
+
 def plain_join(folder: Path) -> polars.DataFrame:
     provider, client = (polars.scan_csv(folder / f"{side}.csv") for side in ("provider", "client"))
     return provider.join(client, on=ID).collect(engine="streaming")

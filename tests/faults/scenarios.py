@@ -23,6 +23,7 @@ from runtime.store.store import Store
 from tests.support.hosts import Hosts, wait_for
 
 SMALL = {"rows": 400, "columns": 3, "batch": 300, "client_columns": 1, "overlap": 0.9}
+EXACT = SMALL | {"exact": True}
 TINY = {"rows": 16, "columns": 2, "batch": 14, "overlap": 0.9}
 OWNERS = {"rows": 300, "columns": 2}
 PATIENCE = {"authority.aggregate.wait_s": 4}
@@ -60,10 +61,15 @@ SCENARIOS = {
         "join", TINY, SHUFFLED | {f"provider.join.{key}": value for key, value in HOMOMORPHIC.items()}
     ),
     "profile": Scenario("profile", SMALL),
-    "train": Scenario("train", SMALL),
-    "predict": Scenario("predict", SMALL),
-    "predict with a delta": Scenario("predict", SMALL, before=(), changed=True),
-    "predict as data changes": Scenario("predict", SMALL, before=(), outdated=True),
+    "train": Scenario("train", EXACT),
+    "trees": Scenario(
+        "train",
+        SMALL | {"rows": 3000, "batch": 2000},
+        {"client.train.kind": "trees", "client.train.trees": 8},
+    ),
+    "predict": Scenario("predict", EXACT),
+    "predict with a delta": Scenario("predict", EXACT, before=(), changed=True),
+    "predict as data changes": Scenario("predict", EXACT, before=(), outdated=True),
     "lookup": Scenario("lookup", SMALL),
     "lookup with a delta": Scenario("lookup", SMALL, before=(), changed=True),
     "lookup with a cover": Scenario("lookup", SMALL, {"client.lookup.cover": 20}),

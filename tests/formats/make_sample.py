@@ -18,7 +18,7 @@ from tests.support.commands import simulate
 SAMPLES = Path(__file__).with_name("samples")
 TABLES = {"rows": 120, "columns": 2, "batch": 110, "client_columns": 1, "overlap": 0.9}
 RUNS = {
-    "predict": ("predict", Point(**TABLES)),
+    "predict": ("predict", Point(**TABLES, exact=True)),
     "lookup": ("lookup", Point(**TABLES)),
     "lwr": (
         "join",

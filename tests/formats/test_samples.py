@@ -49,6 +49,8 @@ def test_versions_shares_models_sealed_scores_and_quotas(sample):
         "client.jobs=[predict, train, join]",
         "client.join.flow=shuffled",
         "provider.join.flow=shuffled",
+        "client.privacy.epsilon=exact",
+        "provider.privacy.epsilon=exact",
     )["steps"]
     # The last digit of a sum depends on the processor.
     assert_frame_equal(

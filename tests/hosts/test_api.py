@@ -14,7 +14,8 @@ def hosts(tmp_path_factory):
     folder = tmp_path_factory.mktemp("api")
     write_samples(folder, 2000, 1000)
     tables = "--provider", folder / "bureau.csv", "--client", folder / "bank_a.csv", "--id", "customer_id"
-    blindjoin.init("predict", folder, *tables, "--label", "defaulted", "--score", folder / "applicants.csv")
+    inputs = "--label", "defaulted", "--score", folder / "applicants.csv", "--exact", "--kind", "regression"
+    blindjoin.init("predict", folder, *tables, *inputs)
     with Hosts(folder) as hosts:
         hosts.start("cloud"), hosts.start("provider", "policy.client.lookup={}", "lookup.columns.client=all")
         yield hosts

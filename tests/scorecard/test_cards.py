@@ -81,7 +81,7 @@ def read(source, settings, tmp_path):
 
 
 def bins_of(source, settings, encoding):
-    return np.vstack([block.bins for block in read_features(source, settings, encoding, bins=True)])
+    return np.vstack([block.bins for block in read_features(source, settings, encoding)])
 
 
 def test_a_card_in_the_clear_is_calibrated_and_follows_the_weights(tmp_path):

@@ -170,7 +170,7 @@ def test_missing_codes_are_missing_and_have_bins(missing, read, file, column):
     assert table.labels("x")[:7] == ["-9999", "-9999", ".a", "<2", "missing", "< 8", ">= 8"]
     assert read_columns(file(column(cells)), settings)[0]["x"].to_list() == table["x"]
     # The encoding keeps its codes, whatever the settings are later.
-    (block,) = read_features(file(column(cells)), DataSettings(), table.encoding, bins=True)
+    (block,) = read_features(file(column(cells)), DataSettings(), table.encoding)
     assert np.array_equal(block.bins, table.bins)
     assert block.features[:7].tolist() == [[4, 1]] * 5 + [[4, 0], [8, 0]]
     for cell, expected in zip([*cells[:7], -9999], [*table.bins[:7], [2]], strict=True):
@@ -193,7 +193,7 @@ def test_missing_codes_of_dates_labels_and_repeats(read, refusal, column):
 def test_prediction_gives_the_bins_of_training(read):
     frame = with_row(people(300), job="spy", income=None)
     table = read(frame, binned=True)
-    (block,) = read_features(frame, DataSettings(), table.encoding, bins=True)
+    (block,) = read_features(frame, DataSettings(), table.encoding)
     assert np.array_equal(block.bins, table.bins)
     assert next(read_features(frame, DataSettings(), table.encoding)).bins is None
     _, values = parse_record(frame.row(-1, named=True) | {"job": "unseen"}, DataSettings(), table.encoding)

@@ -28,6 +28,9 @@ from tests.support.hosts import Hosts, wait_for
 from tests.support.joins import init, party_of, run_join
 from tests.train.plain import log_loss, optimum
 
+REGRESSION = "--kind", "regression"
+HISTOGRAM_SUMS = 2 * 4 * 128  # Opened to the client: for each model, four sums in each bin.
+
 
 def half_at(path):
     return ModelHalf.parse(json.loads(path.read_text()), path)
@@ -39,7 +42,9 @@ def applied(halves, table):
         np.vstack([block.features for block in read_features(own, DataSettings(), half.encoding)])
         for half, own in zip(halves, table, strict=True)
     ]
-    return np.hstack(parts), sum(half.score(part) for half, part in zip(halves, parts, strict=True))
+    return np.hstack(parts), sum(
+        half.linear(half.encoding)(part) for half, part in zip(halves, parts, strict=True)
+    )
 
 
 def categories_of(halves):
@@ -86,7 +91,9 @@ def test_public_files_give_the_plaintext_optimum_and_its_metrics(tmp_path, name)
     for seed, (side, table) in enumerate(zip(("provider", "client"), tables, strict=True)):
         table.sample(fraction=0.9, shuffle=True, seed=seed).write_csv(tmp_path / f"{side}.csv")
     files = "--provider", tmp_path / "provider.csv", "--client", tmp_path / "client.csv"
-    step = simulate(init("train", tmp_path, *files, "--id", "id", "--label", label))["steps"]["train"]
+    step = simulate(init("train", tmp_path, *files, "--id", "id", "--label", label, *REGRESSION))["steps"][
+        "train"
+    ]
 
     halves = [half_at(tmp_path / "out" / side / "model.json") for side in ("provider", "client")]
     assert halves[0].id == halves[1].id == step["model"]
@@ -103,11 +110,11 @@ def test_public_files_give_the_plaintext_optimum_and_its_metrics(tmp_path, name)
     else:
         assert abs(scores - best).max() < 1e-3
         assert step["metrics"]["r2"] == pytest.approx(r2_score(labels[test], best[test]), abs=1e-4)
-    assert step["metrics"]["client_only"].keys() == step["metrics"].keys() - {"client_only"}
+    assert step["metrics"]["client_only"].keys() == step["metrics"].keys() - {"client_only", "lift"}
 
 
 def test_an_experiment_checks_the_model_against_plain_text(tmp_path):
-    point = Point(rows=500, columns=3, batch=400, client_columns=2, overlap=0.9)
+    point = Point(rows=500, columns=3, batch=400, client_columns=2, overlap=0.9, exact=True)
     assert asyncio.run(run_trial("train", point, tmp_path, CATALOG, logs.make_log()))["log_loss_gap"] < 1e-5
 
 
@@ -118,7 +125,10 @@ def hosts(tmp_path_factory):
     write_samples(folder, 2000, 600)
     inputs = ["--provider", folder / "bureau.csv", "--client", folder / "bank_a.csv"]
     provider, cloud, client = scaffold.plans_for(
-        "train", folder, [*inputs, "--id", "customer_id", "--label", "defaulted"], CATALOG
+        "train",
+        folder,
+        [*inputs, "--id", "customer_id", "--label", "defaulted", "--exact", *REGRESSION],
+        CATALOG,
     )
     grants = provider.values["policy"]["client"]
     policy = {"client": grants, "rival": grants, "outsider": {"join": {}}}
@@ -201,7 +211,7 @@ def test_the_views_hold_only_shapes_flags_and_fresh_noise(hosts):
         seen = np.concatenate(words)
         assert len(seen) > 100_000
         # Apart from the zeros that stand for results which are not for this side, no word ever repeats.
-        assert np.count_nonzero(seen == 0) < 1000
+        assert np.count_nonzero(seen == 0) < 1000 + 2 * HISTOGRAM_SUMS * (name == "provider")
         assert len(np.unique(seen[seen != 0])) == np.count_nonzero(seen)
 
 

@@ -22,7 +22,7 @@ def numbers(count, intervals=30, prefix="x"):
 
 
 def owner_of(columns, **settings):
-    return Owner([width_for(len(own.bins)) for own in columns], dict(enumerate(columns)), **settings)
+    return Owner([width_for(len(own.bins)) for own in columns], columns, **settings)
 
 
 def plan_for(labels, rho=math.inf, **settings):

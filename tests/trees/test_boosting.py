@@ -144,7 +144,7 @@ def test_xgboost_gives_the_same_scores_from_raw_columns(tmp_path):
     frame.to_csv(path := tmp_path / "table.csv", index=False)
     settings = DataSettings(id="id", missing={"debt": ["-7"], "age": ["n.a."]})
     encoding = read_table(path, settings, tmp_path, binned=True).encoding
-    [block] = read_features(path, settings, encoding, bins=True)
+    [block] = read_features(path, settings, encoding)
     labels = (draw.normal(size=(32, 3))[block.bins, np.arange(3)]).sum(axis=1)
     forest = in_the_clear(plan_for(labels, trees=30), owner_of(encoding.feature_columns), block.bins, labels)
     forest = forest.model_copy(update={"scale": 3.0})

@@ -36,12 +36,16 @@ class Shape(Message):
         """The seat that owns each column: the features, then the label."""
         return [PROVIDER] * self.provider_features + [CLIENT] * (self.client_features + 1)
 
-    def require_allowed(self) -> None:
+    def require_within_limits(self) -> None:
         if not 0 < self.features <= MAX_FEATURES or self.rows > MAX_ROWS:
             raise RefusedError(
                 f"training takes 1 to {MAX_FEATURES:,} encoded columns and at most {MAX_ROWS:,} matches; "
                 f"this join has {self.features:,} and {self.rows:,}"
             )
+
+    def require_allowed(self) -> None:
+        """Without noise."""
+        self.require_within_limits()
         self.require_enough_rows()
         if self.held_out != held_out_rows(min(self.held_out, self.rows // 2)):
             raise RefusedError(

@@ -29,8 +29,7 @@ class Owner:
 
     widths: list[int]
     """For each column, how many candidate splits are scored."""
-    columns: Mapping[int, Column] = field(default_factory=dict)
-    """By their position among the encoding's feature columns."""
+    columns: Sequence[Column] = ()
     directions: Mapping[str, int] = field(default_factory=dict)
     """1 for a column with which the score may only rise, and -1 for one with which it may only fall."""
     may_lack_records: bool = False
@@ -58,7 +57,7 @@ class _Grower:
     """An owner's side of its turns. At any other party, it yields placeholders of the right sizes."""
 
     def __init__(self, plan: Plan, owner: Owner) -> None:
-        self._plan, self._owner, self._columns = plan, owner, list(owner.columns.values())
+        self._plan, self._owner, self._columns = plan, owner, owner.columns
         self._banned = set[tuple[int, int]]()
         self.trees = list[Tree]()
 
@@ -98,7 +97,7 @@ class _Grower:
         return leaves
 
     def forest(self, start: float, shift: float, scale: float) -> Forest:
-        gains, positions = defaultdict[str, float](float), list(self._owner.columns)
+        gains = defaultdict[str, float](float)
         for tree in self.trees:
             for level, split in enumerate(tree.splits):
                 gaps = np.diff(_pairs(tree.leaves, level), axis=1)[:, 0]
@@ -106,14 +105,14 @@ class _Grower:
                     (_spreads(tree.masses, level) * gaps**2).sum()
                 )
         total, names = sum(gains.values()) or 1, [column.name for column in self._columns]
-
-        def placed(tree: Tree) -> Tree:
-            splits = [Split(column=positions[own.column], right=own.right) for own in tree.splits]
-            return tree.model_copy(update={"splits": splits})
-
         importances = {name: gains[name] / total for name in sorted(names, key=lambda name: -gains[name])}
-        trees = [*map(placed, self.trees)]
-        return Forest(trees=trees, start=shift + scale * start, scale=scale, importances=importances)
+        return Forest(
+            logistic=self._plan.logistic,
+            trees=self.trees,
+            start=shift + scale * start,
+            scale=scale,
+            importances=importances,
+        )
 
 
 def _first_ordered(column: Column) -> int:

@@ -41,7 +41,12 @@ class ClearRows:
     def sums(self) -> Floats:
         masses = abs(self._gradients) if self._plan.logistic else self._weights
         sums = np.array([np.bincount(self._leaves, own, self._count) for own in (self._gradients, masses)])
-        small = sums[1] < LEAF_ROWS
+        sizes = (
+            sums[1]
+            if (self._weights % 1 == 0).all()
+            else np.bincount(self._leaves, self._weights > 0, self._count)
+        )
+        small = sizes < LEAF_ROWS
         sums[:, small.argmin()] += sums[:, small].sum(axis=1)
         return np.where(small, 0, sums)
 

@@ -43,6 +43,7 @@ class Tree(_Frozen):
 
 
 class Forest(_Frozen):
+    logistic: bool
     trees: list[Tree]
     start: float
     """Zero but at the client."""

@@ -12,7 +12,8 @@ ROW_BOUND = 1 + 4 * 2.0**-GRADIENT_BITS
 MASS_WEIGHT = 0.5
 """A leaf's mass matters less than its gradient, so it is scaled by this before both get the same noise."""
 LEAF_ROWS = 10
-"""Without noise, a leaf of less mass is poured into another. A row's mass is at most 1."""
+"""Without noise, a leaf of less mass is poured into another: a row's mass is at most 1. Where rows have
+weights of their own, they are counted instead."""
 SEARCH_ROWS = 1 << 17
 """Splits are searched on so many rows at most, so that sums of gradients fit 32 bits."""
 _MOST_NOISE = 3000  # On a split's score, which must fit 32 bits.

@@ -54,10 +54,22 @@ class SharedRows:
         }
         self._ones = Masked.public(self._engine, np.ones(len(labels)), 0, _RING)
         [self._labels] = mask(labels.narrowed(0 if plan.logistic else plan.score_bits, _RING))
-        [self._row_weights] = mask(weights.narrowed(min(weights.fraction, GRADIENT_BITS), _RING))
+        [coarse] = mask(weights.narrowed(min(weights.fraction, GRADIENT_BITS), _RING))
         # A product with a fractional weight must be truncated, which takes the larger ring.
-        [self._weights] = mask(weights) if weights.fraction else [self._row_weights]
+        [self._weights] = mask(weights) if weights.fraction else [coarse]
+        self._fixed_terms = [] if plan.logistic else [coarse]
+        """What is summed for each leaf beside the gradient: a number's mass, and weighted rows' count."""
+        self._counted = coarse
+        if plan.exact and weights.fraction:
+            self._counted = (~below(weights, (2.0**-weights.fraction,))[0]).masked(_RING)
+            self._fixed_terms.append(self._counted)
         self.scores = self._logits = Fixed.public(self._engine, np.zeros(len(labels)), plan.score_bits, _RING)
+
+    def has_both_classes(self) -> bool:
+        """Tells all parties whether each class has enough rows. It serves only `exact`."""
+        positives = (self._labels * self._counted).sum(keepdims=True)
+        [few] = below(concatenate([positives, self._counted.sum(keepdims=True) - positives]), (LEAF_ROWS,))
+        return (~few[:1] & ~few[1:]).announce()
 
     def _residuals(self) -> Fixed:
         if not self._plan.logistic:
@@ -75,9 +87,8 @@ class SharedRows:
             gradients = residuals * self._weights
         else:
             gradients = (residuals.widened() * self._weights).narrowed(GRADIENT_BITS, _RING)
-        terms = [*mask(gradients.within(ROW_BOUND)), *[self._row_weights] * (not self._plan.logistic)]
-        self._terms = stack(terms)[:, None]
-        """(1 or 2, leaves, rows): a row's gradient and a number's mass, in its leaf before the last split."""
+        self._terms = stack([*mask(gradients.within(ROW_BOUND)), *self._fixed_terms])[:, None]
+        """(terms, leaves, rows): each row's terms, in the leaf that it had before the last split."""
         self._owner, self._sides = owner, list[Masked]()
 
     def _update_histograms(self) -> None:
@@ -119,7 +130,7 @@ class SharedRows:
         self._sides.append(right.masked(_RING))
 
     def _leaf_sums(self) -> Fixed:
-        """The last split takes no product for each leaf: it is the other factor of a dot product."""
+        """Gradients, masses and any counts. The last split is the other factor of a dot product."""
         factors, last = self._ones[None], self._sides[-1:]
         if last:
             factors = stack([self._ones - last[0], last[0]])
@@ -135,9 +146,11 @@ class SharedRows:
         sums = (
             stack([product(dots, factors[:, own], terms[:, own], bound) for own in blocks]).widened().sum(0)
         )
-        if self._plan.logistic:
-            return sums.map(lambda part: part.reshape(2, -1))
-        return sums.map(lambda part: part.reshape(len(part), 2, -1).swapaxes(0, 1).reshape(2, -1))
+        shape = -1, 1 + len(last), *self._terms.shape[:2]  # Plain or signed; last side; term; earlier leaf.
+        sums = sums.map(
+            lambda part: part.reshape(shape).swapaxes(1, 2).reshape(-1, shape[2], 1 << len(self._sides))
+        )
+        return concatenate([sums[:, 0], sums[0, 1:]])
 
     def sums(self) -> Floats:
         plan, sums = self._plan, self._leaf_sums()
@@ -156,11 +169,11 @@ class SharedRows:
 
 def _without_small_leaves(sums: Fixed) -> Fixed:
     """Small leaves are poured into the first large one. Zeroed, they would be the total less the rest."""
-    [small] = below(sums[1].narrowed(1, 26), (LEAF_ROWS,))
+    [small] = below(sums[-1].narrowed(1, 26), (LEAF_ROWS,))
     ones = Fixed.public(sums.engine, np.ones(sums.shape[1]))
-    poured = small * stack([*sums, ones.ldexp(-sums.fraction)])
+    poured = small * stack([*sums[:2], ones.ldexp(-sums.fraction)])
     large_so_far = (ones - poured[2].ldexp(sums.fraction)).within(1).map(np.cumsum, len(ones))
     [none_yet] = below(large_so_far.narrowed(0, 8), (1,))
     total = poured[:2].sum(keepdims=True).map(lambda part: np.repeat(part, sums.shape[1], axis=1))
     given = (~none_yet * total).map(lambda part: np.diff(part, prepend=np.uint64(0)))
-    return sums - poured[:2] + given
+    return sums[:2] - poured[:2] + given

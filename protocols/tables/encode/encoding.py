@@ -1,5 +1,6 @@
 """What each column of an encoded row means. This is a stored format: model files and stores hold it."""
 
+from collections.abc import Collection
 from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import pairwise
@@ -156,3 +157,14 @@ class Encoding(_Stored):
     @property
     def feature_columns(self) -> list[Column]:
         return self.columns[:-1] if self.label else self.columns
+
+    def only(self, names: Collection[str]) -> "Encoding":
+        """Of these feature columns and the label."""
+        kept = {*names, self.label and self.label.name}
+        return self.model_copy(
+            update={
+                "words": [word for word in self.words if word.source in kept],
+                "features": sum(word.source in kept for word in self.words[: self.features]),
+                "columns": [column for column in self.columns if column.name in kept],
+            }
+        )

@@ -1,0 +1,187 @@
+"""What each party brings to a training, and the rows in shares as every kind of model reads them."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from protocols.blocks.marks import LOT, MOST_MARKS
+from protocols.blocks.shares import StoredJoin
+from protocols.models import holdout
+from protocols.models.evaluation.estimates import Evaluation
+from protocols.models.holdout import Split
+from protocols.models.model import Floats, Part
+from protocols.mpc.bins import shared_bins, width_for
+from protocols.mpc.comparing import Bits, below
+from protocols.mpc.engine import Engine, Integers
+from protocols.mpc.fixed import Fixed
+from protocols.roles import CLIENT, PROVIDER
+from protocols.tables.encode.encoding import FRACTION_BITS, MAX_SCALED, Encoding
+from protocols.train.shape import MAX_COLUMNS, Columns, Shape, Task
+from runtime.errors import ProtocolError, RefusedError
+from runtime.protocol.messages import Count, Message
+from runtime.store.rowfile import RowFile
+
+LABEL_BITS = 22
+
+
+class Choice(Message):
+    """Where one side's chosen columns lie in the stored join. Both sides know it."""
+
+    words: list[Count]
+    columns: list[Count]
+
+    @classmethod
+    def of(cls, encoding: Encoding, names: Collection[str]) -> "Choice":
+        return cls(
+            words=[at for at, word in enumerate(encoding.words[: encoding.features]) if word.source in names],
+            columns=[at for at, column in enumerate(encoding.feature_columns) if column.name in names],
+        )
+
+    def require_fits(self, columns: Columns) -> None:
+        places, count = (
+            (self.columns, len(columns.widths)) if columns.widths else (self.words, columns.features)
+        )
+        if len(places) != count or len(set(places)) != count:
+            raise ProtocolError("the chosen columns do not fit the shape")
+
+
+def columns_of(encoding: Encoding, binned: bool) -> Columns:
+    if binned and len(encoding.feature_columns) > MAX_COLUMNS:
+        raise RefusedError(f"training takes {MAX_COLUMNS:,} columns at most; choose some in train.columns")
+    widths = [width_for(len(column.bins)) for column in encoding.feature_columns] if binned else []
+    return Columns.model_validate({"features": 0 if binned else encoding.features, "widths": widths})
+
+
+@dataclass(frozen=True)
+class Own:
+    """What a side knows beside the shape."""
+
+    join: StoredJoin
+    encoding: Encoding
+    """Of its chosen columns."""
+    choices: Mapping[str, Choice]
+    directions: Mapping[str, int]
+    """For `train.monotone`."""
+    label_scale: float
+    cut: int = 0
+    """At the client, where the held-out rows begin."""
+
+
+@dataclass(frozen=True)
+class OwnTable:
+    """The client's whole table, matched or not, in the clear."""
+
+    own: Own
+    task: Task
+    exact: bool
+
+    def values(self) -> Iterator[Floats]:
+        """Blocks of shape (columns, rows): the chosen columns, then the label."""
+        with self.own.join.own_values() as file:
+            for block in file.blocks():
+                yield block.T[[*self.own.choices[CLIENT].columns, -1]]
+
+    @cached_property
+    def _marks(self) -> NDArray[np.int64]:
+        return self.own.join.own_marks()
+
+    @cached_property
+    def weights(self) -> Floats:
+        """In training: zero for a held-out row."""
+        return holdout.in_the_clear(self.task.holdout, self.own.cut, self._marks, exact=self.exact).training
+
+    @cached_property
+    def order(self) -> NDArray[np.intp]:
+        """The training rows, in an order that is random but the same in every run."""
+        order = np.argsort(self._marks[:, LOT] * 40_503 % 65_521, kind="stable")
+        return order[self.weights[order] > 0]
+
+    @cached_property
+    def labels(self) -> Floats:
+        """In the encoding's units."""
+        word = self.own.encoding.words[-1]
+        return np.concatenate([(values[-1] - word.shift) / word.scale for values in self.values()])
+
+
+def _read(file: RowFile | None, places: list[int], start: int = 0, stop: int | None = None) -> Integers:
+    if file is None or not all(-file.columns <= place < file.columns for place in places):
+        raise ProtocolError("the chosen columns do not fit the stored join")
+    with file:
+        stop = file.rows if stop is None else stop
+        blocks = (
+            file.read(first, min(first + file.block_rows, stop))[:, places]
+            for first in range(start, stop, file.block_rows)
+        )
+        return np.concatenate([*blocks])
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One party's end of the join's rows. A property talks at its first use, so all must use it alike."""
+
+    engine: Engine
+    shape: Shape
+    own: Own | None = None
+    """None at the dealer."""
+
+    def cells(self, start: int, stop: int) -> Integers:
+        """Shares of a range of rows, with a row of the result for each encoded column, then the label."""
+        if self.own is None:
+            features = sum(side.features for side in self.shape.sides.values())
+            return np.zeros((features + 1, stop - start), np.uint64)
+        parts = [
+            _read(self.own.join.columns_of(side), self.own.choices[side].words + last, start, stop)
+            for side, last in ((PROVIDER, []), (CLIENT, [-1]))
+        ]
+        return np.ascontiguousarray(np.hstack(parts).T)
+
+    def bins(self, side: str) -> Fixed:
+        """(rows, that side's chosen columns)."""
+        if self.own is None:
+            share = np.zeros((self.shape.rows, len(self.shape.sides[side].widths)), np.uint8)
+        else:
+            share = _read(self.own.join.bins_of(side), self.own.choices[side].columns)
+        return shared_bins(self.engine, share)
+
+    @cached_property
+    def labels(self) -> Fixed:
+        """Exactly 0 or 1, or a number in the encoding's units."""
+        share = np.zeros(self.shape.rows, np.uint64)
+        if self.own:
+            share = _read(self.own.join.columns_of(CLIENT), [-1])[:, 0]
+        labels = Fixed(self.engine, share, fraction=FRACTION_BITS, bound=MAX_SCALED)
+        if not self.shape.task.logistic:
+            return labels.rounded(LABEL_BITS)
+        positive: Bits = ~below(labels.within(2).narrowed(3, 6), (0.5,))[0]
+        return positive.counted()
+
+    @cached_property
+    def weights(self) -> Split[Fixed]:
+        engine, rows = self.engine, self.shape.rows
+        if not self.shape.task.slots:
+            marks, present = holdout.drawn_marks(engine, rows)
+        elif self.own:
+            marks, present = self.own.join.marks(), _read(self.own.join.present_of(CLIENT), [0])
+        else:
+            marks, present = np.zeros((rows, MOST_MARKS), np.uint64), np.zeros((rows, 1), np.uint64)
+        cut, exact = self.own.cut if self.own else 0, self.shape.level.exact
+        return holdout.in_shares(engine, self.shape.task.holdout, cut, marks, present, exact=exact)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What a kind leaves at one party."""
+
+    part: Part | None
+    """None at the dealer."""
+    scores: Fixed | None = None
+    """Of all rows: logits, or numbers in the encoding's units. None if the kind has measured itself."""
+    alone: Fixed | None = None
+    """The client-only model's, where the client cannot have fitted one."""
+    evaluation: Evaluation | None = None
+    """At the client."""
+    notes: dict[str, object] = field(default_factory=dict)
+    """For this party's report."""

@@ -1,0 +1,68 @@
+"""The public facts of a training. The course of the computation depends on nothing else."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from protocols.blocks.shares import Keep, StoredJoin
+from protocols.models.holdout import Holdout
+from protocols.models.model import ModelKind
+from protocols.models.regression import Strength
+from protocols.models.trees import MOST_DEPTH, MOST_TREES
+from protocols.privacy.level import Level
+from protocols.roles import CLIENT, PROVIDER
+from runtime.protocol.messages import Count, Message
+
+MAX_ROWS, MAX_COLUMNS = 1 << 23, 1000
+
+
+class Columns(Message):
+    """Those of one side that are trained on."""
+
+    features: Count
+    """Encoded columns, for regression."""
+    widths: Annotated[list[Literal[2, 4, 8, 16, 32]], Field(max_length=MAX_COLUMNS)]
+    """For the other kinds: each column's number of bins, rounded up."""
+
+
+class Task(Message):
+    """What the client asks for."""
+
+    kind: ModelKind
+    logistic: bool
+    holdout: Holdout
+    strength: Strength
+    trees: Annotated[int, Field(ge=1, le=MOST_TREES)] | None
+    depth: Annotated[int, Field(ge=1, le=MOST_DEPTH)] | None
+    client: Columns
+    slots: Count
+    """The length of the client's list in a sealed join. Zero for any other join."""
+
+    @property
+    def is_regression(self) -> bool:
+        return self.kind in ("logistic", "linear")
+
+
+class Shape(Message):
+    task: Task
+    provider: Columns
+    rows: Count
+    matches: Count
+    """The sides' estimate. Rows beyond it are fillers or, with `keep: all`, lack a record."""
+    keep: Keep
+    level: Level
+
+    @property
+    def sides(self) -> dict[str, Columns]:
+        return {PROVIDER: self.provider, CLIENT: self.task.client}
+
+    @property
+    def training_rows(self) -> int:
+        """About so many."""
+        return round((self.rows if self.keep == "all" else self.matches) * (1 - self.task.holdout.part))
+
+    @classmethod
+    def of(cls, task: Task, provider: Columns, join: StoredJoin, level: Level) -> "Shape":
+        return cls(
+            task=task, provider=provider, rows=join.rows, matches=join.matches, keep=join.keep, level=level
+        )
