@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
+from protocols.models.record import Record
 from protocols.models.trees.forest import Forest
 from protocols.tables.encode.encoding import Encoding
 from protocols.tables.encode.expanding import bin_bytes, raw_features
@@ -82,6 +83,8 @@ class ModelHalf(Stored, Part):
     """Of the columns that it was trained on."""
     baseline: Part | None = None
     """At the client of a sealed join: a whole model of the same kind, on its own columns alone."""
+    record: Record | None = None
+    """A model of release 0.1.0 has none."""
 
     @cached_property
     def score(self) -> Callable[[Floats], Floats]:

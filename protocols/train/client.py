@@ -11,18 +11,17 @@ from protocols.privacy import budget
 from protocols.privacy.level import accepted, own_level
 from protocols.roles import CLIENT, CLOUD, PROVIDER
 from protocols.tables.settings import DataSettings
-from protocols.train import choosing, steps, training
+from protocols.train import choosing, keeping, steps, training
 from protocols.train.kinds import KINDS
 from protocols.train.sample import Choice, Own, OwnTable, columns_of
 from protocols.train.settings import TrainSettings
 from protocols.train.shape import MAX_COLUMNS, Shape, Task
 from protocols.train.steps import SESSION
-from protocols.train.training import MODEL_FILE, Baseline
+from protocols.train.training import Baseline
 from runtime.errors import InputError, ProtocolError
 from runtime.part import Part
 from runtime.party import Party
 from runtime.session import open_session
-from runtime.store.files import write_json
 
 _NO_METRIC = "too few held-out rows differ in their label, or a held-out value is thousands of deviations out"
 
@@ -119,20 +118,16 @@ async def train(party: Party) -> ModelHalf:
             await session.send(CLOUD, shape)
             own = replace(own, choices={**own.choices, PROVIDER: theirs})
             fitted = await training.compute(session, shape, own, baseline)
-            half = training.half_of(session, own, fitted, baseline)
+            half = keeping.half_of(session, shape, own, fitted, baseline)
             item = await run(half.save, party.store, provider)
         # Only now is it known that the provider has stored its half as well.
         await run(model.shelf(party.store, provider).make_current, item)
-        await run(write_json, config.output / MODEL_FILE, half.document("json"))
-        rows = shape.rows if shape.keep == "all" else shape.matches
-        notes: dict[str, Any] = {
-            "kind": half.kind,
-            "training_rows": shape.training_rows,
-            "held_out_rows": rows - shape.training_rows,
-            "metrics": fitted.evaluation.summary() if fitted.evaluation else {},
-            **fitted.notes,
-        }
-        record.note(**notes, result=_summary(notes["metrics"], shape))
+        await run(keeping.write_copies, half, config.output / keeping.MODEL_FILE)
+        metrics = fitted.evaluation.summary() if fitted.evaluation else {}
+        counts = half.record.model_dump(include={"training_rows", "held_out_rows"}) if half.record else {}
+        record.note(
+            kind=half.kind, **counts, metrics=metrics, **fitted.notes, result=_summary(metrics, shape)
+        )
     return half
 
 

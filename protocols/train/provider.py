@@ -5,18 +5,16 @@ from protocols.blocks.shares import StoredJoin
 from protocols.privacy import budget
 from protocols.privacy.level import own_level, strictest
 from protocols.roles import CLIENT, CLOUD, PROVIDER
-from protocols.train import choosing, steps, training
+from protocols.train import choosing, keeping, steps, training
 from protocols.train.kinds import KINDS
 from protocols.train.sample import Choice, Own, columns_of
 from protocols.train.settings import OwnerTrainSettings
 from protocols.train.shape import Shape
 from protocols.train.steps import SESSION
-from protocols.train.training import MODEL_FILE
 from runtime.errors import InputError, ProtocolError, RefusedError
 from runtime.part import Answer, Part
 from runtime.party import Party
 from runtime.session import Session
-from runtime.store.files import write_json
 
 
 def _own(party: Party, client: str, request: steps.Request) -> Own:
@@ -51,14 +49,14 @@ async def train(session: Session) -> None:
     await session.send(CLIENT, shape)
     await session.send(CLIENT, own.choices[PROVIDER])
     await session.send(CLOUD, shape)
-    half = training.half_of(session, own, await training.compute(session, shape, own))
+    half = keeping.half_of(session, shape, own, await training.compute(session, shape, own))
     await run(half.save, party.store, client)
     await session.finish()
 
     # Only now is it known that the client has stored its half as well.
     alone = len(config.peers_in(CLIENT)) == 1
-    for path in [config.output / "models" / f"{client}.json"] + alone * [config.output / MODEL_FILE]:
-        await run(write_json, path, half.document("json"))
+    paths = [config.output / "models" / f"{client}.json"] + alone * [config.output / keeping.MODEL_FILE]
+    await run(keeping.write_copies, half, *paths)
 
 
 PART = Part(answers=[Answer(SESSION, train, needs_grant=True)], status=budget.status)

@@ -159,16 +159,19 @@ class Sample:
         return positive.counted()
 
     @cached_property
-    def weights(self) -> Split[Fixed]:
-        engine, rows = self.engine, self.shape.rows
+    def marks(self) -> tuple[Integers, Integers]:
+        """Shares of each row's marks, and of 1 if it is one of the client's."""
+        rows = self.shape.rows
         if not self.shape.task.slots:
-            marks, present = holdout.drawn_marks(engine, rows)
-        elif self.own:
-            marks, present = self.own.join.marks(), _read(self.own.join.present_of(CLIENT), [0])
-        else:
-            marks, present = np.zeros((rows, MOST_MARKS), np.uint64), np.zeros((rows, 1), np.uint64)
+            return holdout.drawn_marks(self.engine, rows)
+        if self.own:
+            return self.own.join.marks(), _read(self.own.join.present_of(CLIENT), [0])
+        return np.zeros((rows, MOST_MARKS), np.uint64), np.zeros((rows, 1), np.uint64)
+
+    @cached_property
+    def weights(self) -> Split[Fixed]:
         cut, exact = self.own.cut if self.own else 0, self.shape.level.exact
-        return holdout.in_shares(engine, self.shape.task.holdout, cut, marks, present, exact=exact)
+        return holdout.in_shares(self.engine, self.shape.task.holdout, cut, *self.marks, exact=exact)
 
 
 @dataclass(frozen=True)
@@ -183,5 +186,7 @@ class Fitted:
     """The client-only model's, where the client cannot have fitted one."""
     evaluation: Evaluation | None = None
     """At the client."""
+    rows: tuple[int, int] | None = None
+    """How many trained and how many were held out, where that was opened."""
     notes: dict[str, object] = field(default_factory=dict)
     """For this party's report."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from protocols.models.evaluation import measuring
-from protocols.models.model import Floats, ModelHalf, Part
+from protocols.models.model import Floats, Part
 from protocols.mpc import wire
 from protocols.mpc.fixed import Fixed, stack
 from protocols.roles import CLIENT
@@ -15,7 +15,6 @@ from protocols.train.shape import Shape
 from runtime.errors import ProtocolError
 from runtime.session import Session
 
-MODEL_FILE = "model.json"
 _SCORE_BITS, _MAX_SCORE = 18, 2**15
 _MEASURING_PART = 0.99  # Held-out rows have a cost of their own. The rest covers their rounding in training.
 
@@ -68,16 +67,3 @@ async def compute(
     fitted = await wire.compute(session, lambda engine: _train(Sample(engine, shape, own), baseline))
     session.record.note(**fitted.notes)
     return fitted
-
-
-def half_of(session: Session, own: Own, fitted: Fitted, baseline: Baseline | None = None) -> ModelHalf:
-    session.record.note(model=session.id, join=own.join.id)
-    return ModelHalf(
-        **dict(fitted.part or ()),
-        id=session.id,
-        side="client" if session.seat == CLIENT else "provider",
-        join=own.join.id,
-        version=own.join.version,
-        encoding=own.encoding,
-        baseline=baseline.part if baseline else None,
-    )

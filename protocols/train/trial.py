@@ -24,8 +24,10 @@ from runtime.store.store import Store
 _ALLOWED_AUC_LOSS = 0.1  # Against the true form of the generated labels, for a model that must find it.
 
 
-def _opened(own: Store, other: Store, client: str, halves: list[ModelHalf]) -> tuple[Floats, Floats, Floats]:
-    """In the join's order: features, labels, and a regression's logits."""
+def _opened(
+    own: Store, other: Store, client: str, halves: list[ModelHalf], rows: int, part: float
+) -> tuple[Floats, Floats, Floats]:
+    """Of so many training rows of an exact regression: features, labels and logits."""
     items = shares.shelf(own, PROVIDER).get(halves[0].join), shares.shelf(other, client).get(halves[0].join)
     if not (items[0] and items[1]):
         raise WrongAnswerError("a half of the model's join is not stored")
@@ -39,8 +41,13 @@ def _opened(own: Store, other: Store, client: str, halves: list[ModelHalf]) -> t
         words = half.encoding.words
         tables.append(cells * [word.scale for word in words] + [word.shift for word in words])
         logits.append(half.linear(half.encoding)(tables[-1][:, : half.encoding.features]))
-    table = np.hstack(tables)
-    return table[:, :-1], table[:, -1], logits[0] + logits[1]
+    training = np.arange(rows)
+    if (join := StoredJoin(items[0])).sealed:
+        training = np.flatnonzero((join.marks() + StoredJoin(items[1]).marks())[:, marks.LOT] < lot_cut(part))
+    if len(training) != rows:
+        raise WrongAnswerError("the number of training rows is not that of the lots")
+    table = np.hstack(tables)[training]
+    return table[:, :-1], table[:, -1], (logits[0] + logits[1])[training]
 
 
 def _check_metrics(
@@ -76,11 +83,10 @@ def _verify(folder: Path, point: Point, _catalog: Catalog, client: str) -> dict[
         last = ModelHalf.last(own, PROVIDER)
         if (partner := ModelHalf.load(other, client, last.id)) is None:
             raise WrongAnswerError("the provider's half of the model is not stored")
+        part = point.settings.get("client.train.holdout", settings.holdout)
         if last.coefficients is None or not point.exact:
-            part = point.settings.get("client.train.holdout", settings.holdout)
             return _check_metrics(folder, own, [partner, last], step["metrics"], part)
-        opened = _opened(own, other, client, [partner, last])
-    features, labels, logits = (each[: step["training_rows"]] for each in opened)
+        features, labels, logits = _opened(own, other, client, [partner, last], step["training_rows"], part)
     gaps = plain.gaps(features, labels, logits, point.settings.get("client.train.C", settings.C))
     if not gaps["log_loss_gap"] <= plain.ALLOWED_LOSS_GAP:
         raise WrongAnswerError("the log-loss is not that of the optimum")

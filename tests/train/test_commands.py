@@ -1,6 +1,7 @@
 """Training and export as a user runs them: real processes, TLS and files."""
 
 import asyncio
+import contextlib
 import json
 import shutil
 
@@ -10,7 +11,9 @@ import polars
 import pytest
 from sklearn.metrics import r2_score, roc_auc_score
 
+from protocols.blocks.marks import lots_of
 from protocols.join.opening import open_join
+from protocols.models.holdout import lot_cut
 from protocols.models.model import ModelHalf
 from protocols.tables.features import read_features
 from protocols.tables.settings import DataSettings
@@ -22,6 +25,7 @@ from runtime.errors import BlindjoinError, InputError
 from runtime.job import PartyPlan
 from runtime.sim.experiments.design import Point
 from runtime.sim.experiments.trials import run_trial
+from runtime.store.store import Store
 from tests.support.commands import cli, shared_file, simulate
 from tests.support.credit import credit_table
 from tests.support.hosts import Hosts, wait_for
@@ -56,8 +60,9 @@ def categories_of(halves):
     return levels.values()
 
 
-def side_of(opened, side):
-    return opened.rename(lambda name: name.removeprefix(f"{side}."))
+def held_out_by_lot(folder, ids):
+    with contextlib.closing(Store(folder / "state" / "client", logs.make_log())) as store:
+        return lots_of(store, [str(key).encode() for key in ids]) >= lot_cut(0.2)
 
 
 def public(name, **options):
@@ -88,8 +93,9 @@ FILES = {
 @pytest.mark.parametrize("name", FILES)
 def test_public_files_give_the_plaintext_optimum_and_its_metrics(tmp_path, name):
     *tables, label = FILES[name]()
-    for seed, (side, table) in enumerate(zip(("provider", "client"), tables, strict=True)):
-        table.sample(fraction=0.9, shuffle=True, seed=seed).write_csv(tmp_path / f"{side}.csv")
+    tables = [table.sample(fraction=0.9, shuffle=True, seed=seed) for seed, table in enumerate(tables)]
+    for side, table in zip(("provider", "client"), tables, strict=True):
+        table.write_csv(tmp_path / f"{side}.csv")
     files = "--provider", tmp_path / "provider.csv", "--client", tmp_path / "client.csv"
     step = simulate(init("train", tmp_path, *files, "--id", "id", "--label", label, *REGRESSION))["steps"][
         "train"
@@ -97,12 +103,13 @@ def test_public_files_give_the_plaintext_optimum_and_its_metrics(tmp_path, name)
 
     halves = [half_at(tmp_path / "out" / side / "model.json") for side in ("provider", "client")]
     assert halves[0].id == halves[1].id == step["model"]
-    opened = open_join(tmp_path, CATALOG)
-    features, scores = applied(halves, [side_of(opened, half.side) for half in halves])
+    matched = [own.join(other, on="id", how="semi").sort("id") for own, other in (tables, tables[::-1])]
+    (features, scores), labels = applied(halves, matched), matched[1][label]
     positive = halves[1].encoding.label.positive
-    labels = (opened[label].cast(str) == positive if positive else opened[label]).to_numpy().astype(float)
-    fit, test = slice(step["training_rows"]), slice(step["training_rows"], None)
-    assert step["held_out_rows"] == len(labels[test]) == pytest.approx(0.2 * len(labels), abs=10)
+    labels = (labels.cast(str) == positive if positive else labels).to_numpy().astype(float)
+    fit = ~(test := held_out_by_lot(tmp_path, matched[1]["id"]))
+    assert (step["training_rows"], step["held_out_rows"]) == (fit.sum(), test.sum())
+    assert test.mean() == pytest.approx(0.2, abs=2 / len(test) ** 0.5)  # Five deviations.
     best = optimum(features[fit], labels[fit], categories=categories_of(halves))(features)
     if positive:
         assert log_loss(scores[fit], labels[fit]) == pytest.approx(log_loss(best[fit], labels[fit]), abs=1e-5)

@@ -1,7 +1,6 @@
 """Trees as a user trains, scores with and exports them: real processes, TLS and files."""
 
 import asyncio
-import contextlib
 
 import numpy as np
 import polars
@@ -10,17 +9,13 @@ import xgboost
 from sklearn.metrics import r2_score, roc_auc_score
 
 import blindjoin
-from protocols.blocks.marks import lots_of
-from protocols.models.holdout import lot_cut
 from protocols.train import client as train_client
 from protocols.trials import plain
-from runtime import logs
 from runtime.errors import BlindjoinError, InputError
-from runtime.store.store import Store
 from tests.support.commands import cli
 from tests.support.hosts import Hosts, wait_for
 from tests.support.joins import init, party_of, run_join
-from tests.train.test_commands import half_at
+from tests.train.test_commands import half_at, held_out_by_lot
 
 FEW = "train.trees=8", "train.depth=2"
 
@@ -69,8 +64,7 @@ def train(hosts, *overrides):
 
 
 def held_out(hosts):
-    with contextlib.closing(Store(hosts.folder / "state" / "client", logs.make_log())) as store:
-        return lots_of(store, [str(key).encode() for key in hosts.plain["id"]]) >= lot_cut(0.2)
+    return held_out_by_lot(hosts.folder, hosts.plain["id"])
 
 
 def total(hosts, halves):

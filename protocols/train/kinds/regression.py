@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from protocols.models.model import ModelKind, Part
-from protocols.models.regression import clear, fitting, noised_training
+from protocols.models.regression import arranging, clear, fitting, noised_training
 from protocols.models.regression import shape as regression
 from protocols.models.regression.inputs import Inputs
 from protocols.models.regression.noised import Tuning
@@ -16,7 +16,6 @@ from protocols.tables.encode.encoding import Encoding
 from protocols.tables.encode.expanding import raw_features
 from protocols.train.sample import Fitted, OwnTable, Sample
 from protocols.train.shape import Shape
-from runtime.errors import RefusedError
 
 _ALONE_PART = 0.25  # Of the cost, where the client-only model must be fitted in shares too.
 
@@ -26,7 +25,7 @@ def _shape(shape: Shape) -> regression.Shape:
     return regression.Shape(
         kind=task.kind,
         rows=shape.rows,
-        held_out=regression.held_out_rows(wanted) if shape.level.exact else 0,
+        held_out=regression.held_out_rows(wanted) if shape.level.exact and not task.slots else 0,
         provider_features=shape.provider.features,
         client_features=task.client.features,
         strength=task.strength,
@@ -42,15 +41,11 @@ def _joint_part(shape: Shape) -> float:
 
 
 def require_allowed(shape: Shape) -> None:
-    own, holdout = _shape(shape), shape.task.holdout
+    own = _shape(shape)
     own.require_within_limits()
     if not shape.level.exact:
         _tuning(shape, own, _joint_part(shape)).require_enough_rows()
         return
-    if shape.keep == "matched" and shape.rows != shape.matches:
-        raise RefusedError("an exact regression needs an exact join; run the job join again")
-    if holdout.weighted or holdout.by == "date":
-        raise RefusedError("an exact regression takes neither data.weight nor a hold-out by date")
     own.require_allowed()
 
 
@@ -82,15 +77,20 @@ def _inputs(sample: Sample, shape: regression.Shape, skipped: int = 0) -> Inputs
     return Inputs(shape, lambda start, stop: sample.cells(start, stop)[skipped:], owned)
 
 
+def _arranged(sample: Sample, inputs: Inputs) -> Inputs:
+    engine, own, rule = sample.engine, sample.own, sample.shape.task.holdout
+    mean = arranging.mean_weight(own.join.own_marks()) if own and engine.seat == CLIENT else 1
+    return arranging.arranged(engine, inputs, rule, own.cut if own else 0, *sample.marks, mean)
+
+
 def fit(sample: Sample) -> Fitted:
     engine, shape = sample.engine, _shape(sample.shape)
     inputs = _inputs(sample, shape)
     if sample.shape.level.exact:
-        outcome = fitting.train(engine, inputs)
+        inputs = _arranged(sample, inputs) if sample.shape.task.slots else inputs
+        outcome, rows = fitting.train(engine, inputs), (inputs.shape.training, inputs.shape.held_out)
         notes: dict[str, object] = {"iterations": outcome.iterations}
-        if engine.seat == CLIENT:
-            notes |= {"training_rows": shape.training, "held_out_rows": shape.held_out}
-        weights, fitted = outcome.weights, Fitted(None, evaluation=outcome.evaluation, notes=notes)
+        weights, fitted = outcome.weights, Fitted(None, evaluation=outcome.evaluation, rows=rows, notes=notes)
     else:
         part, training = _joint_part(sample.shape), sample.weights.training
         joint = noised_training.train(engine, inputs, training, _tuning(sample.shape, shape, part))
