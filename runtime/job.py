@@ -84,3 +84,6 @@ def publishing_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--deletions", type=Path, metavar="FILE", help="ids to remove")
     parser.add_argument("--full", action="store_true", help="start a new base, under new keys")
     parser.add_argument("--force", action="store_true", help="publish data that the check refuses")
+    parser.add_argument(
+        "--revert", action="store_true", help="go back to the data file, undoing all changes since"
+    )

@@ -30,6 +30,8 @@ class Part:
     answers: Sequence[Answer] = ()
     publish: Callable[[Publication], Awaitable[None]] | None = None
     """Prepares what the job will serve, if it is granted. Nothing is served before every job is ready."""
+    tidy: Hook | None = None
+    """Tells peers which versions are left of a job that is no longer granted. Runs after each switch."""
     serve: Hook | None = None
     """Runs beside the sessions for as long as the service does."""
     settle: Hook | None = None

@@ -22,6 +22,7 @@ class Request(BaseModel):
     deletions: Path | None = None
     full: bool = False
     force: bool = False
+    revert: bool = False
 
     @classmethod
     def of(cls, arguments: Namespace) -> "Request":

@@ -19,6 +19,7 @@ async def publish(publication: Publication) -> None:
 PART = Part(
     answers=[Answer(flow.SESSION, flow.join, needs_grant=True) for flow in (sealed, shuffled)],
     publish=publish,
+    tidy=sealed_preparing.place,
     check=check_table,
     status=budget.status,
 )

@@ -121,19 +121,16 @@ async def _fetch(
     winners, slots = np.full((2, len(keyed.ids)), ABSENT)
 
     def choose(number: int) -> Positions:
-        """A position in each layer for each id. In the base, an id that the delta holds counts as a miss."""
+        """A position for each id. One that the delta supersedes is asked for too, as often as a dummy is."""
         cover, tags = own_covers[number], keyed.tags[:, number]
         ranks = layers[number].index.ranks(tags)
-        hits = np.flatnonzero((ranks != ABSENT) & (winners == ABSENT))
+        hits = np.flatnonzero(ranks != ABSENT)
         winners[hits], slots[hits] = number, _slots_of(ranks[hits], cover.slots) if cover else ranks[hits]
         hits = hits[slots[hits] != ABSENT]
-        return with_dummies(
-            slots[hits], np.delete(tags, hits, axis=0), len(cover.slots) if cover else offers[number].rows
-        )
+        size = len(cover.slots) if cover else offers[number].rows
+        return with_dummies(slots[hits], np.delete(tags, hits, axis=0), size)
 
-    positions = await party.workers.run(
-        lambda: [choose(number) for number in reversed(range(len(layers)))][::-1]
-    )
+    positions = await party.workers.run(lambda: list(map(choose, range(len(layers)))))  # The delta wins.
     for asked in positions:
         await cloud.send_array(steps.Asked, asked)
     fetched = []

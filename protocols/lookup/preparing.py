@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -128,11 +128,15 @@ def for_cloud(table: Table) -> list[Copy]:
     return own
 
 
-async def place(party: Party, tables: list[Table]) -> None:
+async def place(party: Party, tables: Sequence[Table] = ()) -> None:
     """Have the cloud hold those of `tables` that `cover: all` needs, and drop what nobody needs."""
 
     def needed() -> tuple[list[str], list[Copy]]:
-        clients = [name for name in party.config.policy if party.store.ledger.get(_whole_key(name))]
+        clients = [
+            name
+            for name, grants in party.config.policy.items()
+            if "lookup" in grants and party.store.ledger.get(_whole_key(name))
+        ]
         whole = [
             subject_of(view) for client in clients if (view := view_of(party.config, client)) is not None
         ]

@@ -144,6 +144,7 @@ def _status(party: Party) -> list[str]:
 PART = Part(
     answers=[Answer(ANNOUNCE, announce), Answer(SESSION, lookup, needs_grant=True)],
     publish=preparing.publish,
+    tidy=preparing.place,
     check=_check,
     status=_status,
 )

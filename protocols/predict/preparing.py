@@ -3,12 +3,13 @@
 import contextlib
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import polars as pl
 
 from protocols.blocks.locks import Locks
-from protocols.blocks.published.check import BreakError
+from protocols.blocks.published.check import BreakError, shift
 from protocols.blocks.published.data import Data, published, take_up
 from protocols.blocks.sealed import sealer
 from protocols.blocks.sealed.downloads import SUBJECTS_KEPT
@@ -56,25 +57,52 @@ class _Scores(Kind):
 
         yield Contents({}, RECORD_WORDS, blocks, sealing.seal, (_DELETED,))
 
+    def require_like(self, before: Data) -> None:
+        """Columns that each pass the check may together move a model's scores."""
+        if before.id != self.data.id:
+            old, new = (replace(self, data=data)._sampled() for data in (before, self.data))
+            if found := shift((old, new)):
+                raise InputError(f"its scores are {found}.")
+
+    def _sampled(self) -> pl.Series:
+        with self.read(self.data.sample(), None) as contents:
+            return pl.concat(
+                [
+                    pl.Series(np.ravel(values).view(np.float64))
+                    for _, values in contents.blocks()
+                    if values is not None
+                ]
+            )
+
 
 async def publish(publication: Publication) -> None:
     """Seal the new scores of every model in use before the switch, so that no client waits for them."""
     party, data = publication.party, await publication.once(take_up)
     run, config = party.workers.run, party.config
     await run(data.reader, True)  # Repeated ids are the operator's to hear of, even with no model yet.
+    before = None
+    with contextlib.suppress(StaleError), party.store.setting_aside():
+        before = await run(published, party) if publication.cause != "repair" else None
     subjects = [*party.versions.current.get("predict", {}), *await run(upgrading.adopt, party.store, data)]
     for client, model in (subject.split("/") for subject in dict.fromkeys(subjects)):
         if "predict" in config.policy.get(client, {}) and (
             half := await run(ModelHalf.load, party.store, client, model)
         ):
+            scores = _Scores(data, client, half)
             try:
-                await sealer.publish(publication, data, _Scores(data, client, half))
+                if before and not publication.request.force:
+                    await run(scores.require_like, before)
+                await sealer.publish(publication, data, scores)
             except InputError as error:
                 cause = (
                     f"the data does not fit the model {model}, with which {client} scores: {error.message}"
                 )
                 if not publication.request.force and publication.cause != "repair":
-                    raise BreakError(cause, "mend the file, or give up that model with --force.") from None
+                    raise BreakError(
+                        cause,
+                        "correct the file, or run the same command with --force. "
+                        "A model that cannot read the data is then given up.",
+                    ) from None
                 party.log.warning("a model is no longer served", cause=cause)
     sealer.report(publication, data.id, data.rows, 0)
 
@@ -101,7 +129,6 @@ async def seal_if_new(session: Session, half: ModelHalf) -> None:
             with holding(data.items), Sealer(party, data, _Scores(data, client, half)) as own:
                 items = (await own.table()).items
                 await party.workers.run(versions.amend, switches, "predict", subject, items, newest)
-            await party.workers.run(versions.sweep)
             session.record.note(sealed_rows=own.sealed_rows, sealing_s=round(time.monotonic() - started, 4))
 
     try:

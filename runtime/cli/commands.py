@@ -59,7 +59,7 @@ def remove(arguments: Namespace, catalog: Catalog) -> None:
 
 def publish(arguments: Namespace, catalog: Catalog) -> None:
     config = loader.load(arguments.config, catalog, arguments.set)
-    notes = asyncio.run(control.ask(config.store, Request.of(arguments)))
+    notes = asyncio.run(control.ask(config.store, Request.of(arguments), config.overrides))
     if "result" in notes:
         print(f"version {notes['version']}: {notes['result']}")
     if "notice" in notes:

@@ -5,7 +5,7 @@ import contextlib
 import fcntl
 import json
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from pathlib import Path
 
 from runtime.errors import BlindjoinError, InputError
@@ -51,14 +51,23 @@ def _address(store: Path) -> Iterator[str]:
 
 
 @contextlib.asynccontextmanager
-async def answering(store: Path, publish: Callable[[Request], Awaitable[Notes]]) -> AsyncIterator[None]:
+async def answering(
+    store: Path, overrides: Sequence[str], publish: Callable[[Request], Awaitable[Notes]]
+) -> AsyncIterator[None]:
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with (
             contextlib.closing(writer),
             contextlib.suppress(ValueError, ConnectionError, asyncio.CancelledError),
         ):
             try:
-                reply = {"notes": await publish(Request.model_validate_json(await reader.readline()))}
+                request, given = json.loads(await reader.readline())
+                for key in (own.partition("=")[0] for own in given if own not in overrides):
+                    if key != "store":
+                        raise InputError(
+                            f"--set {key}: a running service keeps the overrides of its start.",
+                            "edit its config, or start it again.",
+                        )
+                reply = {"notes": await publish(Request(**request))}
             except BlindjoinError as error:
                 reply = {"error": {"message": error.message, "hint": error.hint}}
             writer.write(json.dumps(reply).encode())
@@ -74,7 +83,7 @@ async def answering(store: Path, publish: Callable[[Request], Awaitable[Notes]])
         (store / _SOCKET).unlink(missing_ok=True)
 
 
-async def ask(store: Path, request: Request) -> Notes:
+async def ask(store: Path, request: Request, overrides: Sequence[str]) -> Notes:
     """The outcome of this very request, whatever else the service is asked meanwhile."""
     while True:
         if service_pid(store) is None:
@@ -84,7 +93,7 @@ async def ask(store: Path, request: Request) -> Notes:
             break
         await asyncio.sleep(0.05)  # It is starting or stopping.
     with contextlib.closing(writer), contextlib.suppress(ValueError, ConnectionError):
-        writer.write(request.model_dump_json().encode() + b"\n")
+        writer.write(json.dumps([request.model_dump(mode="json"), overrides]).encode() + b"\n")
         reply = json.loads(await reader.read())
         if error := reply.get("error"):
             hints = [error["hint"], "The service goes on with the data that it had."]

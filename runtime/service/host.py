@@ -80,7 +80,7 @@ async def serving(
     with control.sole_service(party.store.root):
         service = Service(party, parts_of(catalog, config.role), listener)
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, signalled)
-        async with service, control.answering(party.store.root, take_up):
+        async with service, control.answering(party.store.root, config.overrides, take_up):
             try:
                 yield service
             finally:
@@ -95,8 +95,9 @@ async def _serve(party: Party, catalog: Catalog) -> None:
     with contextlib.suppress(asyncio.CancelledError):
         async with serving(party, catalog) as service:
             gc.freeze()
-            # Bad input ends the service, since its operator is watching. A refusal leaves it serving.
-            if isinstance(error := await service.publisher.start(), InputError) and not error.refused:
+            # Bad input ends a service that has nothing else to serve. Any other fault is tried again.
+            error = await service.publisher.start()
+            if isinstance(error, InputError) and not party.versions.current.keys() & service.publisher.jobs:
                 raise error
             await asyncio.Event().wait()
     party.log.info("stopped")

@@ -7,7 +7,7 @@ from typing import Any
 
 from runtime import logs
 from runtime.errors import BlindjoinError, InputError, StaleError, explain
-from runtime.part import Part
+from runtime.part import Hook, Part
 from runtime.party import Party
 from runtime.publication import Publication, Request
 from runtime.tasks import cancel
@@ -23,9 +23,12 @@ class Publisher:
     def __init__(self, party: Party, parts: Mapping[str, Part]) -> None:
         self._party = party
         self._hooks = {job: part.publish for job, part in parts.items() if part.publish}
+        self._tidiers = {job: part.tidy for job, part in parts.items() if part.tidy}
+        self._tidying: list[asyncio.Task[None]] = []
         self._turn = asyncio.Lock()
         self._tasks: set[_Attempt] = set()
         self._awaited: dict[str, _Attempt] = {}
+        self._repairs: dict[str, _Attempt] = {}
         self._retries: dict[Publication, tuple[asyncio.TimerHandle, list[str]]] = {}
 
     @property
@@ -44,6 +47,15 @@ class Publisher:
     async def publish(self, request: Request, only: Collection[str] | None = None) -> Notes:
         """At the operator's request, who hears the outcome. A failure is not tried again."""
         jobs = [job for job in self.jobs if only is None or job in only]
+        if not jobs and self._hooks and request != Request():
+            raise InputError(
+                "its policy grants no job, so it publishes no data.", "grant one, and run this again."
+            )
+        if not self._hooks and (request.changes or request.deletions) and only is None:
+            raise InputError(
+                f"a {self._party.config.role} has no data to change.",
+                "name the config of the party that has.",
+            )
         outcome = await asyncio.shield(
             self._begin(Publication(self._party, "request", request), jobs, hold=False)
         )
@@ -52,13 +64,14 @@ class Publisher:
         return outcome
 
     def repair(self, job: str) -> None:
-        """A session found a version unusable. One attempt serves all that found the same."""
-        if (
-            job in self.jobs
-            and (job not in self._awaited or self._awaited[job].done())
-            and not self._hurry(job)
-        ):
-            self._begin(Publication(self._party, "repair", Request()), [job], hold=True)
+        """A session found a version unusable. One attempt serves all that found the same.
+
+        New sessions wait for it, unless it must itself wait for a publication, which may be long.
+        """
+        due = [attempts[job] for attempts in (self._awaited, self._repairs) if job in attempts]
+        if job in self.jobs and all(attempt.done() for attempt in due) and not self._hurry(job):
+            publication = Publication(self._party, "repair", Request())
+            self._repairs[job] = self._begin(publication, [job], hold=not self._turn.locked())
 
     async def ready_for(self, job: str) -> None:
         """Return once a new session of `job` has a version to run on."""
@@ -73,7 +86,7 @@ class Publisher:
             raise StaleError(f"it has no prepared version for {job}; its log says why")
 
     async def close(self) -> None:
-        await cancel(*self._tasks)
+        await cancel(*self._tasks, *self._tidying)
         self._drop_retries(self._hooks)
 
     def _hurry(self, job: str) -> bool:
@@ -107,17 +120,22 @@ class Publisher:
         party, log = self._party, self._party.log
         async with self._turn:
             try:
-                if not jobs or retry_at not in (None, party.versions.switches):
-                    return {}  # While a retry waited for its turn, newer data was published.
+                if not self._hooks or retry_at not in (None, party.versions.switches):
+                    return {}  # Nothing to publish; or newer data was, while a retry waited for its turn.
+                await cancel(*self._tidying)
                 with party.step(STEP) as record:
                     await self._prepare_and_switch(publication, jobs)
                 log.info("published", jobs=jobs)
+                self._tidying = [
+                    asyncio.create_task(self._tidy(job, hook)) for job, hook in self._tidiers.items()
+                ]
                 return record.notes
             except Exception as raised:
                 error = explain(raised)
                 log.error("publishing failed", **logs.describe(error))
-                await asyncio.wait([party.workers.start(party.versions.sweep)])
-                if publication.cause != "request" and not isinstance(error, InputError):
+                if publication.cause == "request":  # So that failures in a row do not fill the disk.
+                    await asyncio.wait([party.workers.start(party.versions.sweep)])
+                elif not isinstance(error, InputError):
                     later = min(2 * pause, _RETRY_S[1])
                     timer = asyncio.get_running_loop().call_later(
                         pause, self._begin, publication, jobs, False, later
@@ -127,6 +145,15 @@ class Publisher:
             finally:
                 if publication not in self._retries:
                     publication.close()
+
+    async def _tidy(self, job: str, hook: Hook) -> None:
+        """In the background, since nothing that is served depends on it. The next switch tries again."""
+        party = self._party
+        if not party.config.grants(job) and party.store.versions(job).path.exists():
+            try:
+                await hook(party)
+            except BlindjoinError as error:
+                party.log.warning("a peer may still hold old versions", job=job, **logs.describe(error))
 
     async def _prepare_and_switch(self, publication: Publication, jobs: list[str]) -> None:
         party = self._party

@@ -215,8 +215,12 @@ class Service:
                     await self.publisher.ready_for(job)
                     try:
                         await answer.play(session)
-                    except (OSError, *OWN_FAULTS):
-                        if account:  # Before the opener hears of it, and tries again.
+                    except BaseException as raised:
+                        stopped = (
+                            self._stopping and exchange.error is None and not isinstance(raised, Exception)
+                        )
+                        # Before the opener hears of it, and tries again.
+                        if account and (stopped or isinstance(raised, (OSError, *OWN_FAULTS))):
                             await asyncio.wait([party.workers.start(account.refund)])
                         raise
         except Exception as raised:

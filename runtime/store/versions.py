@@ -55,9 +55,11 @@ class Versions:
     def switch(self, release: Release, retained: int) -> None:
         """Serve `release` from now on. It is one write, so every job switches or none does."""
         with self._lock:
-            self._save((self._history + [release] * (release != self.current))[-retained:])
+            before = self._history
+            self._save((before + [release] * (release != self.current))[-retained:])
             self.switches += 1
-        self.sweep()
+        if self._history != before:  # A mere restart must spare what an interrupted attempt left.
+            self.sweep()
 
     def amend(
         self,
@@ -65,23 +67,27 @@ class Versions:
         job: str,
         subject: str,
         items: Sequence[Item],
-        most: Callable[[list[str]], list[str]],
+        staying: Callable[[list[str]], list[str]],
     ) -> None:
-        """Add what was prepared on demand, unless there has been a switch since. `most` picks what stays."""
+        """Add what was prepared on demand, unless there has been a switch since. Other subjects may go."""
         with self._lock:
+            before = self.current
             if switches == self.switches:
-                own = {**self.current[job], subject: list(map(self.path_of, items))}
+                own = {**before[job], subject: list(map(self.path_of, items))}
                 self._save(
-                    [
-                        *self._history[:-1],
-                        {**self.current, job: {name: own[name] for name in most(list(own))}},
-                    ]
+                    [*self._history[:-1], {**before, job: {name: own[name] for name in staying(list(own))}}]
                 )
+        self._discard(_paths(before))
 
     def sweep(self) -> None:
-        """Remove every version that no retained release names, and that nobody holds."""
-        for path in self._on_shelves() - _paths(*self._history):
-            Shelf(self._store, (self._items / path).parent).discard((self._items / path).name)
+        """Remove every version that no retained release names. Not while a publication is preparing."""
+        self._discard(self._on_shelves())
+
+    def _discard(self, paths: set[str]) -> None:
+        for path in paths:
+            with self._lock:
+                if path not in _paths(*self._history):
+                    Shelf(self._store, (self._items / path).parent).discard((self._items / path).name)
 
     def _on_shelves(self) -> set[str]:
         return {path.relative_to(self._items).as_posix() for path in self._items.glob(f"{VERSIONS}/*/*")}

@@ -164,7 +164,11 @@ def test_the_last_good_version_serves_after_a_bad_publication(serving):
     run_join(serving)
     assert_joined(serving.folder, PROVIDER, CLIENT)
     serving.stop("provider")
-    assert "repeats line" in serving.run("provider", status=2).stderr
+    assert "repeats line" in serving.run("provider", "store=empty", status=2).stderr
+    serving.start("provider")
+    assert "repeats line" in serving.wait_until("provider", "publishing failed")[0]["error"]
+    run_join(serving)
+    assert_joined(serving.folder, PROVIDER, CLIENT)
 
 
 def test_a_client_is_added_and_revoked_while_serving(serving):

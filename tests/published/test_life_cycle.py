@@ -22,7 +22,7 @@ def forbid_reading(monkeypatch):
         monkeypatch.setattr(building.Builder, name, None)
 
 
-def test_an_unchanged_file_undoes_no_changes_unless_forced(provider, monkeypatch):
+def test_an_unchanged_file_undoes_no_changes_unless_asked(provider, monkeypatch):
     assert published(provider.party) is None
     first, edited = provider.publish(TABLE, "start"), provider.publish(**DELETE)
     assert edited.fingerprint is None
@@ -32,7 +32,8 @@ def test_an_unchanged_file_undoes_no_changes_unless_forced(provider, monkeypatch
         for cause in ("start", "request"):
             assert provider.publish(cause=cause).id == edited.id
             assert "changes applied since stay" in provider.notes["notice"]
-    back = provider.publish(force=True)
+    assert provider.publish(force=True).id == provider.publish().id
+    back = provider.publish(revert=True)
     assert ("p3" in records(back), back.fingerprint, list(back.touched())) == (
         True,
         first.fingerprint,
@@ -40,7 +41,7 @@ def test_an_unchanged_file_undoes_no_changes_unless_forced(provider, monkeypatch
     )
 
 
-def test_new_settings_undo_no_changes_unless_forced(provider):
+def test_new_settings_undo_no_changes_unless_asked(provider):
     provider.publish(TABLE)
     edited = provider.publish(**DELETE)
     provider.restart(duplicates="last")
@@ -49,7 +50,7 @@ def test_new_settings_undo_no_changes_unless_forced(provider):
         provider.publish()
     with pytest.raises(InputError, match="settings changed"):
         provider.publish(changes="id,x\np1,1\n")
-    forced = provider.publish(force=True)
+    forced = provider.publish(revert=True)
     assert (forced.rows, forced.settings.duplicates, forced.lineage != edited.lineage) == (12, "last", True)
 
 
@@ -177,7 +178,7 @@ def test_damage_never_brings_the_deleted_back(provider, harm):
         provider.restart()
     with pytest.raises(InputError, match="is damaged"):
         provider.publish(changes="id,x\np1,5\n")
-    assert provider.publish(force=True).rows == 12
+    assert provider.publish(revert=True).rows == 12
 
 
 def test_a_lost_ledger_never_brings_the_deleted_back(provider):

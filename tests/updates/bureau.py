@@ -43,9 +43,9 @@ class Bureau(Hosts):
             config["lookup"] = {"columns": {"client": ["debt", "age"]}}
             config["limits"] = {"drain_s": 0, "connect_s": 0.5}
         super().__init__(folder, tap=True)
-        self._store_model()
+        self.store_model({"debt": WEIGHT})
 
-    def _store_model(self):
+    def store_model(self, coefficients):
         common = {
             "id": new_token(),
             "kind": "linear",
@@ -58,7 +58,7 @@ class Bureau(Hosts):
             ("client", "provider", BANK.select("id")),
         ):
             with read_table(table, DataSettings(id="id"), self.folder) as read:
-                weights = {word.name: WEIGHT * (word.name == "debt") for word in read.encoding.words}
+                weights = {word.name: coefficients.get(word.name, 0) for word in read.encoding.words}
             half = ModelHalf(**common, side=side, coefficients=weights, encoding=read.encoding)
             with contextlib.closing(Store(self.folder / "state" / side, None)) as store:
                 model.shelf(store, partner).make_current(half.save(store, partner))

@@ -6,6 +6,7 @@ import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -17,7 +18,7 @@ from runtime.store.store import Store
 from tests.support.commands import cli, simulate
 from tests.support.hosts import Hosts, editing, wait_for
 from tests.support.joins import assert_joined, join_folder, run_join
-from tests.updates.bureau import BANK, IDS, people
+from tests.updates.bureau import BANK, IDS, WEIGHT, Bureau, people
 
 
 def with_news(table, seed=1):
@@ -113,6 +114,52 @@ def test_a_lost_or_damaged_version_costs_no_quota(bureau):
     bureau.assert_serves_table()
 
 
+def test_a_session_that_a_stop_cuts_short_costs_no_quota(bureau, monkeypatch):
+    async def stop_provider(*_arguments):
+        await asyncio.to_thread(bureau.stop, "provider")
+        await asyncio.sleep(30)
+
+    before = bureau.quota()
+    monkeypatch.setattr(sealed, "_send_pads", stop_provider)
+    with pytest.raises(blindjoin.BlindjoinError, match="it was stopped"):
+        run_join(bureau)
+    assert bureau.quota() == before
+
+
+def test_columns_that_each_pass_are_refused_if_together_they_move_a_models_scores(tmp_path):
+    draw = np.random.default_rng(1)
+    with Bureau(tmp_path) as bureau:
+        bureau.table = bureau.table.with_columns(limit=(pl.col("debt") + draw.normal(0, 50, 600)).round(2))
+        bureau.write(bureau.table)
+        bureau.store_model({"debt": WEIGHT, "limit": -WEIGHT})
+        blindjoin.Scorer(bureau.serve().config("client")).close()
+        bureau.write(bureau.table.with_columns(pl.col("limit") + 100))
+        assert "its scores are distributed differently" in bureau.publish(status=1).stderr
+        bureau.publish("--force")
+        blindjoin.Scorer(bureau.config("client")).close()
+
+
+def test_no_option_is_silently_passed_over_and_force_brings_nobody_back(bureau):
+    gone = bureau.write(pl.DataFrame({"id": IDS[:10]}), "gone.csv")
+    bureau.publish("--deletions", gone)
+    assert "590 rows" in bureau.publish("--force").stdout
+    assert "keeps the overrides" in bureau.publish("--set", "data.path=gone.csv", status=1).stderr
+    assert (
+        "no data to change"
+        in bureau.run("cloud", command="publish", arguments=["--deletions", gone], status=1).stderr
+    )
+    assert "600 rows" in bureau.publish("--revert").stdout
+    bureau.assert_serves_table()
+    with editing(bureau.config("provider")) as config:
+        config["policy"], config["retention"] = {}, {"versions": 1}
+    assert "grants no job" in bureau.publish("--deletions", gone, status=1).stderr
+    bureau.publish()
+    wait_for(
+        lambda: not bureau.items("cloud", "layers/provider") + bureau.items("cloud", "records/provider"),
+        "tidying",
+    )
+
+
 def test_an_open_link_answers_from_its_old_table_until_it_has_the_new_one(bureau, monkeypatch):
     receive, config = copies.Keeper.receive, bureau.config("client")
 
@@ -195,6 +242,31 @@ def test_an_interrupted_prepare_goes_on_from_where_it_was(tmp_path, stage):
     else:
         assert step["sealed_rows"] == 0 and step["bytes"] < 0.7 * whole_bytes
     assert not list(tmp_path.glob("state/*/items/**/unfinished/**/manifest"))
+
+
+def test_a_restart_spares_what_an_interrupted_new_base_left(tmp_path):
+    with Hosts(
+        join_folder(tmp_path, people([f"{number:018d}" for number in range(40_000)], 1), BANK)
+    ) as hosts:
+        (
+            hosts.start("cloud"),
+            hosts.start("provider"),
+            hosts.wait_until("provider", "published"),
+            hosts.stop("provider"),
+        )
+        (
+            hosts.start("provider", environment={"KILLED_AT": "sealing"}),
+            hosts.wait_until("provider", "published"),
+        )
+        assert "stopped" in hosts.run("provider", command="publish", arguments=["--full"], status=1).stderr
+        hosts.processes["provider"].wait()
+        hosts.start("provider"), hosts.wait_until("provider", "published")
+        sealed_rows = (
+            hosts.run("provider", command="publish", arguments=["--full"])
+            .stdout.split("of which ")[1]
+            .split()[0]
+        )
+    assert 0 < int(sealed_rows.replace(",", "")) < 30_000
 
 
 def test_simulate_compares_the_file_too_and_takes_the_same_options(tmp_path):

@@ -118,6 +118,20 @@ def test_a_lookup_asks_each_layer_alike_for_any_id(bureau):
     assert seen == seen[:1] * 5
 
 
+def test_held_ids_ask_for_superseded_positions_as_often_as_misses_do(bureau):
+    change(bureau, people(IDS[:600:4], 1))
+    [superseded] = map(
+        read_rows, bureau.folder.glob("state/provider/items/versions/lookup/*/superseded.rows")
+    )
+    with blindjoin.Lookup(bureau.config("client")) as lookup:
+        bureau.view("cloud")
+        lookup.fetch(IDS[:200]), lookup.fetch(IDS[700:])
+    held, missed = (
+        np.isin(own, superseded).sum() for own in streams(bureau.view("cloud"), "Asked", np.uint32)[::2]
+    )
+    assert held == 50 and 20 < missed < 80
+
+
 @pytest.mark.parametrize("cover", ["all", 20])
 def test_a_superseded_record_cannot_be_fetched_from_the_base(bureau, monkeypatch, cover):
     change(bureau, people(IDS[:1], 1), IDS[1:2])

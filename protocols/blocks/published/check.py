@@ -33,9 +33,7 @@ _POWERS = [power for power in range(-6, 7) if power]
 
 
 class BreakError(InputError):
-    """Data that `publish --force` alone takes up."""
-
-    refused = True
+    """Data that is published only when its operator insists."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +79,7 @@ def check(old: Specimen, new: Specimen, changed: Reader | None = None, name: str
     if findings:
         raise BreakError(
             f"{name or new.sample.name} differs too much from the published data: {'; '.join(findings)}.",
-            "correct the file. If this is meant, run publish --force, and train models anew.",
+            "correct the file. If this is meant, run the same command with --force, and train models anew.",
         )
 
 
@@ -152,8 +150,16 @@ def _column_findings(old: _Column, new: _Column, rows: int) -> Iterator[str]:
         pairs = [(old.values, new.values)]
         if old.kind == "numbers" and (old.values == 0).any():  # Many zeros would hide a change of unit.
             pairs.append((_nonzero(old), _nonzero(new)))
-        if shifts := [psi for psi, noise in (_psi(*pair) for pair in pairs) if psi > MAX_PSI + noise]:
-            yield f"is distributed differently (PSI {max(shifts):.2f}, against a limit of {MAX_PSI})"
+        if found := shift(*pairs):
+            yield f"is {found}"
+
+
+def shift(*pairs: tuple[pl.Series, pl.Series]) -> str | None:
+    """A finding, if any old and new values are distributed differently beyond doubt."""
+    shifts = [psi for psi, noise in (_psi(*pair) for pair in pairs) if psi > MAX_PSI + noise]
+    return (
+        f"distributed differently (PSI {max(shifts):.2f}, against a limit of {MAX_PSI})" if shifts else None
+    )
 
 
 def _change_findings(table: _Column, changed: _Column, rows: int) -> Iterator[str]:

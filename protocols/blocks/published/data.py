@@ -23,7 +23,7 @@ __all__ = ["BreakError", "Data", "published", "take_up"]
 
 LINEAGE_S = 31 * 86_400
 _SOURCES = "data/sources"
-_FORCE = "put the changes into the data file and run publish; or run publish --force to go back to the file."
+_REVERT = "put the changes into the data file and run publish; or undo them with publish --revert."
 
 
 class _Sources(Stored):
@@ -140,9 +140,9 @@ async def _from_file(publication: Publication, last: _Last) -> Data:
     party, request, data, source = publication.party, publication.request, last.data, last.source
     file = await DataFile.of(party)
     same = source is not None and source.fingerprint == file.fingerprint
-    guarded = source is not None and source.edited and not request.force
+    guarded = source is not None and source.edited and not request.revert
     if guarded and not data and (same or publication.cause == "repair"):
-        raise InputError("the published data is damaged, and the changes applied to it are lost.", _FORCE)
+        raise InputError("the published data is damaged, and the changes applied to it are lost.", _REVERT)
     if publication.cause == "repair" and not same:
         raise InputError(
             "the data file has changed since it was published", "run publish when the file is ready."
@@ -154,18 +154,22 @@ async def _from_file(publication: Publication, last: _Last) -> Data:
         and source.fingerprint == await party.workers.run(fingerprint, file.path, source.settings)
     ):
         raise BreakError(
-            "the data settings changed, and reading the file again would undo the changes.", _FORCE
+            "the data settings changed, and reading the file again would undo the changes.", _REVERT
         )
     if data and same and (guarded or data.fingerprint):
         if guarded:
             _notice(
                 publication,
                 f"{file.path.name} is as it was, so the changes applied since stay. "
-                "publish --force goes back to the file.",
+                "publish --revert undoes them.",
             )
         if request.full or (publication.cause == "request" and _aged(data)):
             return await _resumed(publication, last, ["compact"], lambda builder: builder.compacted(data))
         return data
+    if guarded:
+        _notice(
+            publication, f"{file.path.name} has changed, and takes the place of the changes applied before."
+        )
     continued = data if data and not request.full and not _aged(data) else None
     return await _resumed(
         publication,
@@ -177,6 +181,8 @@ async def _from_file(publication: Publication, last: _Last) -> Data:
 
 async def _from_edits(publication: Publication, last: _Last) -> Data:
     party, request, run = publication.party, publication.request, publication.party.workers.run
+    if request.revert:
+        raise InputError("--revert takes the data file as it is, so it goes without other files.")
     if not (before := last.data):
         cause = "the published data is damaged" if last.name else "nothing has been published yet"
         raise InputError(f"{cause}, so no changes can be applied.", "publish the whole file first.")

@@ -121,6 +121,7 @@ async def answer(
     """
     session, total, ends = client.session, 0, math.inf
     session.record.note(ids=total)
+    session.settle()  # The client has its table.
     while isinstance(query := await session.receive(CLIENT, Query, Done), Query):
         if replaced := not table.is_current(session.party, job):
             ends = min(ends, time.monotonic() + OLD_VERSION_S)

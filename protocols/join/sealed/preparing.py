@@ -1,11 +1,12 @@
 """The provider seals its encoded rows, and gives them to the cloud."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from protocols.blocks.published.data import Data, take_up
 from protocols.blocks.sealed import copies, sealer
+from protocols.blocks.sealed.layers import Layer
 from protocols.blocks.sealed.sealer import Contents, Kind
 from protocols.crypto import curve
 from protocols.join import common
@@ -52,10 +53,15 @@ class _EncodedRows(Kind):
 async def publish(publication: Publication) -> None:
     party, data = publication.party, await publication.once(take_up)
     table = await sealer.publish(publication, data, _EncodedRows(party, data))
+    await place(party, table.layers)
+    if data.rows >= common.LARGE_TABLE:
+        await party.workers.warm(curve.blind_under)
+
+
+async def place(party: Party, layers: Sequence[Layer] = ()) -> None:
+    """Have the cloud hold these, and drop whatever this side no longer has."""
     async with open_session(party, PREPARE) as session:
         await session.send(
             CLOUD, copies.Keep(versions=await party.workers.run(party.store.versions("join").names))
         )
-        await copies.send(session.with_(CLOUD), [layer.copy() for layer in table.layers])
-    if data.rows >= common.LARGE_TABLE:
-        await party.workers.warm(curve.blind_under)
+        await copies.send(session.with_(CLOUD), [layer.copy() for layer in layers])
