@@ -66,7 +66,10 @@ def demo(arguments: Namespace, catalog: Catalog) -> None:
         write_samples(data)
         inputs = ["--provider", f"{data}/bureau.csv", "--client", f"{data}/bank_a.csv"]
         inputs += ["--id", "customer_id", "--label", "defaulted", "--score", f"{data}/applicants.csv"]
-        scaffold.init("predict", folder, inputs, catalog)
+        provider, cloud, client = scaffold.plans_for("predict", folder, inputs, catalog)
+        provider.values["policy"]["client"]["profile"] = {}
+        client.values["jobs"].insert(1, "profile")
+        scaffold.write(folder, [provider, cloud, client], catalog)
         (folder / SAMPLES_MARK).touch()
     print("A credit bureau, a bank and a helper: three processes, over mutual TLS.\n", flush=True)
     simulate(Namespace(folder=folder, set=[]), catalog, logging.WARNING)
