@@ -23,6 +23,7 @@ from tests.support.commands import cli
 from tests.support.hosts import Hosts
 
 SESSIONS = 5
+SLOW_LINK = {"mbit": 100, "round_trip_ms": 40}
 
 
 def _trial(job, point, folder):

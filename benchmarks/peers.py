@@ -1,10 +1,12 @@
 """blindjoin and its peers in turn on one machine, as ratios. Run it with `make bench`, on an idle machine."""
 
+import os
 from argparse import ArgumentParser
 from functools import partial
 from pathlib import Path
 
 from benchmarks.measuring import in_turn, ours, ours_on_hosts, peer, print_table
+from benchmarks.trees import TREES, training
 
 HOMOMORPHIC = {
     "client.join.flow": "shuffled",
@@ -80,6 +82,18 @@ def train(drivers, repeats):
     )
 
 
+def trees(drivers, repeats):
+    """The peer grows three trees, of which the first pays for its set-up. It needs Python 3.10."""
+    words = "--method", "sgb", "--rows", 100_000, "--columns", 20, "--depth", 4, "--trees", 3
+    python = os.environ.get("PYTHON_3_10", "3.10")
+    own, theirs = in_turn(
+        repeats,
+        partial(training, 100_000, 20),
+        partial(peer, drivers, "secretflow_trees.py", *words, python=python),
+    )
+    yield ratio("A tree of depth 4, 100,000 x 20", own["train.wall_s"] / TREES, theirs["per_tree.wall_s"], 20)
+
+
 def lookup(drivers, repeats):
     own, theirs = in_turn(
         repeats,
@@ -90,7 +104,7 @@ def lookup(drivers, repeats):
     yield ratio("Lookup: fetch 1,000", own["session_s"], theirs["query_1000.wall_s"], 10)
 
 
-BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (join, tno, train, lookup)}
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (join, tno, train, trees, lookup)}
 
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)

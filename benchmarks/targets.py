@@ -13,15 +13,14 @@ import phe
 import polars
 
 import blindjoin
-from benchmarks.measuring import in_turn, ours, ours_on_hosts, print_table, row, serving
+from benchmarks.measuring import SLOW_LINK, in_turn, ours, ours_on_hosts, print_table, row, serving
+from benchmarks.trees import trees, trees_across_owners, trees_far, trees_large, trees_sealing
 from benchmarks.updates import changes, large, scoring_while_publishing
 from protocols.crypto import x25519
 from run_party import CATALOG
 from runtime.sim.experiments import trials
 from runtime.sim.experiments.design import Point
 from tests.support.commands import RUN_PARTY
-
-SLOW_LINK = {"mbit": 100, "round_trip_ms": 40}
 
 
 def costs(work, figures, step, seconds=None, megabytes=None):
@@ -169,6 +168,11 @@ BENCHMARKS = {
         aggregate,
         profile,
         train,
+        trees,
+        trees_far,
+        trees_large,
+        trees_sealing,
+        trees_across_owners,
         join,
         scoring_while_publishing,
         changes,
