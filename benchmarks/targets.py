@@ -88,6 +88,11 @@ def profile():
     yield from whole_run("Profile 100,000 x 300", ours("profile", **WIDE), "profile")
 
 
+def scorecard():
+    figures = ours("train", **WIDE, settings={"client.train.kind": "scorecard"})
+    yield from whole_run("A scorecard on 100,000 x 300", figures, "train")
+
+
 def predict():
     point = {"rows": 10**6, "columns": 5, "batch": 10_000, "client_columns": 3}
     with serving("predict", **point) as hosts:
@@ -167,6 +172,7 @@ BENCHMARKS = {
         lookup,
         aggregate,
         profile,
+        scorecard,
         train,
         trees,
         trees_far,

@@ -67,7 +67,7 @@ class Cells:
         """`matches` is the noised count, so that a refusal tells nothing new."""
         if matches < (least := math.ceil(self.size * self.deviation)):
             raise RefusedError(
-                f"about {matches:,} matches are too few for {what} of {self.columns:,} columns: noise of "
+                f"about {matches:,} rows are too few for {what} of {self.columns:,} columns: noise of "
                 f"{self.deviation:.0f} on each count takes {least:,}. Bring more ids or fewer columns, or "
                 "set privacy.epsilon higher, or to exact, on every side"
             )

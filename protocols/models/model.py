@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
 from protocols.models.record import Record
+from protocols.models.scorecard.card import Card
 from protocols.models.trees.forest import Forest
 from protocols.tables.encode.encoding import Encoding
 from protocols.tables.encode.expanding import bin_bytes, raw_features
@@ -17,7 +18,7 @@ from runtime.store.migrations import Stored
 from runtime.store.store import Item, Shelf, Store
 
 Floats = NDArray[np.float64]
-ModelKind = Literal["logistic", "linear", "trees"]
+ModelKind = Literal["logistic", "linear", "trees", "scorecard"]
 
 
 def shelf(store: Store, partner: str) -> Shelf:
@@ -52,6 +53,7 @@ class Part(BaseModel):
     coefficients: dict[str, float] | None = None
     """For each feature word of the encoding, in its order and in the column's own units."""
     forest: Forest | None = None
+    card: Card | None = None
 
     @property
     def logistic(self) -> bool:
@@ -66,6 +68,8 @@ class Part(BaseModel):
         """From parsed values of shape (columns, rows). A row's score never depends on the rows beside it."""
         if forest := self.forest:
             return lambda values: forest.score(bin_bytes(values, encoding))
+        if card := self.card:
+            return lambda values: card.logits(bin_bytes(values, encoding), encoding)
         linear = self.linear(encoding)
         return lambda values: linear(raw_features(values, encoding))
 

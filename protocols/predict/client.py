@@ -127,7 +127,7 @@ class Batch:
     def read(cls, source: Source, config: Config, half: ModelHalf) -> "Batch":
         blocks = read_features(source, sources.keyed_settings(config), half.encoding)
         names = [name for name, use in blocks.summary.columns.items() if use == "id"]
-        if clash := set(names) & set(_RESULTS):
+        if clash := set(names) & {*_RESULTS, *["points"] * bool(half.card)}:
             raise InputError(f'the id column "{min(clash)}" has the name of a result', "rename it.")
         runs = [(block.typed_ids, half.score(block.values), block.ids) for block in blocks]
         typed, scores, ids = zip(*runs, strict=True) if runs else ([], [np.empty(0)], [])
@@ -142,7 +142,11 @@ class Batch:
             found = ~np.isnan(by_row)
             scores = np.full(len(found), np.nan)
             scores[found] = half.combine(self.own_scores[found], by_row[found])
-            return self.typed_ids.with_columns(score=pl.Series(scores, nan_to_null=True), found=found)
+            scored = self.typed_ids.with_columns(score=pl.Series(scores, nan_to_null=True), found=found)
+            if half.card is None:
+                return scored
+            points = pl.Series(half.card.scale.points(self.own_scores + by_row), nan_to_null=True)
+            return scored.with_columns(points=points.cast(pl.Int64))
 
         return await party.workers.run(combine)
 

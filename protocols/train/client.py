@@ -7,6 +7,7 @@ from protocols.blocks import shares
 from protocols.blocks.shares import StoredJoin
 from protocols.models import holdout, model
 from protocols.models.model import ModelHalf, ModelKind
+from protocols.models.scorecard.card import Scale
 from protocols.privacy import budget
 from protocols.privacy.level import accepted, own_level
 from protocols.roles import CLIENT, CLOUD, PROVIDER
@@ -74,6 +75,7 @@ def _prepare(party: Party) -> tuple[Own, steps.Request]:
         strength=settings.C,
         trees=settings.trees,
         depth=settings.depth,
+        scale=Scale(base_score=settings.base_score, base_odds=settings.base_odds, pdo=settings.pdo),
         client=columns_of(encoding, binned),
         slots=len(join.slots()) if join.sealed else 0,
     )

@@ -6,16 +6,19 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import polars as pl
 from numpy.lib import format as npy
 
 from protocols.blocks import shares
 from protocols.blocks.shares import SIDES, StoredJoin
 from protocols.models import model
 from protocols.models.model import ModelHalf
+from protocols.models.scorecard import sql
 from protocols.models.trees import xgboost
 from protocols.roles import CLIENT, PROVIDER
 from protocols.tables.encode.encoding import FRACTION_BITS
 from protocols.tables.settings import DataSettings
+from protocols.tables.write import write_table
 from runtime import logs
 from runtime.config import loader
 from runtime.config.schema import Config
@@ -68,6 +71,11 @@ def _write_model(half: ModelHalf, config: Config, path: Path) -> None:
     if half.forest:
         with replacing(path) as file:
             file.write(xgboost.model_text(half.forest, half.encoding, config.section(DataSettings)).encode())
+    elif half.card and path.suffix.lower() == ".sql":
+        with replacing(path) as file:
+            file.write(sql.query(half.card, half.encoding).encode())
+    elif half.card and path.suffix.lower() != ".json":
+        write_table(pl.DataFrame(half.card.table(half.encoding)), path)
     else:
         write_json(path, half.document("json"))
     print(f"{path}: the {half.side}'s part of the {half.kind} model {half.id}")

@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from protocols.models.regression import Strength
+from protocols.models.scorecard import BASE_ODDS, BASE_SCORE, PDO, BaseOdds, BaseScore, Pdo
 from protocols.models.trees import MOST_DEPTH, MOST_TREES
 from runtime.settings import Section
 
@@ -18,7 +19,7 @@ class OwnerTrainSettings(Section):
 
 
 class TrainSettings(OwnerTrainSettings):
-    kind: Literal["trees", "regression", "logistic", "linear"] | None = None
+    kind: Literal["trees", "scorecard", "regression", "logistic", "linear"] | None = None
     """The kind of model. By default `regression`: `logistic` for two classes, and `linear` for a number."""
     columns: (
         Annotated[list[Annotated[str, Field(max_length=200)]], Field(min_length=1, max_length=1000)] | None
@@ -28,6 +29,12 @@ class TrainSettings(OwnerTrainSettings):
     """How many trees all owners grow together. By default it follows from the rows and the noise."""
     depth: Annotated[int, Field(ge=1, le=MOST_DEPTH, strict=True)] | None = None
     """The number of splits in each tree. By default 2 to 4, by the rows and the noise."""
+    base_score: BaseScore = BASE_SCORE
+    """For a scorecard: the points of an applicant with `base_odds`."""
+    base_odds: BaseOdds = BASE_ODDS
+    """For a scorecard: good to bad."""
+    pdo: Pdo = PDO
+    """For a scorecard: the points that double the odds, from 1 to 200."""
     holdout: float = Field(default=0.2, ge=0, le=0.5)
     """The part of the matches that is kept out of training, to measure the model on. With 0, no metrics."""
     holdout_by: Literal["lot", "date"] | None = None

@@ -8,6 +8,7 @@ from protocols.blocks.shares import Keep, StoredJoin
 from protocols.models.holdout import Holdout
 from protocols.models.model import ModelKind
 from protocols.models.regression import Strength
+from protocols.models.scorecard.card import Scale
 from protocols.models.trees import MOST_DEPTH, MOST_TREES
 from protocols.privacy.level import Level
 from protocols.roles import CLIENT, PROVIDER
@@ -34,6 +35,7 @@ class Task(Message):
     strength: Strength
     trees: Annotated[int, Field(ge=1, le=MOST_TREES)] | None
     depth: Annotated[int, Field(ge=1, le=MOST_DEPTH)] | None
+    scale: Scale
     client: Columns
     slots: Count
     """The length of the client's list in a sealed join. Zero for any other join."""

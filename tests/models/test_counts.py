@@ -100,5 +100,5 @@ def test_an_audit_finds_no_more_than_epsilon_and_catches_too_little_noise(monkey
 def test_too_few_rows_are_refused_by_name():
     Cells(20, 2, False, math.inf).require_rows(0, "a profile")
     Cells(20, 2, False, 0.4).require_rows(320, "a profile")
-    with pytest.raises(RefusedError, match=r"319 matches are too few for a profile of 20 columns.*exact"):
+    with pytest.raises(RefusedError, match=r"319 rows are too few for a profile of 20 columns.*exact"):
         Cells(20, 2, False, 0.4).require_rows(319, "a profile")

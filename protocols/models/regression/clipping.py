@@ -39,7 +39,7 @@ def _column_dots(left: Integers, right: Integers) -> Integers:
     return np.asarray(np.einsum("cr,cr->r", left, right))
 
 
-def _roots(weights: Fixed) -> Fixed:
+def roots_of(weights: Fixed) -> Fixed:
     """Up to 1.42 times too large, which only shortens Newton's steps, and never over 1."""
     if not weights.fraction:
         return weights
@@ -56,7 +56,7 @@ def row_bounds(columns: Masked, weights: Fixed, radius: float, reach: float, log
     if logistic:  # Its limit is also its weight. Newton's steps overshoot if that is far above the Gram's.
         limits = np.minimum(limits, np.minimum(1, 2 * in_gram))
     heights = stack([stairs(passed, [*own, 0], WEIGHT_BITS) for own in (np.sqrt(in_gram), limits)])
-    return RowBounds(*(heights * stack([_roots(weights), weights])).masked(WEIGHT_BITS))
+    return RowBounds(*(heights * stack([roots_of(weights), weights])).masked(WEIGHT_BITS))
 
 
 def gram(columns: Masked, roots: Masked, radius: float) -> Fixed:

@@ -7,3 +7,12 @@ clear       the same on one owner's own rows, for the client-only model
 card        one owner's whole points, and the scale
 sql         a card as a query
 """
+
+from typing import Annotated
+
+from pydantic import Field
+
+BaseScore = Annotated[float, Field(ge=-1e6, le=1e6)]
+BaseOdds = Annotated[float, Field(ge=1e-3, le=1e6)]
+Pdo = Annotated[float, Field(ge=1, le=200)]
+BASE_SCORE, BASE_ODDS, PDO = 600.0, 50.0, 20.0

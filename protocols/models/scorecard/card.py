@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict
 
+from protocols.models.outline import kinds_of
+from protocols.models.scorecard import BASE_ODDS, BASE_SCORE, PDO, BaseOdds, BaseScore, Pdo
 from protocols.models.scorecard.binning import Binning, Floats
 from protocols.tables.encode.encoding import Column, Encoding
+from runtime.protocol.messages import Message
 
 MOST_TOTALS = 256
 
@@ -18,12 +21,12 @@ class _Stored(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
-class Scale(_Stored):
+class Scale(Message):
     """points = base_score + pdo * log2(odds / base_odds), where odds are good to bad."""
 
-    base_score: Annotated[float, Field(ge=-1e6, le=1e6)] = 600
-    base_odds: Annotated[float, Field(ge=1e-3, le=1e6)] = 50
-    pdo: Annotated[float, Field(ge=1, le=1000)] = 20
+    base_score: BaseScore = BASE_SCORE
+    base_odds: BaseOdds = BASE_ODDS
+    pdo: Pdo = PDO
 
     @property
     def factor(self) -> float:
@@ -86,15 +89,13 @@ class Card(_Stored):
         offset = 0 if self.base_points is None else self.scale.offset
         return (offset - self.total(bins, encoding)) / self.scale.factor
 
-    def table(self, encoding: Encoding) -> list[dict[str, Any]]:
-        base = (
-            [] if self.base_points is None else [{"column": None, "bin": "base", "points": self.base_points}]
-        )
-        return base + [
-            {"column": own.name, "bin": described.label, "points": points}
-            for _, column, own in self.sources(encoding)
-            for described, points in zip(column.bins, own.points, strict=True)
-        ]
+    def table(self, encoding: Encoding) -> dict[str, list[Any]]:
+        """A row for the base, and one for each bin."""
+        rows: list[tuple[object, ...]] = [(None, "base", None, self.base_points or 0)]
+        for _, column, own in self.sources(encoding):
+            described = zip(kinds_of(column), column.bins, own.points, strict=True)
+            rows += [(own.name, kind, each.label, points) for kind, each, points in described]
+        return dict(zip(("column", "kind", "bin", "points"), map(list, zip(*rows, strict=True)), strict=True))
 
 
 def coarsened(points: Sequence[NDArray[np.int64]]) -> list[NDArray[np.int64]]:

@@ -9,11 +9,10 @@ from protocols.models.scorecard.binning import Binning, Floats
 MOST_COLUMNS = 30
 LEAST_IV = 0.002
 MOST_CORRELATION = 0.8
-LOW_IV, CORRELATED, WRONG_SIGN = (
-    "its IV is too low",
-    "correlated with a better column",
-    "its sign would be wrong",
-)
+LOW_IV = f"its IV is under {LEAST_IV}, or not among the {MOST_COLUMNS} highest"
+CORRELATED = "it is correlated with a better column"
+WRONG_SIGN = "its sign would be wrong"
+NO_GAIN = "it adds nothing to the other columns"
 _RIDGE = 0.02
 
 

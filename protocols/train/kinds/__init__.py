@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from protocols.models.model import ModelKind, Part
-from protocols.train.kinds import regression, trees
+from protocols.train.kinds import regression, scorecard, trees
 from protocols.train.sample import Fitted, OwnTable, Sample
 from protocols.train.shape import Shape
 
@@ -19,4 +19,9 @@ class Kind(Protocol):
         """All parties run this. It may spend the whole cost of `shape.level` on the training rows."""
 
 
-KINDS: dict[ModelKind, Kind] = {"logistic": regression, "linear": regression, "trees": trees}
+KINDS: dict[ModelKind, Kind] = {
+    "logistic": regression,
+    "linear": regression,
+    "trees": trees,
+    "scorecard": scorecard,
+}

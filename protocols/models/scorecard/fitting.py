@@ -1,0 +1,241 @@
+"""The whole computation of a scorecard, which client, provider and cloud all run.
+
+The client is opened counts by bin and correlations. What it makes of them comes back as its private input.
+The coefficients are never opened: each owner gets only the whole points of its own bins.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import get_args
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from protocols.models import counts
+from protocols.models.counts import Cells
+from protocols.models.outline import BinKind, kinds_of
+from protocols.models.regression import clipping, newton, noised
+from protocols.models.regression.clipping import CELL_BITS
+from protocols.models.regression.inputs import RowWeights
+from protocols.models.regression.scaling import FEATURE_BITS, LABEL_BITS, Design
+from protocols.models.regression.shape import Shape
+from protocols.models.scorecard import binning, choosing
+from protocols.models.scorecard.binning import MAX_STANDARDISED, Binning, Floats
+from protocols.models.scorecard.card import Card, CardColumn, Evidence, Scale, coarsened
+from protocols.mpc.bins import table_values
+from protocols.mpc.comparing import Bits, below
+from protocols.mpc.engine import Engine
+from protocols.mpc.fixed import Fixed, Masked, concatenate, mask, stack
+from protocols.mpc.noising import Allowance
+from protocols.roles import CLIENT
+from protocols.tables.encode.encoding import MAX_BINS, Column
+from runtime.errors import RefusedError
+
+COUNTS_PART, CORRELATIONS_PART, REGRESSION_PART = 0.5, 0.04, 0.46
+"""Of the cost."""
+_SLOPE_BITS, _MAX_SLOPE = 14, 16  # In logits for a deviation of a column's WOE.
+_MAX_POINTS = 2**14
+_KINDS = get_args(BinKind)
+Points = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What all parties know."""
+
+    owners: Sequence[str]
+    """Of each column."""
+    rows: int
+    """About how many train."""
+    keeps_all: bool
+    rho: float
+    """Infinite under `exact`."""
+    strength: float
+    scale: Scale
+
+    @property
+    def exact(self) -> bool:
+        return math.isinf(self.rho)
+
+    @property
+    def cells(self) -> Cells:
+        return Cells(len(self.owners), 2, self.keeps_all, COUNTS_PART * self.rho)
+
+    def tuning(self, columns: int, part: float) -> noised.Tuning:
+        return noised.Tuning(True, self.rows, columns, part * self.rho, self.keeps_all)
+
+    def require_enough_rows(self) -> None:
+        self.cells.require_rows(self.rows, "a scorecard")
+        if not self.exact:
+            self.tuning(
+                min(len(self.owners), choosing.MOST_COLUMNS) + 1, REGRESSION_PART
+            ).require_enough_rows()
+
+
+@dataclass(frozen=True)
+class Own:
+    """What one party knows beside. The dealer knows nothing."""
+
+    columns: Sequence[Column] = ()
+    units: Floats = field(default_factory=lambda: np.ones(2))
+    """At the client, `binning.row_weights` of its own table."""
+
+
+def _announced(engine: Engine, flags: ArrayLike) -> list[int]:
+    """The positions of the client's flags that are set, to all parties."""
+    shared = Bits.parity(Fixed.private(engine, CLIENT, flags, 0, 1))
+    return [place for place in range(len(shared)) if shared[place : place + 1].announce()]
+
+
+def _announced_number(engine: Engine, number: int) -> int:
+    """Below 32."""
+    return sum(1 << place for place in _announced(engine, number >> np.arange(5) & 1))
+
+
+def _told(engine: Engine, chosen: Sequence[int], among: int) -> list[int]:
+    """The client's choice of positions. The sides learn them, and the dealer only how many they are."""
+    flags = Fixed.private(engine, CLIENT, np.isin(np.arange(among), chosen), 0, 1).open(None)
+    if not (count := _announced_number(engine, len(chosen))):
+        raise RefusedError("no column tells the label's classes apart, or one class has too few rows")
+    return [*range(count)] if engine.is_dealer else np.flatnonzero(flags).tolist()
+
+
+def _kinds(engine: Engine, plan: Plan, own: dict[int, Column]) -> list[list[str]]:
+    """At the client, the kind of each bin of each column."""
+    codes = np.zeros((len(plan.owners), MAX_BINS))
+    for place, column in own.items():
+        codes[place, : len(column.bins)] = [1 + _KINDS.index(kind) for kind in kinds_of(column)]
+    opened = Fixed.private(engine, np.array(plan.owners)[:, None], codes, 0, len(_KINDS)).open(CLIENT)
+    return [[_KINDS[int(code - 1) % len(_KINDS)] for code in row if code] for row in opened]
+
+
+def _from_client(engine: Engine, values: Sequence[Floats], *shape: int) -> Fixed:
+    """WOE, in deviations of its column."""
+    bound = 2 * MAX_STANDARDISED
+    own = np.clip(values, -bound, bound) if engine.seat == CLIENT else np.zeros(shape)
+    return Fixed.private(engine, CLIENT, own, CELL_BITS, bound)
+
+
+def _entries(bins: Fixed, tables: Fixed) -> Fixed:
+    """(columns, rows)."""
+    return table_values(bins, [MAX_BINS] * len(tables), tables.map(np.ravel))
+
+
+def _gram(plan: Plan, columns: Masked, weights: Fixed) -> tuple[Floats, float]:
+    """At the client; and the deviation of its noise."""
+    if plan.exact:
+        roots = clipping.roots_of(weights).masked(FEATURE_BITS)
+        return clipping.gram(columns, roots, MAX_STANDARDISED * len(columns) ** 0.5).open(CLIENT), 0
+    tuning = plan.tuning(len(columns), CORRELATIONS_PART)
+    bounds = clipping.row_bounds(columns, weights, tuning.radius, tuning.reach, logistic=True)
+    allowance, gram = Allowance(tuning.rho), clipping.gram(columns, bounds.roots, tuning.radius)
+    opened = allowance.noised(gram, tuning.gram_sensitivity).open(CLIENT)
+    return (opened + opened.T) / 2, allowance.deviation(tuning.gram_sensitivity) / math.sqrt(2)
+
+
+def _regression(plan: Plan, columns: Masked, labels: Fixed, weights: Fixed, own: Own) -> Fixed:
+    """The coefficients, with the intercept last."""
+    engine, (size, rows) = columns.engine, columns.shape
+    columns = concatenate([columns, Masked.public(engine, np.ones((1, rows)), CELL_BITS)])
+    if not plan.exact:
+        tuning = plan.tuning(size + 1, REGRESSION_PART)
+        penalties = Fixed.public(engine, np.r_[np.ones(size) / plan.strength, 0], CELL_BITS)
+        return noised.fit(tuning, columns, labels, weights, penalties, Allowance(tuning.rho))[0]
+    halvings = _announced_number(engine, round(-math.log2(own.units.max()))) if weights.fraction else 0
+    values, roots = (each.rounded(FEATURE_BITS) for each in (weights, clipping.roots_of(weights)))
+    features = (columns * (1 << FEATURE_BITS - CELL_BITS)).ldexp(CELL_BITS - FEATURE_BITS)  # Still masked.
+    kept = Fixed.public(engine, np.ones(size + 1))
+    design = Design(features, labels.rounded(LABEL_BITS), kept)
+    shape = Shape(
+        kind="logistic",
+        rows=rows,
+        held_out=0,
+        provider_features=0,
+        client_features=size,
+        strength=plan.strength,
+    )
+    return newton.minimise(shape, design, RowWeights(values, roots, 2.0**-halvings))[0][0]
+
+
+def _whole(values: Fixed) -> Fixed:
+    """Rounded to the nearest, exactly, so that merged bins get equal points."""
+    near = values.rounded(0)
+    return near + (~below((values - near).within(2), (-1.5, -0.5, 0.5, 1.5))).counted().sum(axis=0) - 2
+
+
+def _points(scale: Scale, coefficients: Fixed, binnings: Sequence[Binning]) -> tuple[Fixed, Fixed]:
+    """Each bin's points, and the base. A column with the wrong sign gets none.
+
+    logit = intercept - sum(slope * (WOE - mean) / deviation), and a WOE of 0 is to give no points.
+    """
+    engine, size = coefficients.engine, len(coefficients) - 1
+    slopes = -coefficients[:-1]
+    passed = ~below(slopes, (0, _MAX_SLOPE)) * stack([slopes, slopes - _MAX_SLOPE])
+    slopes = concatenate([(passed[0] - passed[1]).within(_MAX_SLOPE), coefficients[-1:]])
+    slopes = (slopes.within(2**12) / (1 / scale.factor)).masked(_SLOPE_BITS)
+    means = [np.array(own.mean / own.deviation) for own in binnings]
+    tables = [own.standardised + mean for own, mean in zip(binnings, means, strict=True)]
+    points = slopes[:-1, None] * _from_client(engine, tables, size, MAX_BINS)
+    base = -(slopes[:-1] * _from_client(engine, means, size)).sum(keepdims=True) - slopes[-1:] + scale.offset
+    return _whole(points), _whole(base)
+
+
+def _logits(plan: Plan, bins: Fixed, owners: NDArray[np.str_], points: Points, base: int) -> Fixed:
+    engine = bins.engine
+    total = _entries(bins, Fixed.private(engine, owners, points, 0, _MAX_POINTS)).sum(axis=0)
+    start = Fixed.private(engine, CLIENT, [plan.scale.offset - base], CELL_BITS, 2**23)
+    return (start - total) / plan.scale.factor
+
+
+def fit(
+    plan: Plan, bins: Fixed, labels: Fixed, weights: Fixed, own: Own, scored: bool
+) -> tuple[Card, Fixed | None]:
+    """This party's card and, if `scored`, each row's logit by the whole points.
+
+    `bins` is (rows, columns), as stored: the dealer's share is zeros, so it need not know which are chosen.
+    A label is 0 or 1, and a weight is 0 for a filler or a held-out row.
+    """
+    engine, is_client = bins.engine, bins.engine.seat == CLIENT
+    mine = [place for place, owner in enumerate(plan.owners) if owner == engine.seat]
+    columns = dict(zip(mine, own.columns, strict=True))
+    kinds, counted = _kinds(engine, plan, columns), counts.count(bins, labels + 1, plan.cells, weights)
+    binnings = binning.merge_all(counted, kinds, plan.cells.deviation, own.units) if is_client else []
+    candidates = _told(engine, choosing.candidates(binnings), len(plan.owners))
+    chosen = [binnings[place] for place in candidates] if is_client else []
+
+    tables = _from_client(engine, [each.standardised for each in chosen], len(candidates), MAX_BINS)
+    [woe] = mask(_entries(bins[:, candidates], tables.within(MAX_STANDARDISED)))
+    gram, noise = _gram(plan, woe, weights)
+    reasons = choosing.left_out(chosen, gram, noise) if is_client else {}
+    kept = _announced(engine, [at not in reasons for at in range(len(candidates))])
+    places, woe = [candidates[at] for at in kept], woe[kept]
+
+    coefficients = _regression(plan, woe, labels, weights, own)
+    shared, shared_base = _points(plan.scale, coefficients, [chosen[at] for at in kept] if is_client else [])
+    owners = np.array(plan.owners)[places, None]
+    points = shared.open(owners).clip(-_MAX_POINTS / 2, _MAX_POINTS / 2).astype(np.int64)
+    base = int(shared_base.open(CLIENT)[0])
+    if not plan.exact and not is_client:
+        points = np.array(coarsened(list(points)))
+
+    entered = {
+        place: CardColumn(
+            name=columns[place].name,
+            points=row[: (size := len(columns[place].bins))].tolist(),
+            evidence=Evidence.of(binnings[place], counted[place], size) if is_client else None,
+        )
+        for place, row in zip(places, points, strict=True)
+        if place in columns and row.any()
+    }
+    why = dict.fromkeys(places, choosing.NO_GAIN) | {candidates[at]: reason for at, reason in reasons.items()}
+    left_out = {
+        column.name: why.get(at, choosing.LOW_IV) for at, column in columns.items() if at not in entered
+    }
+    card = Card(
+        scale=plan.scale,
+        base_points=base if is_client else None,
+        columns=[*entered.values()],
+        left_out=left_out if is_client else {},
+    )
+    return card, _logits(plan, bins[:, places], owners, points, base) if scored else None
