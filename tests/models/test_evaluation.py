@@ -135,6 +135,10 @@ def test_numbers_get_rmse_and_r2_in_the_labels_units(rho, weighted):
     ):
         assert abs(estimate.value - truth) < (1e-3 if math.isinf(rho) else 5 * width(estimate))
     assert width(result.lift) < 0.06
+    if math.isinf(rho) and not weighted:
+        # For normal errors and labels, R² has the deviation 2 R (1 - R²) / sqrt(rows).
+        due = 2 * truths[0] ** 0.5 * (1 - truths[0]) / weights.sum() ** 0.5
+        assert width(metrics["r2"]) == pytest.approx(due, rel=0.1)
     histogram = result.joint.histogram
     assert sum(histogram.labels) / sum(histogram.weights) == pytest.approx(
         500 + 20 * np.average(labels, weights=weights), abs=6

@@ -204,30 +204,32 @@ def of_numbers(histograms: list[Histogram], sums: Floats, unit: float, deviation
     """`sums` are weighted sums over the rows, of errors and labels in units of `unit`.
 
     With e and f the two models' squared errors and y the label, they are those of:
-    1, the weight, y, y², e, f, e², f² and (e - f)².
+    1, the weight, y, y², e, f, e², f², (e - f)², y⁴, e y² and f y².
     """
     total, squares = sums[:2]
     metrics: list[dict[str, Estimate | None]] = [dict.fromkeys(("rmse", "r2")) for _ in histograms]
     lift = None
     if total > _SURELY * deviation:
-        mean, square, *errors = sums[2:6] / total
-        noise, rows = (deviation / total) ** 2, total / _heaviness(squares, total, deviation)
+        (mean, square), errors, fourths, [gap, fourth], crossed = np.split(sums[2:] / total, [2, 4, 6, 8])
+        noise, rows = deviation / total, total / _heaviness(squares, total, deviation)
         spread = square - mean**2
-        varies = spread > max(_SURELY * math.sqrt(noise), 1e-8)
+        varies = spread > max(_SURELY * noise, 1e-8)
 
-        def over_spread(value: float, sum_of_squares: float, noises: int) -> float:
-            """The variance of a mean of squared errors, or of their differences, over the label's."""
-            sampling = max((sum_of_squares + deviation) / total - value**2, 0) / rows
-            return float((sampling + noise * (noises + (value / spread) ** 2)) / spread**2)
+        def variance(scatter: float, noises: float) -> float:
+            """Of a mean whose terms scatter so, and that holds the noise of so many sums."""
+            return float((max(scatter, 0) + noise) / rows + noises * noise**2)
 
-        for own, error, fourth in zip(metrics, errors, sums[6:8], strict=True):
-            squared = Estimate.of(error, max((fourth + deviation) / total - error**2, 0) / rows + noise, 0)
+        for own, error, of_squares, cross in zip(metrics, errors, fourths, crossed, strict=True):
+            squared = Estimate.of(error, variance(of_squares - error**2, 1), 0)
             value, low, high = unit * np.sqrt([squared.value, *(squared.interval or ())])
             own["rmse"] = Estimate(value=value, interval=(low, high))
             if varies:
-                own["r2"] = Estimate.of(1 - error / spread, over_spread(error, fourth, 1), most=1)
+                # The delta method for a ratio of means: the scatter is that of e - ratio y².
+                ratio = error / spread
+                scatter = of_squares - 2 * ratio * cross + ratio**2 * fourth - (error - ratio * square) ** 2
+                own["r2"] = Estimate.of(1 - ratio, variance(scatter, 1 + ratio**2) / spread**2, most=1)
         if varies:
-            gain = errors[1] - errors[0]
-            lift = Estimate.of(gain / spread, over_spread(gain, sums[8], 2))
+            gain = (errors[1] - errors[0]) / spread
+            lift = Estimate.of(gain, variance(gap - (gain * spread) ** 2, 2 + gain**2) / spread**2)
     joint, alone = (Measured(histogram=a, metrics=b) for a, b in zip(histograms, metrics, strict=True))
     return Evaluation(joint=joint, client_only=alone, lift=lift, deviation=deviation)

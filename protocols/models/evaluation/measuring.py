@@ -158,7 +158,10 @@ def of_numbers(
     small = _clipped(concatenate([labels[None], scores - labels]), clip) / clip
     squares = _times(small, small)
     errors = concatenate([squares[1:], (squares[1:2] - squares[2:]).within(squares.bound)])
-    terms = _times(concatenate([weights[None], small[:1], squares, _times(errors, errors)]), weights)
+    terms = _times(
+        concatenate([weights[None], small[:1], squares, _times(errors, errors), _times(squares, squares[0])]),
+        weights,
+    )
     terms = concatenate([weights[None], terms]).within(_ROW_BOUND)
     # As for two classes, a row's weight is spread over two vectors: the more of it in the second, the higher
     # its label. So the two add up to the weight, and are no longer than it.
