@@ -69,8 +69,9 @@ def test_exact_metrics_are_scikit_learns(weighted, base):
         assert sum(model.histogram.labels) == weights @ labels
 
 
-def test_exact_intervals_are_delongs():
-    scores, labels, weights = rows(6000)
+@pytest.mark.parametrize("count", [6000, 40_000])
+def test_exact_intervals_are_delongs(count):
+    scores, labels, weights = rows(count)
     result = measured(measuring.of_classes, scores, labels, weights, math.inf)
     joint, alone = (placements(own[weights > 0], labels[weights > 0]) for own in scores)
     assert width(result.joint.metrics["auc"]) == pytest.approx(

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict
 Floats = NDArray[np.float64]
 _Z = 1.96
 _MOST = {"auc": 1.0, "ks": 1.0, "r2": 1.0}
+_LEAST_SAMPLE = 20
 _SURELY = 3  # Deviations of the noise, by which a total must differ from nothing.
 
 
@@ -168,35 +169,32 @@ class _Ranking:
         }
 
 
-def _heaviness(squares: Floats, totals: Floats, deviation: float) -> Floats:
-    return np.asarray(np.clip((squares + deviation) / np.maximum(totals, 1e-9), 0, 1))
-
-
-def _lift_variance(models: list[_Ranking], rank_gaps: Floats) -> float:
+def _lift_variance(models: list[_Ranking], mean_gaps: Floats) -> float:
     """The two AUCs are measured on the same rows, so they err together: DeLong's paired variance.
 
-    That needs each row's two placements. Its two ranks stand in for them, and `rank_gaps` is, for each class,
-    the sum of their squared differences.
+    That needs each row's two placements. Its two ranks stand in for them, and `mean_gaps` is, for each class,
+    the mean of their squared differences.
     """
     ranks = [_moments(mid_ranks(np.array(own.histogram.weights)), own.histogram.classes) for own in models]
     (joint_means, joint_spreads), (own_means, own_spreads) = ranks
-    paired = (rank_gaps + models[0].deviation) / models[0].totals - (joint_means - own_means) ** 2
+    paired = mean_gaps - (joint_means - own_means) ** 2
     unpaired = sum(_moments(own.placements, own.histogram.classes)[1] for own in models)
     variances = unpaired * np.clip(paired / (joint_spreads + own_spreads), 0, 1)
     return models[0].sampling(variances) + sum(own.noise(own.placements) for own in models)
 
 
-def of_classes(
-    histograms: list[Histogram], rank_gaps: Floats, squares: Floats | None, deviation: float
-) -> Evaluation:
-    """`squares` is each class's sum of squared weights, or None if every weight is 1."""
-    totals = histograms[0].classes.sum(axis=1)
-    heaviness = np.ones(2) if squares is None else _heaviness(squares, totals, deviation)
+def of_classes(histograms: list[Histogram], sums: Floats, part: float, deviation: float) -> Evaluation:
+    """`sums` are over this `part` of the rows, and by class: of squared rank gaps, then of squared weights
+    unless every weight is 1. Where that part holds too little of a class, the intervals assume the worst.
+    """
+    totals = np.maximum(part * histograms[0].classes.sum(axis=1), 1e-9)
+    means = np.where((totals >= _LEAST_SAMPLE) | (part == 1), (sums + deviation) / totals, 1).clip(0, 1)
+    heaviness = means[1] if len(means) > 1 else np.ones(2)
     models = [_Ranking(own, deviation, heaviness) for own in histograms]
     joint, alone = (Measured(histogram=own.histogram, metrics=own.metrics()) for own in models)
     lift = None
     if (better := joint.metrics["auc"]) and (worse := alone.metrics["auc"]):
-        lift = Estimate.of(better.value - worse.value, _lift_variance(models, rank_gaps), -1, 1)
+        lift = Estimate.of(better.value - worse.value, _lift_variance(models, means[0]), -1, 1)
     return Evaluation(joint=joint, client_only=alone, lift=lift, deviation=deviation)
 
 
@@ -211,7 +209,7 @@ def of_numbers(histograms: list[Histogram], sums: Floats, unit: float, deviation
     lift = None
     if total > _SURELY * deviation:
         (mean, square), errors, fourths, [gap, fourth], crossed = np.split(sums[2:] / total, [2, 4, 6, 8])
-        noise, rows = deviation / total, total / _heaviness(squares, total, deviation)
+        noise, rows = deviation / total, total / np.clip((squares + deviation) / total, 1e-6, 1)
         spread = square - mean**2
         varies = spread > max(_SURELY * noise, 1e-8)
 

@@ -22,7 +22,7 @@ GROUP_ROWS = 10
 """Under `exact`, the fewest rows that an opened sum speaks of."""
 _LOGIT_REACH, _NUMBER_REACH = 8, 4  # Of the histogram, on each side of its centre.
 _NOISED_CLIP, _EXACT_CLIP = 4, 64  # Of errors and labels, in the label's deviations.
-_FINE_ROWS = 50_000  # For each unit of the noise's deviation. With fewer, narrow bins would drown in it.
+_PAIRED_ROWS = 1 << 14  # Enough for a variance. The rows are in a random order.
 _MARGIN_BINS = 3
 _ROW_BOUND = 1.001  # A weight of 1, and rounding.
 _SCORE_BITS, _RANK_BITS, _PART_BITS, _SUM_BITS = 18, 12, 19, 30
@@ -64,9 +64,10 @@ class _Tally:
         """A row may move each model's sums, and each of so many totals, by `_ROW_BOUND` in L2 norm."""
         self._allowance, self._pieces, self._totals = Allowance(rho), len(scores) + totals, totals
         self.deviation = deviation = self._allowance.deviation(_ROW_BOUND, 1 / self._pieces)
-        self.size = 128 if len(weights) >= _FINE_ROWS * deviation else 64
+        self.size = 64 if deviation else 128  # Narrower bins would drown in the noise.
         step = 2 * reach / self.size
-        places = _clipped(scores.rounded(_SCORE_BITS), reach - step / 2) / step + self.size // 2
+        narrow = scores.within(UNBOUNDED).narrowed(10, 32)  # What overflows lands in a wrong bin, but in one.
+        places = _clipped(narrow, reach - step / 2) / step + self.size // 2
         self.bins = floor(places).map(np.transpose)
         self.middles = step * (np.arange(self.size) + 0.5) - reach
         self.counted = None
@@ -102,10 +103,11 @@ class _Tally:
             models.append((middles, np.array(totals), np.searchsorted(ends[:-1], everywhere)))
         return models
 
-    def totals(self, sums: Fixed) -> Floats:
-        """Opens sums over all held-out rows. Under `exact`, too few rows give zeros."""
+    def totals(self, terms: Fixed) -> Floats:
+        """Opens sums over the first so many rows. Under `exact`, too few rows give zeros."""
+        sums = terms.sum()
         if self.counted is not None:
-            sums = ~below(self.counted.sum(keepdims=True), (GROUP_ROWS,))[0] * sums
+            sums = ~below(self.counted[: terms.shape[-1]].sum(keepdims=True), (GROUP_ROWS,))[0] * sums
         return self._opened(sums, self._totals)
 
 
@@ -134,10 +136,10 @@ def of_classes(
         if sums.sum() > 0:
             own[:] = estimates.mid_ranks(sums.sum(axis=0)).clip(0, 1)[groups]
     table = Fixed.private(engine, CLIENT, ranks.reshape(-1), _RANK_BITS, 1)
-    joint, alone = bins.table_values(tally.bins, [tally.size] * 2, table)
+    joint, alone = bins.table_values(tally.bins[:_PAIRED_ROWS], [tally.size] * 2, table)
     gaps = (joint - alone).within(1).masked(_RANK_BITS)
-    factors = stack([gaps * gaps, weights][: 1 + weighted])
-    totals = tally.totals(_times(factors[:, None], classes).sum())
+    factors = stack([gaps * gaps, weights[:_PAIRED_ROWS]][: 1 + weighted])
+    totals = tally.totals(_times(factors[:, None], classes[:, :_PAIRED_ROWS]))
     if engine.seat != CLIENT:
         return None
     histograms = [
@@ -146,7 +148,7 @@ def of_classes(
         )
         for middles, sums, _ in opened
     ]
-    return estimates.of_classes(histograms, totals[0], totals[1] if weighted else None, tally.deviation)
+    return estimates.of_classes(histograms, totals, len(gaps) / len(weights), tally.deviation)
 
 
 def of_numbers(
@@ -168,7 +170,7 @@ def of_numbers(
     upper = ((terms[0] + terms[2]) / 2).rounded(_PART_BITS)
     parts = stack([weights - upper, upper]).within(_ROW_BOUND)
     tally = _Tally(scores, weights, _NUMBER_REACH, rho, len(terms))
-    opened, totals = tally.open(parts), tally.totals(terms.sum())
+    opened, totals = tally.open(parts), tally.totals(terms)
     if scores.engine.seat != CLIENT:
         return None
     histograms = [
