@@ -49,8 +49,7 @@ def page(half: ModelHalf) -> str:
     evaluation = half.record and half.record.evaluation
     models = curves_of(evaluation) if evaluation else {}
     skipped = NO_RECORD if half.side == "client" else None
-    card = getattr(half, "card", None)
-    sources = card.sources(half.encoding) if card else []
+    sources = half.card.sources(half.encoding) if half.card else []
     return render(
         "model.html",
         half=half,
@@ -61,6 +60,5 @@ def page(half: ModelHalf) -> str:
         models=models,
         charts=charts_of(models) if models else [],
         coefficients=_coefficients(half),
-        scorecard=card,
         card=[(own, _bands(column, own, skipped)) for _, column, own in sources],
     )

@@ -15,6 +15,7 @@ from protocols.models import model
 from protocols.models.model import ModelHalf
 from protocols.models.scorecard import sql
 from protocols.models.trees import xgboost
+from protocols.reports.model import page
 from protocols.roles import CLIENT, PROVIDER
 from protocols.tables.encode.encoding import FRACTION_BITS
 from protocols.tables.settings import DataSettings
@@ -24,7 +25,7 @@ from runtime.config import loader
 from runtime.config.schema import Config
 from runtime.errors import InputError
 from runtime.job import Catalog
-from runtime.store.files import replacing, write_json
+from runtime.store.files import replacing, write_json, write_private
 from runtime.store.rowfile import RowFile
 from runtime.store.spool import block_ranges
 from runtime.store.store import Item, Store
@@ -68,7 +69,11 @@ def _find(store: Store, config: Config, what: Literal["join", "model"], name: st
 def _write_model(half: ModelHalf, config: Config, path: Path) -> None:
     if path.is_dir():
         raise InputError(f"{path} is a folder", "name the file to write.")
-    if half.forest:
+    if path.suffix.lower() == ".html":
+        if half.record is None:
+            raise InputError("a model of release 0.1.0 has no report", "train it again.")
+        write_private(path, page(half).encode())
+    elif half.forest:
         with replacing(path) as file:
             file.write(xgboost.model_text(half.forest, half.encoding, config.section(DataSettings)).encode())
     elif half.card and path.suffix.lower() == ".sql":

@@ -25,7 +25,8 @@ def _settings(session: Session, shape: Shape, own: Own, fitted: Fitted) -> dict[
     task = shape.task
     train: dict[str, Any] = {"kind": task.kind, "holdout": task.holdout.part}
     train |= {"holdout_by": task.holdout.by} if task.slots and task.holdout.part else {}
-    train |= {"C": task.strength} if task.is_regression else {}
+    train |= {"C": task.strength} if task.kind != "trees" else {}
+    train |= dict(task.scale) if task.kind == "scorecard" else {}
     train |= {key: fitted.notes[key] for key in ("trees", "depth") if key in fitted.notes}
     if own.directions:
         ways = {1: "increasing", -1: "decreasing"}

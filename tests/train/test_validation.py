@@ -1,6 +1,7 @@
 """Weights, a hold-out by date and the reports, for every kind: real processes, TLS and files."""
 
 import hashlib
+import re
 from datetime import date
 
 import numpy as np
@@ -9,14 +10,16 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import r2_score, roc_auc_score
 
+from protocols.tables.encode.expanding import bin_bytes
 from protocols.trials import plain
 from runtime.errors import InputError
 from tests.reports.pages import HOSTILE, Page
+from tests.support.commands import cli
 from tests.support.hosts import Hosts
 from tests.support.joins import init, run_join
 from tests.trees.test_commands import train
 
-KINDS = {"regression": [], "trees": ["train.trees=12", "train.depth=2"]}
+KINDS = {"regression": [], "scorecard": [], "trees": ["train.trees=12", "train.depth=2"]}
 DATA = "data.weight=times", "data.date=opened"
 THEIRS, OURS, LABEL = f"debt {HOSTILE}", f"loan {HOSTILE}", "went bad"
 
@@ -86,6 +89,12 @@ def test_weights_and_dates_reach_the_model_its_metrics_and_its_report(hosts, kin
     providers_all = providers.text + halves[0].model_dump_json()
     assert THEIRS in providers.text and THEIRS not in clients.text
     assert not providers.plots and not any(fact in providers_all for fact in private)
+    if card := halves[0].card:
+        # Each band of the page has the points of the values in it.
+        bands = re.findall(r"([-\d.]+) to < [-\d.]+ (-?\d+)", providers.text.replace("\N{MINUS SIGN}", "-"))
+        starts = np.array([[float(start) for start, _ in bands]])
+        points = card.total(bin_bytes(starts, halves[0].encoding), halves[0].encoding)
+        assert len(bands) > 3 and points.tolist() == [int(own) for _, own in bands]
 
 
 @pytest.mark.parametrize("kind", ["regression", "trees"])
@@ -108,5 +117,13 @@ def test_what_cannot_be_held_out_or_weighed_is_refused(hosts):
     run_join(hosts)
     with pytest.raises(InputError, match="has no dates"):
         train(hosts, "train.holdout_by=date")
-    train(hosts, "train.kind=regression", "train.holdout=0")
-    assert "No rows were held out" in pages(hosts)[1].text
+
+
+def test_an_earlier_models_report_comes_from_the_store(hosts, tmp_path):
+    options = f"train.join={hosts.join.id}", "train.kind=regression"
+    _, earlier = train(hosts, *options, "train.holdout=0")
+    page = (hosts.folder / "out" / "client" / "model.html").read_text()
+    assert "No rows were held out" in page
+    train(hosts, *options)
+    cli("export", hosts.config("client"), "--model", earlier.id, "-o", tmp_path / "report.html")
+    assert (tmp_path / "report.html").read_text() == page
