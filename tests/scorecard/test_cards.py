@@ -52,7 +52,7 @@ def test_a_column_of_noise_has_next_to_no_iv(noise):
 
 def test_twins_and_wrong_signs_are_left_out():
     def candidate(contrast):
-        return binning.Binning(np.zeros(32), contrast**2, 1, 0, contrast)
+        return binning.Binning(np.zeros(32), contrast, 1, 0)
 
     gram = np.eye(4)
     gram[0, 1] = gram[1, 0] = 0.9

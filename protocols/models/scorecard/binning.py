@@ -122,8 +122,6 @@ class Binning:
     deviation: float
     """Of the WOE over the rows."""
     mean: float
-    contrast: float
-    """The mean WOE of the good rows, less that of the bad ones."""
 
     @property
     def standardised(self) -> Floats:
@@ -142,7 +140,7 @@ def merge_all(counts: Floats, kinds: Sequence[Sequence[str]], noise: float, unit
     sums = [own[:, : len(bins)].sum(axis=1) for own, bins in zip(counts, kinds, strict=True)]
     good, bad = np.average(sums, axis=0, weights=[1 / len(bins) for bins in kinds]).tolist()
     if min(good, bad) < LEAST_ROWS:
-        return [Binning(np.zeros(counts.shape[2]), 0, 0, 0, 0)] * len(kinds)
+        return [Binning(np.zeros(counts.shape[2]), 0, 0, 0)] * len(kinds)
     return [_merge(own, bins, Totals(good, bad, noise**2)) for own, bins in zip(counts, kinds, strict=True)]
 
 
@@ -160,12 +158,13 @@ def _merge(counts: Floats, kinds: Sequence[str], totals: Totals) -> Binning:
 
     woe = np.zeros(counts.shape[1])
     if len(groups) < 2:
-        return Binning(woe, 0, 0, 0, 0)
+        return Binning(woe, 0, 0, 0)
     for group in groups:
         woe[group.bins] = group.woe
     own, rows, evidence, rates = np.array([(g.woe, g.rows, g.evidence, g.rate) for g in groups]).T
     shares = rows / rows.sum()
     mean = shares @ own
+    # The IV is the good rows' mean WOE, less that of the bad ones.
     contrast = shares * (totals.rate - rates) @ (own - mean) / (totals.rate * (1 - totals.rate))
     chance = shares @ (1 / (evidence * totals.rate * (1 - totals.rate) + _PRIOR_DEVIATION**-2))
-    return Binning(woe, max(contrast - chance, 0), math.sqrt(shares @ (own - mean) ** 2), mean, contrast)
+    return Binning(woe, max(contrast - chance, 0), math.sqrt(shares @ (own - mean) ** 2), mean)

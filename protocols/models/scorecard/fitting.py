@@ -6,11 +6,11 @@ The coefficients are never opened: each owner gets only the whole points of its 
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import get_args
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from protocols.models import counts
 from protocols.models.counts import Cells
@@ -36,6 +36,8 @@ COUNTS_PART, CORRELATIONS_PART, REGRESSION_PART = 0.5, 0.04, 0.46
 """Of the cost."""
 _SLOPE_BITS, _MAX_SLOPE = 14, 16  # In logits for a deviation of a column's WOE.
 _MAX_POINTS = 2**14
+_GRAM_ROWS = 1 << 14  # The join's order is random, so its first rows are a sample.
+_MOST_GRAM_NOISE = 0.05  # On a correlation.
 _KINDS = get_args(BinKind)
 Points = NDArray[np.int64]
 
@@ -62,6 +64,12 @@ class Plan:
     def cells(self) -> Cells:
         return Cells(len(self.owners), 2, self.keeps_all, COUNTS_PART * self.rho)
 
+    @property
+    def most_candidates(self) -> int:
+        """Their correlations' noise grows with their number."""
+        most = _MOST_GRAM_NOISE * min(self.rows, _GRAM_ROWS) * math.sqrt(2 * CORRELATIONS_PART * self.rho)
+        return int(min(max(most, choosing.MOST_COLUMNS), choosing.MOST_CANDIDATES))
+
     def tuning(self, columns: int, part: float) -> noised.Tuning:
         return noised.Tuning(True, self.rows, columns, part * self.rho, self.keeps_all)
 
@@ -82,21 +90,16 @@ class Own:
     """At the client, `binning.row_weights` of its own table."""
 
 
-def _announced(engine: Engine, flags: ArrayLike) -> list[int]:
-    """The positions of the client's flags that are set, to all parties."""
-    shared = Bits.parity(Fixed.private(engine, CLIENT, flags, 0, 1))
-    return [place for place in range(len(shared)) if shared[place : place + 1].announce()]
-
-
-def _announced_number(engine: Engine, number: int) -> int:
-    """Below 32."""
-    return sum(1 << place for place in _announced(engine, number >> np.arange(5) & 1))
+def _announced(engine: Engine, number: int) -> int:
+    """The client's number, below 128, to all parties."""
+    digits = Bits.parity(Fixed.private(engine, CLIENT, number >> np.arange(7) & 1, 0, 1))
+    return sum(digits[place : place + 1].announce() << place for place in range(len(digits)))
 
 
 def _told(engine: Engine, chosen: Sequence[int], among: int) -> list[int]:
     """The client's choice of positions. The sides learn them, and the dealer only how many they are."""
     flags = Fixed.private(engine, CLIENT, np.isin(np.arange(among), chosen), 0, 1).open(None)
-    if not (count := _announced_number(engine, len(chosen))):
+    if not (count := _announced(engine, len(chosen))):
         raise RefusedError("no column tells the label's classes apart, or one class has too few rows")
     return [*range(count)] if engine.is_dealer else np.flatnonzero(flags).tolist()
 
@@ -127,7 +130,7 @@ def _gram(plan: Plan, columns: Masked, weights: Fixed) -> tuple[Floats, float]:
     if plan.exact:
         roots = clipping.roots_of(weights).masked(FEATURE_BITS)
         return clipping.gram(columns, roots, MAX_STANDARDISED * len(columns) ** 0.5).open(CLIENT), 0
-    tuning = plan.tuning(len(columns), CORRELATIONS_PART)
+    tuning = replace(plan, rows=min(plan.rows, len(weights))).tuning(len(columns), CORRELATIONS_PART)
     bounds = clipping.row_bounds(columns, weights, tuning.radius, tuning.reach, logistic=True)
     allowance, gram = Allowance(tuning.rho), clipping.gram(columns, bounds.roots, tuning.radius)
     opened = allowance.noised(gram, tuning.gram_sensitivity).open(CLIENT)
@@ -142,7 +145,7 @@ def _regression(plan: Plan, columns: Masked, labels: Fixed, weights: Fixed, own:
         tuning = plan.tuning(size + 1, REGRESSION_PART)
         penalties = Fixed.public(engine, np.r_[np.ones(size) / plan.strength, 0], CELL_BITS)
         return noised.fit(tuning, columns, labels, weights, penalties, Allowance(tuning.rho))[0]
-    halvings = _announced_number(engine, round(-math.log2(own.units.max()))) if weights.fraction else 0
+    halvings = _announced(engine, round(-math.log2(own.units.max()))) if weights.fraction else 0
     values, roots = (each.rounded(FEATURE_BITS) for each in (weights, clipping.roots_of(weights)))
     features = (columns * (1 << FEATURE_BITS - CELL_BITS)).ldexp(CELL_BITS - FEATURE_BITS)  # Still masked.
     kept = Fixed.public(engine, np.ones(size + 1))
@@ -201,18 +204,21 @@ def fit(
     columns = dict(zip(mine, own.columns, strict=True))
     kinds, counted = _kinds(engine, plan, columns), counts.count(bins, labels + 1, plan.cells, weights)
     binnings = binning.merge_all(counted, kinds, plan.cells.deviation, own.units) if is_client else []
-    candidates = _told(engine, choosing.candidates(binnings), len(plan.owners))
-    chosen = [binnings[place] for place in candidates] if is_client else []
 
-    tables = _from_client(engine, [each.standardised for each in chosen], len(candidates), MAX_BINS)
-    [woe] = mask(_entries(bins[:, candidates], tables.within(MAX_STANDARDISED)))
-    gram, noise = _gram(plan, woe, weights)
-    reasons = choosing.left_out(chosen, gram, noise) if is_client else {}
-    kept = _announced(engine, [at not in reasons for at in range(len(candidates))])
-    places, woe = [candidates[at] for at in kept], woe[kept]
+    def woe(places: list[int], rows: int) -> Masked:
+        tables = [binnings[place].standardised for place in places] if is_client else []
+        shared = _from_client(engine, tables, len(places), MAX_BINS).within(MAX_STANDARDISED)
+        return mask(_entries(bins[:rows, places], shared))[0]
 
-    coefficients = _regression(plan, woe, labels, weights, own)
-    shared, shared_base = _points(plan.scale, coefficients, [chosen[at] for at in kept] if is_client else [])
+    candidates = _told(engine, choosing.candidates(binnings, plan.most_candidates), len(plan.owners))
+    gram, noise = _gram(plan, woe(candidates, _GRAM_ROWS), weights[:_GRAM_ROWS])
+    out = choosing.left_out([binnings[place] for place in candidates], gram, noise) if is_client else {}
+    places = _told(engine, [place for at, place in enumerate(candidates) if at not in out], len(plan.owners))
+
+    coefficients = _regression(plan, woe(places, len(bins)), labels, weights, own)
+    shared, shared_base = _points(
+        plan.scale, coefficients, [binnings[at] for at in places] if is_client else []
+    )
     owners = np.array(plan.owners)[places, None]
     points = shared.open(owners).clip(-_MAX_POINTS / 2, _MAX_POINTS / 2).astype(np.int64)
     base = int(shared_base.open(CLIENT)[0])
@@ -228,7 +234,7 @@ def fit(
         for place, row in zip(places, points, strict=True)
         if place in columns and row.any()
     }
-    why = dict.fromkeys(places, choosing.NO_GAIN) | {candidates[at]: reason for at, reason in reasons.items()}
+    why = dict.fromkeys(places, choosing.NO_GAIN) | {candidates[at]: reason for at, reason in out.items()}
     left_out = {
         column.name: why.get(at, choosing.LOW_IV) for at, column in columns.items() if at not in entered
     }
