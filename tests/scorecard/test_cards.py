@@ -133,3 +133,11 @@ def test_sqlite_gives_the_same_points_whatever_the_names_and_cells(tmp_path, typ
         database.executemany("INSERT INTO applicants VALUES (?, ?, ?, ?, ?)", cells)
         points = [row[-1] for row in database.execute(sql.query(card, encoding))]
     assert points == card.total(bins_of(path, settings, encoding), encoding).tolist()
+
+
+def test_variants_of_one_column_do_not_crowd_out_the_others():
+    sources = np.repeat(np.arange(45), 2)
+    gram = np.where(sources[:, None] == sources, 0.75, 0) + 0.25 * np.eye(90)
+    candidates = [binning.Binning(np.zeros(32), 1 - 0.005 * source, 1, 0) for source in sources]
+    kept = np.delete(sources, [*choosing.left_out(candidates, gram)])
+    assert kept.tolist() == [*range(choosing.MOST_COLUMNS)]

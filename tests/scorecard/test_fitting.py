@@ -68,12 +68,17 @@ def test_a_label_of_one_class_is_refused():
         fit(bins, 0 * labels, weights, COLUMNS, OWNERS)
 
 
-def test_the_noise_costs_what_is_charged_and_little_accuracy(monkeypatch):
+@pytest.mark.parametrize("in_runs", [False, True])
+def test_the_noise_costs_what_is_charged_and_little_accuracy(monkeypatch, in_runs):
+    monkeypatch.setattr(fitting.Plan, "counts_runs", in_runs)
     spent, count, take = [], counts.count, Allowance.take
     monkeypatch.setattr(counts, "count", lambda *own: spent.append(own[2].rho) or count(*own))
     monkeypatch.setattr(Allowance, "take", lambda *own: spent.append(rho := take(*own)) or rho)
     bins, labels, weights = table()
     cards, logits, _ = fit(bins, labels, weights, COLUMNS, OWNERS, rho=0.46)
+    counted = np.array(cards[CLIENT].columns[0].evidence.good[2:])
+    assert np.count_nonzero(counted) == (8 if in_runs else 30)
+    assert counted.sum() == pytest.approx(weights @ (1 - labels), abs=120)
     assert sum(spent) / 3 == pytest.approx(0.46)
     plain = clear.fit(bins, labels, weights, ENCODING, Scale()).total(bins, ENCODING)
     assert roc_auc_score(labels, logits) > roc_auc_score(labels, -plain) - 0.015

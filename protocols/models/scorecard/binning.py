@@ -11,6 +11,8 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.tables.encode.encoding import MAX_BINS
+
 Floats = NDArray[np.float64]
 LEAST_ROWS = 10
 _LEAST_SHARE = 0.01  # Of the rows, in a group of ranges.
@@ -20,6 +22,9 @@ _TURN = 16.0  # The chi-square that a peak or valley must gain over the best mon
 _PRIOR_DEVIATION = 1.0  # Of a WOE. A group with little evidence is drawn towards zero.
 _MAX_WOE = 5
 MAX_STANDARDISED = 15
+_RUNS = 8
+UNUSED = "unused"
+"""The kind of a bin whose rows were counted in another."""
 
 
 @dataclass(frozen=True)
@@ -128,6 +133,14 @@ class Binning:
         return np.clip((self.woe - self.mean) / self.deviation, -MAX_STANDARDISED, MAX_STANDARDISED)
 
 
+def runs(kinds: Sequence[str]) -> NDArray[np.intp]:
+    """For each bin, the first of its run. Ranges form a few runs, and any other bin is its own."""
+    firsts, ranges = np.arange(MAX_BINS), np.flatnonzero(np.array(kinds) == "range")
+    for run in np.array_split(ranges, _RUNS):
+        firsts[run] = run[:1]
+    return firsts
+
+
 def row_weights(labels: Floats, weights: Floats) -> Floats:
     """What a sum of each class's weights is divided by, to be as many rows as it has evidence of (Kish)."""
     sums, squares = (np.bincount(labels.astype(np.intp), own, 2) for own in (weights, weights**2))
@@ -137,8 +150,9 @@ def row_weights(labels: Floats, weights: Floats) -> Floats:
 def merge_all(counts: Floats, kinds: Sequence[Sequence[str]], noise: float, units: Floats) -> list[Binning]:
     """`counts` is (columns, 2, bins), with `noise` as their deviation. `units` are the `row_weights`."""
     counts, noise = counts / units[:, None], noise / units.min()
-    sums = [own[:, : len(bins)].sum(axis=1) for own, bins in zip(counts, kinds, strict=True)]
-    good, bad = np.average(sums, axis=0, weights=[1 / len(bins) for bins in kinds]).tolist()
+    used = [np.flatnonzero(np.array(own) != UNUSED) for own in kinds]
+    sums = [own[:, bins].sum(axis=1) for own, bins in zip(counts, used, strict=True)]
+    good, bad = np.average(sums, axis=0, weights=[1 / len(bins) for bins in used]).tolist()
     if min(good, bad) < LEAST_ROWS:
         return [Binning(np.zeros(counts.shape[2]), 0, 0, 0)] * len(kinds)
     return [_merge(own, bins, Totals(good, bad, noise**2)) for own, bins in zip(counts, kinds, strict=True)]
@@ -150,7 +164,7 @@ def _merge(counts: Floats, kinds: Sequence[str], totals: Totals) -> Binning:
     ranges = [group for group, kind in zip(singles, kinds, strict=True) if kind == "range"]
     levels, apart = list[_Group](), list[_Group]()
     for group, kind in zip(singles, kinds, strict=True):
-        if kind != "range" and group.readable(LEAST_ROWS):
+        if kind not in ("range", UNUSED) and group.readable(LEAST_ROWS):
             (levels if kind == "level" else apart).append(group)
     least = max(LEAST_ROWS, _LEAST_SHARE * (totals.good + totals.bad))
     groups = _shaped(_large_enough(ranges, least)) + apart

@@ -43,7 +43,7 @@ class Scale(Message):
 
 
 class Evidence(_Stored):
-    """For each bin, on the training rows. Only the client has it."""
+    """For each bin, on the training rows. Only the client has it. A run's counts are in its first bin."""
 
     iv: float
     woe: list[float]

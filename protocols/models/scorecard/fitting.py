@@ -36,6 +36,7 @@ COUNTS_PART, CORRELATIONS_PART, REGRESSION_PART = 0.5, 0.04, 0.46
 """Of the cost."""
 _SLOPE_BITS, _MAX_SLOPE = 14, 16  # In logits for a deviation of a column's WOE.
 _MAX_POINTS = 2**14
+_ROWS_PER_DEVIATION, _MOST_CELLS_IN_RUNS = 1000, 1 << 20
 _GRAM_ROWS = 1 << 14  # The join's order is random, so its first rows are a sample.
 _MOST_GRAM_NOISE = 0.05  # On a correlation.
 _KINDS = get_args(BinKind)
@@ -69,6 +70,12 @@ class Plan:
         """Their correlations' noise grows with their number."""
         most = _MOST_GRAM_NOISE * min(self.rows, _GRAM_ROWS) * math.sqrt(2 * CORRELATIONS_PART * self.rho)
         return int(min(max(most, choosing.MOST_COLUMNS), choosing.MOST_CANDIDATES))
+
+    @property
+    def counts_runs(self) -> bool:
+        """Whether ranges are counted in a few runs. A run has the noise of just one bin."""
+        small = self.rows * len(self.owners) <= _MOST_CELLS_IN_RUNS
+        return small and self.rows < _ROWS_PER_DEVIATION * self.cells.deviation
 
     def tuning(self, columns: int, part: float) -> noised.Tuning:
         return noised.Tuning(True, self.rows, columns, part * self.rho, self.keeps_all)
@@ -123,6 +130,29 @@ def _from_client(engine: Engine, values: Sequence[Floats], *shape: int) -> Fixed
 def _entries(bins: Fixed, tables: Fixed) -> Fixed:
     """(columns, rows)."""
     return table_values(bins, [MAX_BINS] * len(tables), tables.map(np.ravel))
+
+
+def _binnings(
+    plan: Plan, bins: Fixed, labels: Fixed, weights: Fixed, kinds: list[list[str]], units: Floats
+) -> tuple[Floats, list[Binning]]:
+    """At the client: each column's counts, where a run's are in its first bin, and what follows from them."""
+    engine, firsts = bins.engine, np.tile(np.arange(MAX_BINS), (len(kinds), 1))
+    if plan.counts_runs:
+        firsts = np.array([binning.runs(own) for own in kinds])
+        moved = _entries(bins, Fixed.private(engine, CLIENT, firsts, 0, MAX_BINS))
+        bins = moved.narrowed(0, 8).map(np.transpose)
+    counted = counts.count(bins, labels + 1, plan.cells, weights)
+    if engine.seat != CLIENT:
+        return counted, []
+    is_first = firsts == np.arange(MAX_BINS)
+    kinds = [
+        [kind if first else binning.UNUSED for kind, first in zip(*own, strict=False)]
+        for own in zip(kinds, is_first, strict=True)
+    ]
+    merged = binning.merge_all(counted, kinds, plan.cells.deviation, units)
+    return counted * is_first[:, None], [
+        replace(own, woe=own.woe[first]) for own, first in zip(merged, firsts, strict=True)
+    ]
 
 
 def _gram(plan: Plan, columns: Masked, weights: Fixed) -> tuple[Floats, float]:
@@ -202,8 +232,7 @@ def fit(
     engine, is_client = bins.engine, bins.engine.seat == CLIENT
     mine = [place for place, owner in enumerate(plan.owners) if owner == engine.seat]
     columns = dict(zip(mine, own.columns, strict=True))
-    kinds, counted = _kinds(engine, plan, columns), counts.count(bins, labels + 1, plan.cells, weights)
-    binnings = binning.merge_all(counted, kinds, plan.cells.deviation, own.units) if is_client else []
+    counted, binnings = _binnings(plan, bins, labels, weights, _kinds(engine, plan, columns), own.units)
 
     def woe(places: list[int], rows: int) -> Masked:
         tables = [binnings[place].standardised for place in places] if is_client else []
