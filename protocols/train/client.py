@@ -116,7 +116,7 @@ async def train(party: Party) -> ModelHalf:
                 raise ProtocolError("the provider's shape does not fit the request")
             theirs.require_fits(shape.provider)
             KINDS[shape.task.kind].require_allowed(shape)
-            await budget.charge(party, [provider], shape.level.cost)
+            await budget.charge(party, [provider], shape.cost)
             await session.send(CLOUD, shape)
             own = replace(own, choices={**own.choices, PROVIDER: theirs})
             fitted = await training.compute(session, shape, own, baseline)

@@ -45,7 +45,7 @@ async def train(session: Session) -> None:
     columns = columns_of(own.encoding, not task.is_regression)
     shape = Shape.of(task, columns, own.join, strictest(request.level, own_level(config)))
     KINDS[task.kind].require_allowed(shape)
-    await budget.charge_with_quota(session, 0, shape.level.cost)
+    await budget.charge_with_quota(session, 0, shape.cost)
     await session.send(CLIENT, shape)
     await session.send(CLIENT, own.choices[PROVIDER])
     await session.send(CLOUD, shape)

@@ -5,11 +5,13 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from protocols.blocks.shares import Keep, StoredJoin
+from protocols.models.counts import DELTA_PER_COLUMN
 from protocols.models.holdout import Holdout
 from protocols.models.model import ModelKind
 from protocols.models.regression import Strength
 from protocols.models.scorecard.card import Scale
 from protocols.models.trees import MOST_DEPTH, MOST_TREES
+from protocols.privacy.accounting import Cost
 from protocols.privacy.level import Level
 from protocols.roles import CLIENT, PROVIDER
 from runtime.protocol.messages import Count, Message
@@ -62,6 +64,12 @@ class Shape(Message):
     def training_rows(self) -> int:
         """About so many."""
         return round((self.rows if self.keep == "all" else self.matches) * (1 - self.task.holdout.part))
+
+    @property
+    def cost(self) -> Cost:
+        """A scorecard's counts have truncated noise."""
+        counted = sum(len(side.widths) for side in self.sides.values()) * (self.task.kind == "scorecard")
+        return Cost(self.level.cost.rho, counted * DELTA_PER_COLUMN)
 
     @classmethod
     def of(cls, task: Task, provider: Columns, join: StoredJoin, level: Level) -> "Shape":

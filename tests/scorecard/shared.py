@@ -24,7 +24,7 @@ def fit(bins, labels, weights, columns, owners, rho=math.inf, keeps_all=False, s
         own_bins, own_labels, own_weights = (own[engine.seat] for own in shares)
         own = fitting.Own(
             [column for column, owner in zip(columns, owners, strict=True) if owner == engine.seat],
-            binning.row_weights(labels, weights) if engine.seat == CLIENT else np.ones(2),
+            binning.row_weights(labels, weights) if engine.seat == CLIENT and plan.exact else np.ones(2),
         )
         shared_labels = Fixed(engine, own_labels, fraction=0, bound=1)
         shared_weights = Fixed(engine, own_weights, fraction=fraction, bound=1)

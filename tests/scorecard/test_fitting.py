@@ -62,6 +62,15 @@ def test_held_out_labels_play_no_part():
     assert first == second
 
 
+def test_under_noise_weights_move_the_base():
+    bins, labels, weights = table(8000)
+    even, weighted = (
+        total(fit(bins, labels, own, COLUMNS, OWNERS, rho=0.46)[0], bins)
+        for own in (weights, weights * (1 - labels / 2))
+    )
+    assert (weighted - even).mean() == pytest.approx(20, abs=6)  # Twice the odds.
+
+
 def test_a_label_of_one_class_is_refused():
     bins, labels, weights = table(500)
     with pytest.raises(RefusedError, match="one class has too few rows"):

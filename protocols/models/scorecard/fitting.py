@@ -94,7 +94,7 @@ class Own:
 
     columns: Sequence[Column] = ()
     units: Floats = field(default_factory=lambda: np.ones(2))
-    """At the client, `binning.row_weights` of its own table."""
+    """At the client under `exact`, `binning.row_weights` of its own table."""
 
 
 def _announced(engine: Engine, number: int) -> int:

@@ -37,8 +37,9 @@ def baseline(table: OwnTable) -> Part:
 
 def fit(sample: Sample) -> Fitted:
     shape, own, units = sample.shape, sample.own, np.ones(2)
-    if own and sample.engine.seat == CLIENT and shape.task.holdout.weighted:
-        table = OwnTable(own, shape.task, shape.level.exact)
+    # Under noise, nothing that has not been noised may steer the provider's points.
+    if own and sample.engine.seat == CLIENT and shape.task.holdout.weighted and shape.level.exact:
+        table = OwnTable(own, shape.task, exact=True)
         units = binning.row_weights(table.labels, table.weights)
     card, logits = fitting.fit(
         _plan(shape),
