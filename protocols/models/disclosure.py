@@ -1,0 +1,161 @@
+"""What a provider's partial scores may tell its client: 8 bits a person, and no one column unless approved.
+
+Both are settled once for each model, on the sample of the published data, and kept in the provider's ledger.
+Calls block.
+"""
+
+import math
+from typing import Self
+
+import numpy as np
+
+from protocols.blocks.published.data import published
+from protocols.models import model
+from protocols.models.model import Floats, ModelHalf
+from protocols.privacy.level import own_level
+from protocols.roles import CLIENT
+from protocols.tables.encode.encoding import MAX_BINS, MIN_LEVEL_ROWS
+from protocols.tables.encode.expanding import bin_bytes, is_missing
+from protocols.tables.features import read_features
+from runtime.errors import RefusedError, StaleError
+from runtime.party import Party
+from runtime.store.migrations import Stored
+
+VALUES = 256
+LOGIT_STEP = 1 / 16
+MOST_EXPLAINED = 0.95
+_ROOM_TO_DRIFT = 1.5
+_MODELS_SHOWN, _COLUMNS_SHOWN = 5, 20
+
+
+def _winsorised(values: Floats) -> Floats:
+    return np.asarray(values.clip(*np.quantile(values, [0.01, 0.99])))
+
+
+def _explained(scores: Floats, values: Floats, bins: np.ndarray) -> float:
+    """The part of the scores' variance that a line through one column explains, or its bins' means if more."""
+    scores = scores - scores.mean()
+    if not (total := scores @ scores):
+        return 0
+    known, sizes = ~is_missing(values), np.bincount(bins)
+    within = total - (np.bincount(bins, scores) ** 2 / np.maximum(sizes, 1)).sum()
+    # Adjusted for the number of bins, which alone would explain a small sample.
+    by_bins = 1 - within / total * (len(scores) - 1) / max(len(scores) - np.count_nonzero(sizes), 1)
+    line = _winsorised(values[known]) if known.any() else np.zeros(1)
+    line -= line.mean()
+    by_line = (line @ scores[known]) ** 2 / (line @ line) / total if line.any() else 0
+    return float(np.clip(max(by_bins, by_line), 0, 1))
+
+
+def _quantile_bins(values: Floats) -> np.ndarray:
+    return np.searchsorted(np.sort(values)[:: -(-len(values) // MAX_BINS)], values)
+
+
+def _grid(scores: Floats, logistic: bool) -> tuple[float, float]:
+    """The centre and the step. They are coarse, and the most extreme rows have no part in them."""
+    if logistic:
+        return round(float(np.median(scores))), LOGIT_STEP
+    depth = min(max(MIN_LEVEL_ROWS - 1, len(scores) // 1000), len(scores) // 4)
+    low, high = np.sort(scores)[[depth, -1 - depth]]
+    width = high - low or np.ptp(scores) or abs(low) or 1
+    step = 2.0 ** math.ceil(math.log2(_ROOM_TO_DRIFT * width / VALUES))
+    return round((low + high) / 2 / (16 * step)) * 16 * step, step
+
+
+class Disclosure(Stored):
+    noised: bool
+    """Some side was not `exact` at training."""
+    centre: float
+    step: float
+    explained: dict[str, float]
+    """For each of the provider's columns, from 0 to 1. Correlated columns explain the same part."""
+    approved: bool = False
+
+    @classmethod
+    def of(cls, half: ModelHalf, values: Floats, noised: bool) -> Self:
+        """`values` are some of the provider's rows, parsed: (columns, rows)."""
+        scores, encoding = half.score(values), half.encoding
+        centre, step = _grid(scores, half.logistic)
+        bins = bin_bytes(values, encoding).T if encoding.binned else map(_quantile_bins, values)
+        tamed = _winsorised(scores)
+        explained = {
+            column.name: _explained(tamed, own, own_bins)
+            for column, own, own_bins in zip(encoding.feature_columns, values, bins, strict=True)
+        }
+        return cls(noised=noised, centre=centre, step=step, explained=explained)
+
+    def rounded(self, scores: Floats) -> Floats:
+        steps = np.rint((scores - self.centre) / self.step).clip(-VALUES // 2, VALUES // 2 - 1)
+        return np.asarray(self.centre + self.step * steps + 0.0)  # No negative zero: it would be a 257th value.
+
+    def applies(self, party: Party) -> bool:
+        return self.noised or not own_level(party.config).exact
+
+    @property
+    def waits(self) -> bool:
+        shares = self.explained.values()
+        return not self.approved and len(shares) > 1 and max(shares) > MOST_EXPLAINED
+
+    def require_approved(self, model_id: str) -> None:
+        if self.waits:
+            raise RefusedError(waiting(model_id))
+
+
+def waiting(model_id: str) -> str:
+    return (
+        f"one of the provider's columns explains over {MOST_EXPLAINED:.0%} of its half, so scores would show "
+        f"that column. The model waits until the provider runs: run-party approve CONFIG {model_id}"
+    )
+
+
+def _key(client: str, model_id: str) -> str:
+    return f"disclosure/{client}/{model_id}"
+
+
+def stored(party: Party, client: str, model_id: str) -> Disclosure | None:
+    document = party.store.ledger.get(key := _key(client, model_id))
+    return Disclosure.parse(document, party.store.root / key) if document else None
+
+
+def keep(party: Party, client: str, model_id: str, disclosure: Disclosure) -> None:
+    party.store.ledger.put(_key(client, model_id), disclosure.document())
+
+
+def settle(party: Party, client: str, half: ModelHalf, noised: bool = False) -> Disclosure:
+    """Raises InputError if the published data does not fit the half."""
+    if (data := published(party)) is None:
+        raise StaleError("it has no published data; its log says why")
+    blocks = read_features(data.sample(), data.settings, half.encoding)
+    fresh = Disclosure.of(half, np.hstack([block.values for block in blocks]), noised)
+    with party.store.ledger.transaction():
+        keep(party, client, half.id, first := stored(party, client, half.id) or fresh)
+    return first
+
+
+def in_force(party: Party, client: str, half: ModelHalf) -> Disclosure | None:
+    """None if scores are exact: every side was `exact` at training, and this one still is."""
+    disclosure = stored(party, client, half.id)
+    if disclosure is None and not own_level(party.config).exact:
+        disclosure = settle(party, client, half)
+    return disclosure if disclosure and disclosure.applies(party) else None
+
+
+def every(party: Party) -> list[tuple[str, str, Disclosure]]:
+    """Client, model and disclosure, with each client's models oldest first."""
+    return [
+        (client, item.name, disclosure)
+        for client in party.config.peers_in(CLIENT)
+        for item in model.shelf(party.store, client).all()
+        if (disclosure := stored(party, client, item.name))
+    ]
+
+
+def status(party: Party) -> list[str]:
+    lines = []
+    for place, (client, model_id, disclosure) in enumerate(known := every(party)):
+        waits = disclosure.applies(party) and disclosure.waits
+        if waits or place >= len(known) - _MODELS_SHOWN:
+            ranked = sorted(disclosure.explained.items(), key=lambda pair: -pair[1])[:_COLUMNS_SHOWN]
+            state = "  waits for approve" if waits else "  approved" * disclosure.approved
+            lines += [f"  {client}  {model_id}{state}", "    " + ", ".join(f"{name} {part:.0%}" for name, part in ranked)]
+    return ["how much of its half each column explains:", *lines] if lines else []
