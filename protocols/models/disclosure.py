@@ -5,11 +5,12 @@ Calls block.
 """
 
 import math
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from protocols.blocks.published.data import published
+from protocols.blocks.published.data import Data, published
 from protocols.models import model
 from protocols.models.model import Floats, ModelHalf
 from protocols.privacy.level import own_level
@@ -20,6 +21,7 @@ from protocols.tables.features import read_features
 from runtime.errors import RefusedError, StaleError
 from runtime.party import Party
 from runtime.store.migrations import Stored
+from runtime.store.store import Store, holding
 
 VALUES = 256
 LOGIT_STEP = 1 / 16
@@ -32,8 +34,8 @@ def _winsorised(values: Floats) -> Floats:
     return np.asarray(values.clip(*np.quantile(values, [0.01, 0.99])))
 
 
-def _explained(scores: Floats, values: Floats, bins: np.ndarray) -> float:
-    """The part of the scores' variance that a line through one column explains, or its bins' means if more."""
+def _explained(scores: Floats, values: Floats, bins: NDArray[Any]) -> float:
+    """The part of the scores' variance that a column explains, as a line or by its bins' means."""
     scores = scores - scores.mean()
     if not (total := scores @ scores):
         return 0
@@ -47,7 +49,7 @@ def _explained(scores: Floats, values: Floats, bins: np.ndarray) -> float:
     return float(np.clip(max(by_bins, by_line), 0, 1))
 
 
-def _quantile_bins(values: Floats) -> np.ndarray:
+def _quantile_bins(values: Floats) -> NDArray[Any]:
     return np.searchsorted(np.sort(values)[:: -(-len(values) // MAX_BINS)], values)
 
 
@@ -69,10 +71,12 @@ class Disclosure(Stored):
     step: float
     explained: dict[str, float]
     """For each of the provider's columns, from 0 to 1. Correlated columns explain the same part."""
+    several: bool
+    """The provider has several columns, even if the half uses just one."""
     approved: bool = False
 
     @classmethod
-    def of(cls, half: ModelHalf, values: Floats, noised: bool) -> Self:
+    def of(cls, half: ModelHalf, values: Floats, noised: bool, several: bool) -> Self:
         """`values` are some of the provider's rows, parsed: (columns, rows)."""
         scores, encoding = half.score(values), half.encoding
         centre, step = _grid(scores, half.logistic)
@@ -82,19 +86,18 @@ class Disclosure(Stored):
             column.name: _explained(tamed, own, own_bins)
             for column, own, own_bins in zip(encoding.feature_columns, values, bins, strict=True)
         }
-        return cls(noised=noised, centre=centre, step=step, explained=explained)
+        return cls(noised=noised, centre=centre, step=step, explained=explained, several=several)
 
     def rounded(self, scores: Floats) -> Floats:
         steps = np.rint((scores - self.centre) / self.step).clip(-VALUES // 2, VALUES // 2 - 1)
-        return np.asarray(self.centre + self.step * steps + 0.0)  # No negative zero: it would be a 257th value.
+        return np.asarray(self.centre + self.step * steps + 0.0)  # -0.0 would be a 257th value.
 
     def applies(self, party: Party) -> bool:
         return self.noised or not own_level(party.config).exact
 
     @property
     def waits(self) -> bool:
-        shares = self.explained.values()
-        return not self.approved and len(shares) > 1 and max(shares) > MOST_EXPLAINED
+        return self.several and not self.approved and max(self.explained.values(), default=0) > MOST_EXPLAINED
 
     def require_approved(self, model_id: str) -> None:
         if self.waits:
@@ -112,31 +115,33 @@ def _key(client: str, model_id: str) -> str:
     return f"disclosure/{client}/{model_id}"
 
 
-def stored(party: Party, client: str, model_id: str) -> Disclosure | None:
-    document = party.store.ledger.get(key := _key(client, model_id))
-    return Disclosure.parse(document, party.store.root / key) if document else None
+def stored(store: Store, client: str, model_id: str) -> Disclosure | None:
+    document = store.ledger.get(key := _key(client, model_id))
+    return Disclosure.parse(document, store.root / key) if document else None
 
 
 def keep(party: Party, client: str, model_id: str, disclosure: Disclosure) -> None:
     party.store.ledger.put(_key(client, model_id), disclosure.document())
 
 
-def settle(party: Party, client: str, half: ModelHalf, noised: bool = False) -> Disclosure:
-    """Raises InputError if the published data does not fit the half."""
-    if (data := published(party)) is None:
+def settle(party: Party, client: str, half: ModelHalf, noised: bool, data: Data | None = None) -> Disclosure:
+    """Raises InputError if the data, by default the published, does not fit the half."""
+    if (data := data or published(party)) is None:
         raise StaleError("it has no published data; its log says why")
-    blocks = read_features(data.sample(), data.settings, half.encoding)
-    fresh = Disclosure.of(half, np.hstack([block.values for block in blocks]), noised)
+    with holding(data.items):
+        blocks = list(read_features(data.sample(), data.settings, half.encoding))
+    several = len(data.used) > len(data.settings.id) + 1
+    fresh = Disclosure.of(half, np.hstack([block.values for block in blocks]), noised, several)
     with party.store.ledger.transaction():
-        keep(party, client, half.id, first := stored(party, client, half.id) or fresh)
+        keep(party, client, half.id, first := stored(party.store, client, half.id) or fresh)
     return first
 
 
-def in_force(party: Party, client: str, half: ModelHalf) -> Disclosure | None:
+def in_force(party: Party, client: str, half: ModelHalf, data: Data | None = None) -> Disclosure | None:
     """None if scores are exact: every side was `exact` at training, and this one still is."""
-    disclosure = stored(party, client, half.id)
+    disclosure = stored(party.store, client, half.id)
     if disclosure is None and not own_level(party.config).exact:
-        disclosure = settle(party, client, half)
+        disclosure = settle(party, client, half, False, data)
     return disclosure if disclosure and disclosure.applies(party) else None
 
 
@@ -146,7 +151,7 @@ def every(party: Party) -> list[tuple[str, str, Disclosure]]:
         (client, item.name, disclosure)
         for client in party.config.peers_in(CLIENT)
         for item in model.shelf(party.store, client).all()
-        if (disclosure := stored(party, client, item.name))
+        if (disclosure := stored(party.store, client, item.name))
     ]
 
 
@@ -157,5 +162,8 @@ def status(party: Party) -> list[str]:
         if waits or place >= len(known) - _MODELS_SHOWN:
             ranked = sorted(disclosure.explained.items(), key=lambda pair: -pair[1])[:_COLUMNS_SHOWN]
             state = "  waits for approve" if waits else "  approved" * disclosure.approved
-            lines += [f"  {client}  {model_id}{state}", "    " + ", ".join(f"{name} {part:.0%}" for name, part in ranked)]
+            lines += [
+                f"  {client}  {model_id}{state}",
+                "    " + ", ".join(f"{name} {part:.0%}" for name, part in ranked),
+            ]
     return ["how much of its half each column explains:", *lines] if lines else []

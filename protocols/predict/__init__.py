@@ -5,8 +5,9 @@ from pathlib import Path
 
 from protocols import plans
 from protocols.predict.settings import PredictSettings
+from protocols.privacy.settings import PrivacySettings
 from protocols.tables.settings import DataSettings
-from runtime.job import Job, PartyPlan
+from runtime.job import Command, Job, PartyPlan, config_arguments
 
 
 def _inputs(parser: ArgumentParser) -> None:
@@ -30,12 +31,27 @@ def _plan(arguments: Namespace) -> list[PartyPlan]:
     return plans.three_parties(arguments, ["join", "train", "predict"], provider={"join": {}}, client=client)
 
 
+def _approve_arguments(parser: ArgumentParser) -> None:
+    config_arguments(parser)
+    parser.add_argument(
+        "model", nargs="?", metavar="MODEL", help="as status shows it (default: the one that waits)"
+    )
+
+
 JOB = Job(
     name="predict",
     summary="Scores for a client's ids, from a model on both parties' columns",
     package=__name__,
-    roles={"provider": [DataSettings], "client": [DataSettings, PredictSettings]},
+    roles={"provider": [DataSettings, PrivacySettings], "client": [DataSettings, PredictSettings]},
     inputs=_inputs,
     plan=_plan,
     default_ids=plans.QUERY_IDS,
+    commands=[
+        Command(
+            "approve",
+            "Let a client score with a model that is mostly one of the provider's columns",
+            _approve_arguments,
+            f"{__name__}.approving:command",
+        )
+    ],
 )

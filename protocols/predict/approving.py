@@ -15,7 +15,9 @@ from runtime.party import Party
 def approve(party: Party, model: str | None) -> str:
     """Without `model`, the one that waits."""
     if party.config.role != PROVIDER:
-        raise InputError(f"{party.config.path} is not the config of a provider", "only the provider approves.")
+        raise InputError(
+            f"{party.config.path} is not the config of a provider", "only the provider approves."
+        )
     found = [
         (client, name, own)
         for client, name, own in disclosure.every(party)

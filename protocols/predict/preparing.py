@@ -15,6 +15,8 @@ from protocols.blocks.sealed import sealer
 from protocols.blocks.sealed.downloads import SUBJECTS_KEPT
 from protocols.blocks.sealed.sealer import Block, Contents, Kind, Sealer
 from protocols.crypto import sealing
+from protocols.models import disclosure
+from protocols.models.disclosure import Disclosure
 from protocols.models.model import ModelHalf
 from protocols.predict import upgrading
 from protocols.predict.steps import RECORD_WORDS
@@ -30,8 +32,9 @@ from runtime.store.store import holding
 _DELETED = np.array([np.nan]).view(np.uint64)
 
 
-def subject_of(client: str, model: str) -> str:
-    return f"{client}/{model}"
+def _subject(client: str, model: str, rounding: Disclosure | None) -> str:
+    """A table is reused for as long as its subject is, so that names all which decides its scores."""
+    return f"{client}/{model}" + (f"/{rounding.centre}+{rounding.step}k" if rounding else "")
 
 
 @dataclass(frozen=True)
@@ -39,11 +42,12 @@ class _Scores(Kind):
     data: Data
     client: str
     half: ModelHalf
+    rounding: Disclosure | None
     job = "predict"
 
     @property
     def subject(self) -> str:
-        return subject_of(self.client, self.half.id)
+        return _subject(self.client, self.half.id, self.rounding)
 
     @contextlib.contextmanager
     def read(self, source: Reader, frozen: Document | None) -> Iterator[Contents]:
@@ -53,7 +57,9 @@ class _Scores(Kind):
 
         def blocks() -> Iterator[Block]:
             for block in read_features(source, self.data.settings, self.half.encoding):
-                yield block.ids, self.half.score(block.values)[:, None].view(np.uint64)
+                scores = self.half.score(block.values)
+                scores = self.rounding.rounded(scores) if self.rounding else scores
+                yield block.ids, scores[:, None].view(np.uint64)
 
         yield Contents({}, RECORD_WORDS, blocks, sealing.seal, (_DELETED,))
 
@@ -84,12 +90,15 @@ async def publish(publication: Publication) -> None:
     with contextlib.suppress(StaleError), party.store.setting_aside():
         before = await run(published, party) if publication.cause != "repair" else None
     subjects = [*party.versions.current.get("predict", {}), *await run(upgrading.adopt, party.store, data)]
-    for client, model in (subject.split("/") for subject in dict.fromkeys(subjects)):
+    for client, model in dict.fromkeys(tuple(subject.split("/")[:2]) for subject in subjects):
         if "predict" in config.policy.get(client, {}) and (
             half := await run(ModelHalf.load, party.store, client, model)
         ):
-            scores = _Scores(data, client, half)
             try:
+                rounding = await run(disclosure.in_force, party, client, half, data)
+                if rounding and rounding.waits:
+                    continue
+                scores = _Scores(data, client, half, rounding)
                 if before and not publication.request.force:
                     await run(scores.require_like, before)
                 await sealer.publish(publication, data, scores)
@@ -107,14 +116,17 @@ async def publish(publication: Publication) -> None:
     sealer.report(publication, data.id, data.rows, 0)
 
 
-async def seal_if_new(session: Session, half: ModelHalf) -> None:
-    """At a model's first use. A client's tables are sealed one at a time, and sessions share the work."""
+async def seal_if_new(session: Session, half: ModelHalf) -> str:
+    """At a model's first use. Returns its table's subject.
+
+    A client's tables are sealed one at a time, and sessions share the work.
+    """
     party, client = session.party, session.peers[CLIENT]
-    subject, versions = subject_of(client, half.id), party.versions
+    versions = party.versions
     session.record.note(sealed_rows=0, sealing_s=0.0)
 
     def newest(subjects: list[str]) -> list[str]:
-        dropped = [own for own in subjects if own.startswith(subject_of(client, ""))][:-SUBJECTS_KEPT]
+        dropped = [own for own in subjects if own.startswith(f"{client}/")][:-SUBJECTS_KEPT]
         return [own for own in subjects if own not in dropped]
 
     async def seal() -> None:
@@ -126,14 +138,18 @@ async def seal_if_new(session: Session, half: ModelHalf) -> None:
             )
             if data is None:
                 raise StaleError("it has no published data; its log says why")
-            with holding(data.items), Sealer(party, data, _Scores(data, client, half)) as own:
+            with holding(data.items), Sealer(party, data, _Scores(data, client, half, rounding)) as own:
                 items = (await own.table()).items
                 await party.workers.run(versions.amend, switches, "predict", subject, items, newest)
             session.record.note(sealed_rows=own.sealed_rows, sealing_s=round(time.monotonic() - started, 4))
 
     try:
+        if rounding := await party.workers.run(disclosure.in_force, party, client, half):
+            rounding.require_approved(half.id)
+        subject = _subject(client, half.id, rounding)
         if subject not in versions.current["predict"]:
             await party.memory(Locks).run_to_end(seal, "predict", client)
     except InputError as error:
         party.log.error("the data does not fit a model", model=half.id, error=error.message)
         raise RefusedError("its data no longer fits this model, and its log says why; train again") from None
+    return subject

@@ -2,6 +2,7 @@
 
 from protocols.blocks.checking import check_table
 from protocols.blocks.sealed import copies, layers, queries
+from protocols.models import disclosure
 from protocols.models.model import ModelHalf
 from protocols.predict import preparing, steps
 from protocols.predict.steps import SESSION
@@ -18,8 +19,7 @@ async def predict(session: Session) -> None:
     half = await party.workers.run(ModelHalf.load, party.store, session.peers[CLIENT], model.id)
     if half is None or half.side != PROVIDER or steps.Model.of(half) != model:
         raise RefusedError(f"it holds no half that belongs with this client's model {model.id}; train again")
-    await preparing.seal_if_new(session, half)
-    async with layers.served(party, "predict", preparing.subject_of(session.peers[CLIENT], half.id)) as table:
+    async with layers.served(party, "predict", await preparing.seal_if_new(session, half)) as table:
         session.record.note(model=model.id, version=table.version)
         await session.charge()
         await copies.send(client, [layer.copy() for layer in table.layers])
@@ -28,5 +28,8 @@ async def predict(session: Session) -> None:
 
 
 PART = Part(
-    answers=[Answer(SESSION, predict, needs_grant=True)], publish=preparing.publish, check=check_table
+    answers=[Answer(SESSION, predict, needs_grant=True)],
+    publish=preparing.publish,
+    check=check_table,
+    status=disclosure.status,
 )

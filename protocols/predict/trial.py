@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars
 
+from protocols.models import disclosure
 from protocols.models.model import ModelHalf
 from protocols.trials import generated
 from protocols.trials.plain import scores as scores_of
@@ -34,10 +35,16 @@ def _verify(folder: Path, point: Point, catalog: Catalog, client: str) -> dict[s
         own = ModelHalf.last(store, "provider")
     with contextlib.closing(Store(stores["provider"], logs.make_log())) as store:
         theirs = ModelHalf.load(store, client, own.id)
+        rounding = disclosure.stored(store, client, own.id)
     if theirs is None:
         raise WrongAnswerError("the provider lacks its half")
     table = generated.plain_join(folder)
-    logit = _logit(table, own) + _logit(table, theirs)
+    partial = _logit(table, theirs)
+    if not point.exact:
+        if rounding is None:
+            raise WrongAnswerError("the provider does not round its scores")
+        partial = ((16 * partial).round() / 16).clip(rounding.centre - 8, rounding.centre + 127 / 16)
+    logit = _logit(table, own) + partial
     plain = table.select(generated.ID, plain=1 / (1 + (-logit).exp()))
     scores = polars.read_csv(
         folder / "out" / client / "scores.csv", schema_overrides={"score": polars.Float64}

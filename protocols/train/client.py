@@ -5,7 +5,7 @@ from typing import Any
 
 from protocols.blocks import shares
 from protocols.blocks.shares import StoredJoin
-from protocols.models import holdout, model
+from protocols.models import disclosure, holdout, model
 from protocols.models.model import ModelHalf, ModelKind
 from protocols.models.scorecard.card import Scale
 from protocols.privacy import budget
@@ -122,14 +122,15 @@ async def train(party: Party) -> ModelHalf:
             fitted = await training.compute(session, shape, own, baseline)
             half = keeping.half_of(session, shape, own, fitted, baseline)
             item = await run(half.save, party.store, provider)
+            verdict = await session.receive(PROVIDER, steps.Verdict)
         # Only now is it known that the provider has stored its half as well.
         await run(model.shelf(party.store, provider).make_current, item)
         await run(keeping.write_copies, half, config.output / keeping.MODEL_FILE)
         metrics = fitted.evaluation.summary() if fitted.evaluation else {}
         counts = half.record.model_dump(include={"training_rows", "held_out_rows"}) if half.record else {}
-        record.note(
-            kind=half.kind, **counts, metrics=metrics, **fitted.notes, result=_summary(metrics, shape)
-        )
+        result = _summary(metrics, shape) + f"; {disclosure.waiting(half.id)}" * verdict.waits
+        record.note(kind=half.kind, **counts, metrics=metrics, **fitted.notes)
+        record.note(result=result, waits_for_approval=verdict.waits)
     return half
 
 

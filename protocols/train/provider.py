@@ -2,6 +2,8 @@
 
 from protocols.blocks import shares
 from protocols.blocks.shares import StoredJoin
+from protocols.models import disclosure
+from protocols.models.model import ModelHalf
 from protocols.privacy import budget
 from protocols.privacy.level import own_level, strictest
 from protocols.roles import CLIENT, CLOUD, PROVIDER
@@ -11,7 +13,7 @@ from protocols.train.sample import Choice, Own, columns_of
 from protocols.train.settings import OwnerTrainSettings
 from protocols.train.shape import Shape
 from protocols.train.steps import SESSION
-from runtime.errors import InputError, ProtocolError, RefusedError
+from runtime.errors import InputError, ProtocolError, RefusedError, StaleError
 from runtime.part import Answer, Part
 from runtime.party import Party
 from runtime.session import Session
@@ -36,6 +38,16 @@ def _own(party: Party, client: str, request: steps.Request) -> Own:
     return Own(join, join.encoding.only(names), choices, directions, request.label_scale)
 
 
+def _waits(party: Party, client: str, half: ModelHalf, shape: Shape) -> bool:
+    try:
+        settled = disclosure.settle(party, client, half, noised=not shape.level.exact)
+    except (InputError, StaleError):
+        return False  # The join is older than the data. `predict` settles it, if ever the data fits again.
+    if waits := settled.noised and settled.waits:
+        party.log.warning("a model waits for approve", client=client, model=half.id)
+    return waits
+
+
 async def train(session: Session) -> None:
     party, client = session.party, session.peers[CLIENT]
     run, config = party.workers.run, party.config
@@ -51,6 +63,7 @@ async def train(session: Session) -> None:
     await session.send(CLOUD, shape)
     half = keeping.half_of(session, shape, own, await training.compute(session, shape, own))
     await run(half.save, party.store, client)
+    await session.send(CLIENT, steps.Verdict(waits=await run(_waits, party, client, half, shape)))
     await session.finish()
 
     # Only now is it known that the client has stored its half as well.

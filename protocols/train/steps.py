@@ -24,6 +24,11 @@ class Request(Message):
     """For trees on a number, whose leaves are in the label's units. Otherwise 1."""
 
 
+class Verdict(Message):
+    waits: bool
+    """For the provider's `approve`."""
+
+
 SESSION = Protocol(
     name="train.session",
     roles=(CLIENT, PROVIDER, CLOUD),
@@ -35,6 +40,7 @@ SESSION = Protocol(
         Step(CLIENT, CLOUD, Shape),
         Step(PROVIDER, CLOUD, Shape),
         wire.STEPS,
+        Step(PROVIDER, CLIENT, Verdict),
     ),
 )
 
