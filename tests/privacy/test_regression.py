@@ -51,12 +51,12 @@ def cost_of(row, label, logistic, weight=1, instead=None):
 @pytest.mark.parametrize("logistic", [True, False])
 def test_no_row_costs_more_than_was_charged_and_the_worst_comes_close(logistic):
     label = 1 if logistic else -MAX_SCALED
-    sizes = (0.5, 0.999, 1.224, 1.8, 3.4, 25, 570, MAX_SCALED)  # Most are just under the edge of a stair.
+    sizes = (0.5, 0.99, 1.27, 1.6, 3.83, 17.8, 570, MAX_SCALED)  # Most are just under the edge of a stair.
     costs = [cost_of(size * np.array([1, -1, 1, -1]), label, logistic) for size in sizes]
     assert 0.7 * RHO < max(costs) <= RHO
     assert cost_of(np.full(4, MAX_SCALED), label, logistic, weight=0.7) <= RHO
     assert cost_of(np.full(4, 1.8), label, logistic, weight=0.999) <= RHO
-    far = 24.9 * np.array([1, -1, 1, -1])
+    far = 17.8 * np.array([1, -1, 1, -1])
     assert cost_of(far, label, logistic, instead=-far) <= RHO
 
 

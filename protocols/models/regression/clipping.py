@@ -22,8 +22,8 @@ CELL_BITS, WEIGHT_BITS = 10, 22
 ROUNDING = 1.04
 """What rounding adds to either norm, at most. A weight is rounded twice, by 1.5 / 2^22 each time, and
 |x| <= 2^15 sqrt(columns) <= 2^15 R: that makes 2.4%. The sigmoid's table adds 0.1%."""
-_GRAM_BITS = 12
-_STAIRS = np.array([1, 1.4, 2, 2.8, 4, 6, 10, 20, 64, 512, 2**13, 2**18])  # Of |x|^2 / columns.
+_GRAM_BITS, _NORM_BITS = 12, 7
+_STAIRS = np.array([1, 1.5, 2.25, 3.5, 6, 12, 32, 256, 2**12, 2**18])  # Of |x|^2 / columns.
 _BLOCK_CELLS = 1 << 19
 
 
@@ -51,7 +51,11 @@ def row_bounds(columns: Masked, weights: Fixed, radius: float, reach: float, log
     """`radius` is R, and `reach` is G."""
     squares = product(_column_dots, columns, columns, len(columns) * (MAX_SCALED + 2) ** 2)
     edges = len(columns) * _STAIRS
-    passed = (~below(squares, edges)).counted()
+    slack = math.ldexp(
+        2 * columns.engine.rounding, -_NORM_BITS
+    )  # So that narrowing never rounds a norm down.
+    coarse = squares.narrowed(_NORM_BITS, _NORM_BITS + math.ceil(math.log2(squares.bound)) + 2)
+    passed = (~below(coarse, edges - slack)).counted()
     in_gram, limits = np.minimum(1, radius**2 / edges), reach / np.sqrt(edges)
     if logistic:  # Its limit is also its weight. Newton's steps overshoot if that is far above the Gram's.
         limits = np.minimum(limits, np.minimum(1, 2 * in_gram))
@@ -60,10 +64,11 @@ def row_bounds(columns: Masked, weights: Fixed, radius: float, reach: float, log
 
 
 def gram(columns: Masked, roots: Masked, radius: float) -> Fixed:
+    """Of as many rows as `roots` has."""
     total = Fixed.public(columns.engine, 0)
     step = _BLOCK_CELLS // max(len(columns), 16)
     for start in range(0, len(roots), step):
-        block = slice(start, start + step)
+        block = slice(start, min(start + step, len(roots)))
         rows = product(np.multiply, columns[:, block], roots[block], ROUNDING * radius).masked(_GRAM_BITS)
         total += product(dots, rows, rows, rows.shape[1] * ROUNDING * radius**2)
     return total

@@ -29,6 +29,7 @@ CLASSES_PART, GRAM_PART, STEP_PART = 0.02, 0.12, 0.86 / STEPS
 """Of the cost."""
 _COEFFICIENT_BITS, _STEP_BITS, _RESIDUAL_BITS = 22, 44, 14
 _MAX_COEFFICIENT, _MAX_SUM = 2**12, 2**28
+_GRAM_ROWS = 30_000
 _CURVATURES = (0.05, 0.2)
 _RIDGE = 3  # Deviations of the noise on one gradient that had the whole cost.
 _LEAST_ROWS, _ROWS_PER_COLUMN, _LEAST_CLASS = 400, 5, 30  # At rho = 1/2. Less is mostly noise.
@@ -151,8 +152,10 @@ def fit(
     ridge = _RIDGE * allowance.deviation(tuning.gradient_sensitivity) * (np.arange(size) < size - 1)
     [penalties] = mask(penalties.rounded(CELL_BITS) + ridge)
     bounds = clipping.row_bounds(columns, weights, tuning.radius, tuning.reach, logistic)
-    gram = clipping.gram(columns, bounds.roots, tuning.radius)
-    inverse = _inverse(tuning, gram, curvature, penalties, allowance)
+    # The Gram matrix only steers the steps, and the rows' order is random: a part of a large table will do.
+    doublings = int(np.clip(math.log2(len(weights) / max(_GRAM_ROWS, 400 * size)), 0, 2))
+    gram = clipping.gram(columns, bounds.roots[: len(weights) >> doublings], tuning.radius)
+    inverse = _inverse(tuning, gram, curvature, penalties.ldexp(-doublings), allowance).ldexp(-doublings)
 
     first = Fixed.private(engine, CLIENT, np.eye(size)[-1] * intercept, _COEFFICIENT_BITS, _MAX_COEFFICIENT)
     [coefficients], [weights] = mask(first), mask(weights)

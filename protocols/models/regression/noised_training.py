@@ -14,10 +14,12 @@ from protocols.models.regression.clipping import CELL_BITS
 from protocols.models.regression.inputs import Inputs
 from protocols.models.regression.noised import Tuning
 from protocols.models.regression.shape import Shape
+from protocols.mpc.comparing import Bits
 from protocols.mpc.engine import Engine
 from protocols.mpc.fixed import UNBOUNDED, Fixed, Masked, concatenate, mask, product
 from protocols.mpc.noising import Allowance
 from protocols.mpc.wide import widen
+from protocols.roles import CLIENT, PROVIDER
 from protocols.tables.encode.expanding import Floats
 
 _GAIN_BITS, _FINE_BITS = 12, 14
@@ -54,14 +56,19 @@ def _gains(inputs: Inputs) -> Floats:
 def _columns_and_labels(engine: Engine, inputs: Inputs, gains: Floats) -> tuple[Masked, Fixed]:
     shape = inputs.shape
     [gain] = mask(Fixed.private(engine, shape.owners, gains, _GAIN_BITS, len(gains) ** 0.5))
+    # Gains cost a second masking, which is spared if both owners' are all 1. That bit is of the encodings.
+    plain = Bits.parity(Fixed.private(engine, [PROVIDER, CLIENT], [(gains == 1).all()] * 2, 0, 1))
+    gained = not (plain[:1] & plain[1:]).announce()
     columns, labels = Masked.empty(engine, (shape.features + 1, shape.rows), CELL_BITS), []
     step = _BLOCK_CELLS // max(shape.features, 16)
     for start in range(0, shape.rows, step):
         stop = min(start + step, shape.rows)
         cells = inputs.cells(engine, start, stop)
         labels.append(cells[-1].map(np.copy))
-        balanced = product(np.multiply, cells[:-1].masked(_FINE_BITS), gain[:-1, None], UNBOUNDED)
-        columns[:-1, start:stop] = balanced.masked(CELL_BITS)
+        cells = cells[:-1]
+        if gained:
+            cells = product(np.multiply, cells.masked(_FINE_BITS), gain[:-1, None], UNBOUNDED)
+        columns[:-1, start:stop] = cells.masked(CELL_BITS)
     columns[-1] = Masked.public(engine, 1, CELL_BITS)
     return columns, concatenate(labels)
 
