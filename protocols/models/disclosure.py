@@ -5,7 +5,7 @@ Calls block.
 """
 
 import math
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +13,14 @@ from numpy.typing import NDArray
 from protocols.blocks.published.data import Data, published
 from protocols.models import model
 from protocols.models.model import Floats, ModelHalf
+from protocols.privacy.accounting import rho_of
 from protocols.privacy.level import own_level
+from protocols.privacy.settings import DEFAULT_EPSILON, PrivacySettings
 from protocols.roles import CLIENT
 from protocols.tables.encode.encoding import MAX_BINS, MIN_LEVEL_ROWS
 from protocols.tables.encode.expanding import bin_bytes, is_missing
 from protocols.tables.features import read_features
+from runtime import policy
 from runtime.errors import RefusedError, StaleError
 from runtime.party import Party
 from runtime.store.migrations import Stored
@@ -26,6 +29,12 @@ from runtime.store.store import Store, holding
 VALUES = 256
 LOGIT_STEP = 1 / 16
 MOST_EXPLAINED = 0.95
+Cause = Literal["one column", "many models"]
+_CAUSES = {
+    "one column": f"one of the provider's columns explains over {MOST_EXPLAINED:.0%} of its half, so scores "
+    "would show that column",
+    "many models": "this client has had many models this month, and their scores add up to whole records",
+}
 _ROOM_TO_DRIFT = 1.5
 _MODELS_SHOWN, _COLUMNS_SHOWN = 5, 20
 
@@ -68,11 +77,14 @@ class Disclosure(Stored):
     noised: bool
     """Some side was not `exact` at training."""
     centre: float
-    step: float
+    step: float | None
+    """None for a noised scorecard, whose whole points have few enough totals as they are."""
     explained: dict[str, float]
     """For each of the provider's columns, from 0 to 1. Correlated columns explain the same part."""
     several: bool
     """The provider has several columns, even if the half uses just one."""
+    surplus: bool = False
+    """It came after as many models as a month's budget pays for at the provider's own epsilon."""
     approved: bool = False
 
     @classmethod
@@ -86,9 +98,17 @@ class Disclosure(Stored):
             column.name: _explained(tamed, own, own_bins)
             for column, own, own_bins in zip(encoding.feature_columns, values, bins, strict=True)
         }
-        return cls(noised=noised, centre=centre, step=step, explained=explained, several=several)
+        return cls(
+            noised=noised,
+            centre=centre,
+            step=None if noised and half.card else step,
+            explained=explained,
+            several=several,
+        )
 
     def rounded(self, scores: Floats) -> Floats:
+        if self.step is None:
+            return scores
         steps = np.rint((scores - self.centre) / self.step).clip(-VALUES // 2, VALUES // 2 - 1)
         return np.asarray(self.centre + self.step * steps + 0.0)  # -0.0 would be a 257th value.
 
@@ -96,19 +116,30 @@ class Disclosure(Stored):
         return self.noised or not own_level(party.config).exact
 
     @property
-    def waits(self) -> bool:
-        return self.several and not self.approved and max(self.explained.values(), default=0) > MOST_EXPLAINED
+    def waits(self) -> Cause | None:
+        if self.approved:
+            return None
+        if self.several and max(self.explained.values(), default=0) > MOST_EXPLAINED:
+            return "one column"
+        return "many models" if self.surplus else None
 
     def require_approved(self, model_id: str) -> None:
         if self.waits:
-            raise RefusedError(waiting(model_id))
+            raise RefusedError(waiting(self.waits, model_id))
 
 
-def waiting(model_id: str) -> str:
-    return (
-        f"one of the provider's columns explains over {MOST_EXPLAINED:.0%} of its half, so scores would show "
-        f"that column. The model waits until the provider runs: run-party approve CONFIG {model_id}"
-    )
+def waiting(cause: Cause, model_id: str) -> str:
+    return f"{_CAUSES[cause]}. The model waits until the provider runs: run-party approve CONFIG {model_id}"
+
+
+def _count_model(party: Party, client: str) -> bool:
+    """Whether it is a surplus one. A low epsilon makes a model cheap, and its scores no coarser."""
+    ledger, settings = party.store.ledger, party.config.section(PrivacySettings)
+    counted = policy.running_totals(ledger, key := f"disclosure/{client}", {"models": 0})
+    counted["month"]["models"] += 1
+    ledger.put(key, counted)
+    each = rho_of(own_level(party.config).epsilon or DEFAULT_EPSILON)
+    return bool(counted["month"]["models"] * each > rho_of(settings.monthly_epsilon))
 
 
 def _key(client: str, model_id: str) -> str:
@@ -133,8 +164,11 @@ def settle(party: Party, client: str, half: ModelHalf, noised: bool, data: Data 
     several = len(data.used) > len(data.settings.id) + 1
     fresh = Disclosure.of(half, np.hstack([block.values for block in blocks]), noised, several)
     with party.store.ledger.transaction():
-        keep(party, client, half.id, first := stored(party.store, client, half.id) or fresh)
-    return first
+        if first := stored(party.store, client, half.id):
+            return first
+        fresh = fresh.model_copy(update={"surplus": noised and _count_model(party, client)})
+        keep(party, client, half.id, fresh)
+    return fresh
 
 
 def in_force(party: Party, client: str, half: ModelHalf, data: Data | None = None) -> Disclosure | None:

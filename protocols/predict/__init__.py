@@ -49,7 +49,7 @@ JOB = Job(
     commands=[
         Command(
             "approve",
-            "Let a client score with a model that is mostly one of the provider's columns",
+            "Let a client score with a model that waits for the provider's approval",
             _approve_arguments,
             f"{__name__}.approving:command",
         )

@@ -1,4 +1,4 @@
-"""The command `approve`: a provider lets a client score with a model that is mostly one column."""
+"""The command `approve`: a provider lets a client score with a model that `disclosure` holds back."""
 
 import asyncio
 from argparse import Namespace

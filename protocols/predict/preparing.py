@@ -34,7 +34,9 @@ _DELETED = np.array([np.nan]).view(np.uint64)
 
 def _subject(client: str, model: str, rounding: Disclosure | None) -> str:
     """A table is reused for as long as its subject is, so that names all which decides its scores."""
-    return f"{client}/{model}" + (f"/{rounding.centre}+{rounding.step}k" if rounding else "")
+    return f"{client}/{model}" + (
+        f"/{rounding.centre}+{rounding.step}k" if rounding and rounding.step else ""
+    )
 
 
 @dataclass(frozen=True)

@@ -40,9 +40,9 @@ def _verify(folder: Path, point: Point, catalog: Catalog, client: str) -> dict[s
         raise WrongAnswerError("the provider lacks its half")
     table = generated.plain_join(folder)
     partial = _logit(table, theirs)
-    if not point.exact:
-        if rounding is None:
-            raise WrongAnswerError("the provider does not round its scores")
+    if rounding is None and not point.exact:
+        raise WrongAnswerError("the provider does not round its scores")
+    if rounding and not point.exact and not theirs.card:
         partial = ((16 * partial).round() / 16).clip(rounding.centre - 8, rounding.centre + 127 / 16)
     logit = _logit(table, own) + partial
     plain = table.select(generated.ID, plain=1 / (1 + (-logit).exp()))

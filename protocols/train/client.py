@@ -128,9 +128,11 @@ async def train(party: Party) -> ModelHalf:
         await run(keeping.write_copies, half, config.output / keeping.MODEL_FILE)
         metrics = fitted.evaluation.summary() if fitted.evaluation else {}
         counts = half.record.model_dump(include={"training_rows", "held_out_rows"}) if half.record else {}
-        result = _summary(metrics, shape) + f"; {disclosure.waiting(half.id)}" * verdict.waits
+        result = _summary(metrics, shape)
+        if verdict.waits:
+            result += f"; {disclosure.waiting(verdict.waits, half.id)}"
         record.note(kind=half.kind, **counts, metrics=metrics, **fitted.notes)
-        record.note(result=result, waits_for_approval=verdict.waits)
+        record.note(result=result, waits_for_approval=bool(verdict.waits))
     return half
 
 

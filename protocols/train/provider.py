@@ -38,13 +38,13 @@ def _own(party: Party, client: str, request: steps.Request) -> Own:
     return Own(join, join.encoding.only(names), choices, directions, request.label_scale)
 
 
-def _waits(party: Party, client: str, half: ModelHalf, shape: Shape) -> bool:
+def _waits(party: Party, client: str, half: ModelHalf, shape: Shape) -> disclosure.Cause | None:
     try:
         settled = disclosure.settle(party, client, half, noised=not shape.level.exact)
     except (InputError, StaleError):
-        return False  # The join is older than the data. `predict` settles it, if ever the data fits again.
-    if waits := settled.noised and settled.waits:
-        party.log.warning("a model waits for approve", client=client, model=half.id)
+        return None  # The join is older than the data. `predict` settles it, if ever the data fits again.
+    if waits := settled.waits if settled.noised else None:
+        party.log.warning("a model waits for approve", client=client, model=half.id, cause=waits)
     return waits
 
 

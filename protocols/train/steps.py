@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from protocols.models.disclosure import Cause
 from protocols.mpc import wire
 from protocols.privacy.level import Level
 from protocols.roles import CLIENT, CLOUD, PROVIDER
@@ -25,8 +26,8 @@ class Request(Message):
 
 
 class Verdict(Message):
-    waits: bool
-    """For the provider's `approve`."""
+    waits: Cause | None
+    """Why the model waits for the provider's `approve`, if it does."""
 
 
 SESSION = Protocol(

@@ -31,6 +31,9 @@ def sample(archive, tmp_path_factory):
     return folder
 
 
+EXACT = "provider.privacy.epsilon=exact"
+
+
 def verify(sample, name, job=None, party="client"):
     return trial_of(job or RUNS[name][0], CATALOG).verify(sample / name, RUNS[name][1], CATALOG, party)
 
@@ -93,10 +96,19 @@ def test_stored_sealed_tables_become_bases_and_take_a_delta(archive, name, tmp_p
     shutil.unpack_archive(archive, tmp_path)
     folder = tmp_path / name
     only = f"client.jobs=[{name}]"
-    assert simulate(folder, only)["steps"]["prepare"]["reused"]
+    assert simulate(folder, only, EXACT)["steps"]["prepare"]["reused"]
     table, asked = (polars.read_csv(folder / f"{side}.csv") for side in ("provider", "client"))
     chosen = polars.col("id").is_in(table.join(asked, on="id")["id"].head(3).implode())
     table.with_columns(x0=polars.col("x0") + 900 * chosen).write_csv(folder / "provider.csv")
-    assert simulate(folder, only)["steps"]["prepare"]["sealed_rows"] == 3
+    assert simulate(folder, only, EXACT)["steps"]["prepare"]["sealed_rows"] == 3
     verify(tmp_path, name)
     assert_nothing_was_set_aside(folder)
+
+
+def test_a_stored_model_s_scores_are_rounded_unless_the_provider_is_exact(archive, tmp_path):
+    shutil.unpack_archive(archive, tmp_path)
+    path = tmp_path / "predict" / "out" / "client" / "scores.csv"
+    before = polars.read_csv(path)["score"]
+    simulate(tmp_path / "predict", "client.jobs=[predict]")
+    after = polars.read_csv(path)["score"]
+    assert after.is_null().equals(before.is_null()) and 1e-3 < (after - before).abs().max() <= 1 / 128

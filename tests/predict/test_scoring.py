@@ -248,7 +248,9 @@ def test_two_raw_tables_become_scores_in_one_command(tmp_path):
     bureau.write_csv(tmp_path / "p.csv"), new.write_csv(tmp_path / "n.csv")
     table[1000:2700].select("ID", "AGE", label).write_csv(tmp_path / "c.csv")
     files = "--provider", tmp_path / "p.csv", "--client", tmp_path / "c.csv", "--score", tmp_path / "n.csv"
-    cli("init", "predict", tmp_path, *files, "--id", "ID", "--label", label, "--kind", "regression")
+    cli(
+        "init", "predict", tmp_path, *files, "--id", "ID", "--label", label, "--exact", "--kind", "regression"
+    )
     steps = simulate(tmp_path)["steps"]
     assert list(steps) == ["prepare", "join", "train", "predict"]
     assert (steps["predict"]["found"], steps["predict"]["sealed_rows"]) == (400, 2500)

@@ -17,7 +17,7 @@ RANGES = {**{f"x{number}": 4 for number in range(6)}, "income": 100}
 
 
 @contextlib.contextmanager
-def services(folder, provider, exact):
+def services(folder, provider, exact, cap=1000):
     provider.write_csv(folder / "provider.csv")
     provider.select("id").write_csv(folder / "applicants.csv")
     (folder / "client.csv").touch()
@@ -35,7 +35,7 @@ def services(folder, provider, exact):
     )
     with Hosts(init("predict", folder, *inputs, exact=exact)) as hosts:
         hosts.start("cloud")
-        hosts.start("provider", "privacy.monthly_epsilon=1000")
+        hosts.start("provider", f"privacy.monthly_epsilon={cap}")
         hosts.exact = exact
         yield hosts
 
@@ -166,3 +166,16 @@ def test_a_known_column_as_the_label_makes_predict_a_lookup_of_it(bureau):
     assert "income explains" in bureau.run("provider", command="approve", arguments=[model]).stdout
     run(bureau, None, "predict")
     assert np.corrcoef(scores(bureau), incomes)[0, 1] > 0.95
+
+
+def test_cheap_models_do_not_multiply_what_scores_tell(tmp_path):
+    draw = np.random.default_rng(2)
+    table = polars.DataFrame(draw.normal(size=(1500, 4)), list("abcd")).with_row_index("id")
+    labels = table.select("id", y=polars.sum_horizontal(*"abcd"))
+    with services(tmp_path, table, exact=False, cap=8) as hosts:  # Two models, at epsilon 5.
+        jobs = ["join, train", "train", "train"]
+        told = [run(hosts, labels, own, "privacy.epsilon=2").stdout for own in jobs]
+        assert ["many models" in own for own in told] == [False, False, True]
+        assert "approve" in run(hosts, None, "predict", status=1).stderr
+        hosts.run("provider", command="approve")
+        run(hosts, None, "predict")

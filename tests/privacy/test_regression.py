@@ -44,7 +44,7 @@ def cost_of(row, label, logistic, weight=1, instead=None):
         keep = "matched" if instead is None else "all"
         train(features, labels, weights, keep=keep, columns=as_they_are(4))
 
-    absent = (0, 0, 0) if instead is None else (instead, label, weight)
+    absent = (0, 0, 0) if instead is None else (instead, 1 - label, weight)
     return replayed_rho(lambda: run(*absent), lambda: run(row, label, weight))
 
 

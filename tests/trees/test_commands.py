@@ -73,8 +73,10 @@ def total(hosts, halves):
 
 @pytest.mark.parametrize("epsilon", ["exact", 5])
 def test_init_writes_trees_which_beat_their_baseline_and_score_alike_everywhere(hosts, epsilon):
-    hosts.run("client", "jobs=[train,predict]", f"privacy.epsilon={epsilon}", *FEW)
+    hosts.run("client", "jobs=[train]", f"privacy.epsilon={epsilon}", *FEW)
     steps, halves, out = hosts.report("client")["steps"], last_halves(hosts), hosts.folder / "out"
+    hosts.run("provider", command="approve", arguments=[halves[0].id])  # Its half is nearly all `debt`.
+    hosts.run("client", "jobs=[predict]")
     assert (steps["train"]["kind"], [len(half.forest.trees) for half in halves]) == ("trees", [4, 4])
     assert halves[0].baseline is None and halves[0].forest.importances["debt"] > 0.7
 

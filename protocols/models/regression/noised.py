@@ -89,10 +89,11 @@ class Tuning:
             )
 
 
-def _start(labels: Fixed, weights: Fixed, allowance: Allowance) -> tuple[float, float]:
+def _start(tuning: Tuning, labels: Fixed, weights: Fixed, allowance: Allowance) -> tuple[float, float]:
     """The first intercept, and the loss's typical curvature. Only the client's are meaningful."""
     positive = (labels * weights).sum()
-    classes = allowance.noised(stack([weights.sum() - positive, positive]), ROUNDING, CLASSES_PART)
+    sensitivity = ROUNDING * (math.sqrt(2) if tuning.replaces else 1)
+    classes = allowance.noised(stack([weights.sum() - positive, positive]), sensitivity, CLASSES_PART)
     counts = classes.open(CLIENT).clip(1)
     enough = [counts.min() * math.sqrt(2 * allowance.rho) >= _LEAST_CLASS]
     if not Bits.parity(Fixed.private(labels.engine, CLIENT, enough, 0, 1)).announce():
@@ -148,7 +149,7 @@ def fit(
     """
     engine, size, logistic = columns.engine, tuning.columns, tuning.logistic
     labels = (labels.within(1.001) if logistic else labels).rounded(WEIGHT_BITS)
-    intercept, curvature = _start(labels, weights, allowance) if logistic else (0, 1)
+    intercept, curvature = _start(tuning, labels, weights, allowance) if logistic else (0, 1)
     ridge = _RIDGE * allowance.deviation(tuning.gradient_sensitivity) * (np.arange(size) < size - 1)
     [penalties] = mask(penalties.rounded(CELL_BITS) + ridge)
     bounds = clipping.row_bounds(columns, weights, tuning.radius, tuning.reach, logistic)

@@ -23,7 +23,7 @@ from protocols.roles import CLIENT, PROVIDER
 from protocols.tables.encode.expanding import Floats
 
 _GAIN_BITS, _FINE_BITS = 12, 14
-_WIDEST_GAP = 3  # Deviations between a column's two values.
+_WIDEST_GAP = 3  # Deviations between a column's neighbouring values.
 _BLOCK_CELLS = 1 << 19
 
 
@@ -47,7 +47,8 @@ def _gains(inputs: Inputs) -> Floats:
     features = {place: column for place, column in inputs.own.items() if place < inputs.shape.features}
     gains = np.ones(inputs.shape.features + 1)
     if features:
-        gaps = [np.ptp(column.levels or [0]) / column.scale for column in features.values()]
+        # Whole numbers lie 1 / scale apart. `levels` would say more, but one odd row can remove those.
+        gaps = [(column.kind not in ("number", "date")) / column.scale for column in features.values()]
         own = _WIDEST_GAP / np.maximum(gaps, _WIDEST_GAP)
         gains[list(features)] = own / np.sqrt(np.mean(own**2))
     return np.asarray(np.ldexp(np.floor(np.ldexp(gains, _GAIN_BITS)), -_GAIN_BITS))
