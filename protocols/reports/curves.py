@@ -58,14 +58,23 @@ class Curves:
         return np.asarray(np.interp(_TENTHS[1:], self.rows, self.classes[1]))
 
 
+def _without_empty_ends(histogram: Histogram, deviation: float) -> Histogram:
+    """End groups that may hold only noise keep AUC unbiased, but would bend a curve."""
+    filled = np.flatnonzero(np.array(histogram.weights) > 3 * deviation)
+    kept = slice(filled[0], filled[-1] + 1) if len(filled) else slice(0)
+    return Histogram(**{name: values[kept] for name, values in histogram})
+
+
 def curves_of(evaluation: Evaluation) -> dict[str, Curves]:
     """By the style of their lines, in the order of drawing. Empty if there is too little to draw."""
-    if evaluation.lift is None:
-        return {}
-    models = {"other": evaluation.client_only, "main": evaluation.joint}
-    if not all(own.histogram.weights for own in models.values()):
-        return {}
-    return {style: Curves(own.histogram, evaluation.headline == "auc") for style, own in models.items()}
+    logistic, curves = evaluation.headline == "auc", {}
+    for style, model in (("other", evaluation.client_only), ("main", evaluation.joint)):
+        histogram = _without_empty_ends(model.histogram, evaluation.deviation)
+        least = histogram.classes.sum(axis=1).min() if logistic else sum(histogram.weights)
+        if evaluation.lift is None or not least > 0:
+            return {}
+        curves[style] = Curves(histogram, logistic)
+    return curves
 
 
 def _calibration(models: dict[str, Curves]) -> Chart:
