@@ -3,7 +3,7 @@ PEERS ?= ../shared/peers
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint faults installs docs wire bench scale experiments
+.PHONY: demo test lint faults installs docs wire bench scale accuracy experiments
 
 demo: .venv/.product
 	@$(BIN)/run-party demo
@@ -38,6 +38,10 @@ bench: .venv/.everything
 
 scale: .venv/.everything
 	$(BIN)/python -m benchmarks.targets
+
+accuracy: .venv/.everything
+	$(INSTALL) uv
+	$(BIN)/python -m benchmarks.accuracy
 
 experiments: .venv/.everything
 	for file in configs/experiments/*.yaml; do $(BIN)/run-party experiment $$file || exit; done
