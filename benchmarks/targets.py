@@ -15,7 +15,7 @@ import polars
 import blindjoin
 from benchmarks.measuring import SLOW_LINK, in_turn, ours, ours_on_hosts, print_table, row, serving
 from benchmarks.trees import trees, trees_across_owners, trees_far, trees_large, trees_sealing
-from benchmarks.updates import changes, large, scoring_while_publishing
+from benchmarks.updates import changes, scoring_while_publishing
 from protocols.crypto import x25519
 from run_party import CATALOG
 from runtime.sim.experiments import trials
@@ -182,7 +182,6 @@ BENCHMARKS = {
         join,
         scoring_while_publishing,
         changes,
-        large,
     )
 }
 

@@ -3,6 +3,7 @@
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import polars
 
@@ -28,11 +29,36 @@ def _prepared(hosts):
     return [entry for entry in entries if "sealed_rows" in entry and entry["step"] == "prepare"]
 
 
-def changes(rows=10**7):
-    point = {"rows": rows, "columns": 20, "batch": 10_000}
+def _peak_mb(pid):
+    """A process's and its workers', added up, as reports have it."""
+    children = [
+        child for path in Path(f"/proc/{pid}/task").glob("*/children") for child in path.read_text().split()
+    ]
+    own = int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+    return own + sum(map(_peak_mb, children))
+
+
+def changes(rows=3 * 10**7):
+    """The targets for changes are set for 10M rows, and only get harder with more."""
+    small, point = (
+        ours("join", rows=rows // 30, columns=20, batch=10_000),
+        {"rows": rows, "columns": 20, "batch": 10_000},
+    )
     with serving("join", **point) as hosts:
         full_s = _prepared(hosts)[0]["wall_s"]
         yield row(f"Prepare {rows:,} x 20", full_s, " s")
+        yield row(
+            "... time a row, over that for a thirtieth", full_s / 30 / small["prepare.wall_s"], "x", 1.25
+        )
+        for name, process in hosts.processes.items():
+            yield row(f"... the {name}'s memory", _peak_mb(process.pid), " MB", 2000)
+        hosts.run("client")
+        yield row(
+            "A session of 10,000 ids, over one against a thirtieth",
+            hosts.report("client")["steps"]["join"]["wall_s"] / small["join.wall_s"],
+            "x",
+            1.25,
+        )
         changed(hosts.folder, CHANGES, 0).write_csv(hosts.folder / "changes.csv")
         seconds, notes = _publish(hosts, "--changes", hosts.folder / "changes.csv")
         yield row(f"... {notes['sealed_rows']:,} changes, from a changes file", seconds, " s", 3)
@@ -47,18 +73,6 @@ def changes(rows=10**7):
         )
         hosts.run("client")
         trial_of("join", CATALOG).verify(hosts.folder, Point(**point), CATALOG, "client")
-
-
-def large(rows=3 * 10**7):
-    small, big = (ours("join", rows=count, columns=20, batch=10_000) for count in (10**6, rows))
-    yield row(f"Prepare {rows:,} x 20", big["prepare.wall_s"], " s")
-    yield row("... largest party's memory", big["peak_rss_mb.largest"], " MB", 2000)
-    yield row(
-        "... time a row, over that for 1M",
-        big["prepare.wall_s"] / rows / small["prepare.wall_s"] * 1e6,
-        "x",
-        1.25,
-    )
 
 
 def scoring_while_publishing(rows=10**6):
