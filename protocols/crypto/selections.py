@@ -23,17 +23,48 @@ def _sum_picked(sums: NDArray[np.int32], picks: Octets, turns: Octets, result: N
         result[0, row], result[1, row], result[2, row] = first, second, third
 
 
+@kernel(reads("uint16", 2), reads("uint8", 2), reads("uint8"), writes("uint32"))
+def _sum_narrow(sums: NDArray[np.uint16], picks: Octets, turns: Octets, result: NDArray[np.uint32]) -> None:
+    for row in range(len(picks)):
+        total, turn = np.uint32(0), turns[row]
+        for octet in range(ENTRIES // 8):
+            total += sums[np.uint8(8 * octet + turn), picks[row, octet]]
+        result[row] = total
+
+
+def _by_octet(table: NDArray[np.int64]) -> NDArray[np.int64]:
+    """For each start and each octet of picks, the sums of the entries that it picks."""
+    runs = sliding_window_view(np.concatenate([table, table[:7]]), 8, axis=0)
+    bits = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
+    return np.asarray(np.einsum("scb,pb->spc", runs, bits))
+
+
+def _require_fit(picks: Octets, turns: Octets) -> None:
+    if picks.shape != (len(turns), ENTRIES // 8):
+        raise ValueError("the picks do not fit the turns")
+
+
+class NarrowSelector:
+    """A `Selector` of one column, from 0 to 2^13 - 1. Its sums stay in the processor's cache."""
+
+    def __init__(self, column: NDArray[np.int64]) -> None:
+        self._sums = np.ascontiguousarray(_by_octet(column[:, None])[..., 0], np.uint16)
+
+    def sums(self, picks: Octets, turns: Octets) -> NDArray[np.uint32]:
+        _require_fit(picks, turns)
+        result = np.empty(len(turns), np.uint32)
+        _sum_narrow(self._sums, picks, turns, result)
+        return result
+
+
 class Selector:
     def __init__(self, table: NDArray[np.int64]) -> None:
         """`table` has shape (ENTRIES, COLUMNS), and entries under 2^28."""
-        runs = sliding_window_view(np.concatenate([table, table[:7]]), 8, axis=0)
-        bits = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
-        self._sums = np.ascontiguousarray(np.einsum("scb,pb->spc", runs, bits), np.int32)
+        self._sums = np.ascontiguousarray(_by_octet(table), np.int32)
 
     def sums(self, picks: Octets, turns: Octets) -> NDArray[np.uint64]:
         """For each row, the sum of `table[(j + turn) % ENTRIES]` over the set bits j of its picks."""
-        if picks.shape != (len(turns), ENTRIES // 8):
-            raise ValueError("the picks do not fit the turns")
+        _require_fit(picks, turns)
         result = np.empty((COLUMNS, len(turns)), np.int64)
         _sum_picked(self._sums, picks, turns, result)
         return result.view(np.uint64)

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from protocols.crypto.matrices import dots
-from protocols.crypto.selections import ENTRIES, Selector
+from protocols.crypto.selections import ENTRIES, NarrowSelector, Selector
 from protocols.mpc.comparing import Bits, below, clamp
 from protocols.mpc.engine import Engine, Integers
 from protocols.mpc.fixed import UNBOUNDED, Fixed, encode, product
@@ -83,17 +83,18 @@ def sigmoid(logits: Fixed) -> tuple[Fixed, Fixed]:
 
 
 @cache
-def _coarse_selector(fraction: int) -> Selector:
+def _coarse_selector(fraction: int) -> NarrowSelector:
     """An entry's rounding error is carried to the next, so that small probabilities are right on average."""
     heights = np.ldexp(1 / (1 + np.exp(-np.ldexp(np.arange(-128, 128), -_COARSE_BITS))), fraction)
     table = np.roll(np.diff(np.rint(heights.cumsum()), prepend=0), 128)
-    return Selector(np.column_stack([table, 0 * table, 0 * table]).astype(np.int64))
+    return NarrowSelector(table.astype(np.int64))
 
 
 def coarse_sigmoid(logits: Fixed, fraction: int) -> Fixed:
-    """p, mod 2^32, of logits up to `SATURATED` that are rounded to eighths at random.
+    """p, mod 2^32 and with up to 12 fraction bits, of logits up to `SATURATED`.
 
-    It sends a third of what `sigmoid` does. Whatever the logits, p is from 0 to 1.
+    Logits are rounded to eighths at random. It sends a third of what `sigmoid` does.
+    Whatever the logits, p is from 0 to 1.
     """
     engine = logits.engine
     [entries] = engine.split(logits.narrowed(_COARSE_BITS, 8).own)
@@ -102,7 +103,7 @@ def coarse_sigmoid(logits: Fixed, fraction: int) -> Fixed:
         sums, factors = np.zeros(len(entries), np.uint32), signs.astype(np.uint32)
         engine.deal(factors)
     else:
-        sums = (_coarse_selector(fraction).sums(picks, entries)[0] * signs).astype(np.uint32)
+        sums = _coarse_selector(fraction).sums(picks, entries) * signs.astype(np.uint32)
         factors = engine.deal(sums)
     return Fixed(engine, engine.split(sums)[0] * factors, fraction=fraction, bound=1, ring=32).within(1)
 
