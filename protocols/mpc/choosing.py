@@ -18,14 +18,20 @@ def argmax(values: Fixed) -> Fixed:
     size = max(math.ceil(len(values) ** (1 / stages) - 1e-9), 2)
     places = Fixed.public(engine, np.arange(len(values)), 0, values.ring).ldexp(-values.fraction)
     entries, (first, second) = stack([values, places]), np.triu_indices(size, 1)
-    signs = np.eye(size, dtype=np.uint8)[first] - np.eye(size, dtype=np.uint8)[second]
+
+    def tally(first_lost: Integers) -> Integers:
+        """Each entry's losses to later ones, less its wins over earlier ones."""
+        table = np.zeros((size, size, len(first_lost)), np.uint8)
+        table[first, second] = first_lost.T
+        return np.asarray(table.sum(axis=1, dtype=np.uint8) - table.sum(axis=0, dtype=np.uint8)).T
+
     for _ in range(stages):
         # Copies of the last entry fill the last group. They lose every tie.
         count = entries.shape[1]
         groups = entries[:, np.minimum(np.arange(count + -count % size), count - 1).reshape(-1, size)]
         [first_lost] = below(groups[0][:, first] - groups[0][:, second])
         ones = first_lost * Fixed.public(engine, 1, 0, 8)
-        losses = ones.map(lambda part: part @ signs, UNBOUNDED) + np.arange(size)
+        losses = ones.map(tally, UNBOUNDED) + np.arange(size)
         [won] = below(losses.within(size - 1).narrowed(0, 6), (1,))
         entries = (won * groups).within(UNBOUNDED).sum().within(entries.bound)
     return entries[1, :1].ldexp(values.fraction)

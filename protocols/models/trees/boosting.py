@@ -58,6 +58,10 @@ class _Grower:
 
     def __init__(self, plan: Plan, owner: Owner) -> None:
         self._plan, self._owner, self._columns = plan, owner, owner.columns
+        self._bins = [
+            (sum(not own.ordered for own in column.bins), len(column.bins)) for column in owner.columns
+        ]
+        """For each column: where its ordered bins begin and end."""
         self._banned = set[tuple[int, int]]()
         self.trees = list[Tree]()
 
@@ -66,8 +70,7 @@ class _Grower:
         if not self._columns:
             return [Split(column=0, right=0)] * sum(self._owner.widths)
         candidates = list[Split]()
-        for place, (column, width) in enumerate(zip(self._columns, self._owner.widths, strict=True)):
-            first, count = _first_ordered(column), len(column.bins)
+        for place, ((first, count), width) in enumerate(zip(self._bins, self._owner.widths, strict=True)):
             # At a threshold, the bins that have no order go left and right in turn.
             unordered = (1 << first) - 1 if len(self.trees) % 2 else 0
             rights = [1 << own for own in range(NO_RECORD + (not self._owner.may_lack_records), first)]
@@ -78,7 +81,7 @@ class _Grower:
 
     def _direction(self, split: Split) -> int:
         """Only a threshold has one."""
-        if not self._columns or not split.right >> _first_ordered(self._columns[split.column]):
+        if not self._columns or not split.right >> self._bins[split.column][0]:
             return 0
         return self._owner.directions.get(self._columns[split.column].name, 0)
 
@@ -92,7 +95,7 @@ class _Grower:
         for level, (split, direction) in enumerate(zip(splits, directions, strict=True)):
             # A split that its constraint undoes would keep its score, and win again and again.
             if direction * (np.diff(_pairs(steps, level), axis=1)[:, 0] * _spreads(masses, level)).sum() < 0:
-                self._banned.add((split.column, split.right >> _first_ordered(self._columns[split.column])))
+                self._banned.add((split.column, split.right >> self._bins[split.column][0]))
         self.trees.append(Tree(splits=splits, leaves=leaves.tolist(), masses=masses.tolist()))
         return leaves
 
@@ -113,10 +116,6 @@ class _Grower:
             scale=scale,
             importances=importances,
         )
-
-
-def _first_ordered(column: Column) -> int:
-    return sum(not own.ordered for own in column.bins)
 
 
 def _on_grid(plan: Plan, values: Floats) -> Floats:

@@ -3,11 +3,19 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
-from protocols.models.model import prediction
+from protocols.crypto.kernels import kernel, reads, writes
 from protocols.models.trees.forest import Bins, Floats, Split, members
 from protocols.models.trees.plan import LEAF_ROWS, SEARCH_ROWS, Plan
 from protocols.tables.encode.encoding import MAX_BINS
+
+
+@kernel(reads("uint8", 2), reads("uint32"), reads("float64"), writes("float64", 3))
+def _add_up(bins: Bins, leaves: NDArray[np.uint32], gradients: Floats, histograms: Floats) -> None:
+    for column in range(len(bins)):
+        for row in range(len(leaves)):
+            histograms[column, leaves[row], bins[column, row]] += gradients[row]
 
 
 class ClearRows:
@@ -15,22 +23,17 @@ class ClearRows:
         """Splits are searched on the first rows, so their order should be random."""
         self._plan, self._bins = plan, np.ascontiguousarray(bins.T)
         self._labels, self._weights, self._scores = labels, weights, np.zeros(len(labels))
+        self._unweighted = bool((weights % 1 == 0).all())
 
     def begin(self, owner: str) -> None:
         plan = self._plan
-        expected = prediction("logistic", self._scores) if plan.logistic else self._scores
+        expected = 1 / (1 + np.exp(-self._scores)) if plan.logistic else self._scores
         self._gradients = self._weights * ((self._labels - expected) / plan.clip).clip(-1, 1)
         self._leaves, self._count = np.zeros(len(self._labels), np.uint32), 1
 
     def best(self, candidates: Sequence[Split]) -> int:
-        starts, gradients = (
-            self._leaves[:SEARCH_ROWS].astype(np.intp) * MAX_BINS,
-            self._gradients[:SEARCH_ROWS],
-        )
-        counted = [
-            np.bincount(starts + own[:SEARCH_ROWS], gradients, self._count * MAX_BINS) for own in self._bins
-        ]
-        histograms = np.reshape(counted, (len(counted), self._count, MAX_BINS))
+        histograms = np.zeros((len(self._bins), self._count, MAX_BINS))
+        _add_up(self._bins, self._leaves[:SEARCH_ROWS], self._gradients, histograms)
         rights = np.einsum("clb,cb->cl", histograms[[own.column for own in candidates]], members(candidates))
         return int((abs(rights) + abs(histograms[0].sum(axis=1) - rights)).sum(axis=1).argmax())
 
@@ -41,11 +44,7 @@ class ClearRows:
     def sums(self) -> Floats:
         masses = abs(self._gradients) if self._plan.logistic else self._weights
         sums = np.array([np.bincount(self._leaves, own, self._count) for own in (self._gradients, masses)])
-        sizes = (
-            sums[1]
-            if (self._weights % 1 == 0).all()
-            else np.bincount(self._leaves, self._weights > 0, self._count)
-        )
+        sizes = sums[1] if self._unweighted else np.bincount(self._leaves, self._weights > 0, self._count)
         small = sizes < LEAF_ROWS
         sums[:, small.argmin()] += sums[:, small].sum(axis=1)
         return np.where(small, 0, sums)
