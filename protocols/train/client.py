@@ -11,6 +11,7 @@ from protocols.models.scorecard.card import Scale
 from protocols.privacy import budget
 from protocols.privacy.level import accepted, own_level
 from protocols.roles import CLIENT, CLOUD, PROVIDER
+from protocols.tables.encode.encoding import MAX_SCALED
 from protocols.tables.settings import DataSettings
 from protocols.train import choosing, keeping, steps, training
 from protocols.train.kinds import KINDS
@@ -92,6 +93,17 @@ def _prepare(party: Party) -> tuple[Own, steps.Request]:
     return Own(join, encoding, {CLIENT: choice}, directions, scale, cut), request
 
 
+def _require_sound_scale(table: OwnTable) -> None:
+    """One wild label sets the scale: the provider would see it, and all other labels would be squashed."""
+    if not (table.exact and table.task.is_regression) and abs(table.labels).max() > MAX_SCALED / 8:
+        word = table.own.encoding.words[-1]
+        wild = word.shift + word.scale * table.labels[abs(table.labels).argmax()]
+        raise InputError(
+            f'the label "{word.name}" has a value near {wild:.3g}, thousands of deviations from the rest',
+            "mend or cap it, and run the job join again.",
+        )
+
+
 def _summary(metrics: dict[str, Any], shape: Shape) -> str:
     if not metrics:
         return f"a {shape.task.kind} model on all {shape.matches:,} matches; none held out"
@@ -108,6 +120,8 @@ async def train(party: Party) -> ModelHalf:
     with party.step("train") as record:
         own, request = await run(_prepare, party)
         table = OwnTable(own, request.task, request.level.exact)
+        if own.join.sealed and not request.task.logistic:
+            await run(_require_sound_scale, table)
         baseline = await run(Baseline.fit, table) if own.join.sealed else None
         async with open_session(party, SESSION) as session:
             await session.send(PROVIDER, request)

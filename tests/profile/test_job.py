@@ -161,7 +161,9 @@ def test_under_noise_both_ledgers_pay_and_no_view_holds_more_than_is_due(hosts):
     }
     assert "north" not in repr(seen["client"]) and "opened" not in repr(seen["provider"])
     for party, name in (("client", "Padded"), ("provider", "Padded"), ("provider", "Dealt")):
-        for octets in views.streams(seen[party], name, np.uint8):
+        messages = [message for message in seen[party] if message[1] == name]
+        assert messages
+        for octets in (views.array([message], name, np.uint8) for message in messages):
             tally = np.bincount(octets, minlength=256)
             assert not octets.any() or ((tally - tally.mean()) ** 2 / tally.mean()).sum() < 450
 

@@ -138,3 +138,11 @@ def test_a_number_with_every_row_kept(hosts):
     halves, held = train(hosts, "train.trees=16", "train.depth=2"), held_out(hosts)
     assert r2_score(hosts.plain["loss"].to_numpy()[held], total(hosts, halves)[held]) > 0.85
     assert halves[1].combine(np.array([7.0]), np.array([9.0])) == 16
+
+
+def test_a_label_that_would_set_the_scale_alone_is_refused_before_the_provider_hears(hosts):
+    table = hosts.table.drop("bad")
+    table[0, "loss"] = 3e10
+    run_join(hosts, table, "data.label=loss")
+    with pytest.raises(InputError, match=r"near 3e\+10, thousands of deviations"):
+        train(hosts)

@@ -48,7 +48,7 @@ class Plan:
         trees = trees or 2 * max(round(min(math.sqrt(signal) / 2, 100) / 2), 3)
         depth = depth or (2 if signal < 3000 else 3 if signal < 50_000 else 4)
         # The more rows, the further a model can go before it fits their noise.
-        distance = min(max(6 * math.log10(max(rows, 1)) - 9, 6), 24)
+        distance = min(max(6 * math.log10(max(rows, 1)) - 9, 6 if math.isinf(rho) else 18), 24)
         if deviation_for(reach, rho * _SPLITS_PART / (trees * depth)) > _MOST_NOISE:
             raise RefusedError("at this privacy.epsilon, so many splits would be noise", "lower train.trees.")
         return cls(logistic, trees, depth, min(distance / trees, 0.4), rho, reach)
