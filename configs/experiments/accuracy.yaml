@@ -2,7 +2,7 @@
 title: Training on shares against the plaintext optimum
 job: train
 repeats: 3
-fixed: {rows: 30000, client_columns: 3, overlap: 1}
+fixed: {rows: 30000, client_columns: 3, overlap: 1, exact: true}
 sweep:
   batch: [300, 3000, 30000]
   columns: [5, 20, 50]
