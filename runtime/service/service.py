@@ -152,7 +152,10 @@ class Service:
             raise web.HTTPForbidden
         fingerprint = party.trust.peers[name].fingerprint
         websocket = web.WebSocketResponse(compress=False, max_msg_size=SOCKET_MESSAGE_LIMIT, timeout=CLOSE_S)
-        await websocket.prepare(request)
+        try:
+            await websocket.prepare(request)
+        except ConnectionError:  # The dialer has left already, which aiohttp would log as a crash.
+            raise web.HTTPBadRequest from None
         link = Link(websocket, name, transport.abort)
         try:
             exchange = await self._welcome(link, fingerprint)
