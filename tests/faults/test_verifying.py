@@ -81,3 +81,17 @@ def test_neither_a_wrong_result_nor_an_earlier_one_verifies(tmp_path, job):
         run.outdate_results()
         with pytest.raises(AssertionError, match="from an earlier run"):
             run.verify()
+
+
+def test_trees_with_a_wrong_part_do_not_verify(tmp_path):
+    with Run(SCENARIOS["trees"], tmp_path) as run:
+        run.succeed()
+        run.stop_services()
+        with run.store("client") as store:
+            shelf, half = model.shelf(store, "provider"), model.ModelHalf.last(store, "provider")
+            forest = half.forest.model_copy(update={"start": half.forest.start + 1})
+            shelf.remove(half.id)
+            with shelf.draft() as draft:
+                draft.commit(half.id, half.model_copy(update={"forest": forest}))
+        with pytest.raises(WrongAnswerError):
+            run.verify()
