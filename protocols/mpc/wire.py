@@ -46,25 +46,25 @@ class Flag(Message):
     value: bool
 
 
-STEPS = Group(
-    "arithmetic on shares",
-    Step(DEALER, CLIENT, Seeds),
-    Step(DEALER, PROVIDER, Seeds),
-    Repeat(
-        "each operation",
-        OneOf(
-            "",
-            Together("an opening", Step(CLIENT, PROVIDER, Padded), Step(PROVIDER, CLIENT, Padded)),
-            Together(
-                "a long opening",
-                Step(CLIENT, PROVIDER, PaddedRun, streamed=True),
-                Step(PROVIDER, CLIENT, PaddedRun, streamed=True),
-            ),
-            Group("dealt shares", Step(DEALER, PROVIDER, Dealt)),
-            Group("a stop flag", Step(CLIENT, DEALER, Flag)),
+def steps(announces: bool) -> Group:
+    """`announces`: whether the computation ever tells all parties a bit, such as that it can stop."""
+    operations = [
+        Together("an opening", Step(CLIENT, PROVIDER, Padded), Step(PROVIDER, CLIENT, Padded)),
+        Together(
+            "a long opening",
+            Step(CLIENT, PROVIDER, PaddedRun, streamed=True),
+            Step(PROVIDER, CLIENT, PaddedRun, streamed=True),
         ),
-    ),
-)
+        Group("dealt shares", Step(DEALER, PROVIDER, Dealt)),
+    ]
+    if announces:
+        operations.append(Group("a stop flag", Step(CLIENT, DEALER, Flag)))
+    return Group(
+        "arithmetic on shares",
+        Step(DEALER, CLIENT, Seeds),
+        Step(DEALER, PROVIDER, Seeds),
+        Repeat("each operation", OneOf("", *operations)),
+    )
 
 
 class _SessionWire:
@@ -146,7 +146,7 @@ class _SessionWire:
 
 
 async def compute(session: Session, computation: Callable[[Engine], T]) -> T:
-    """Play this party's part of `STEPS`, with randomness that serves this call alone."""
+    """Play this party's part of `steps`, with randomness that serves this call alone."""
     if session.seat == DEALER:
         seeds, common = [fresh_seed(), fresh_seed()], fresh_seed()
         for side, seed in zip((CLIENT, PROVIDER), seeds, strict=True):

@@ -45,7 +45,7 @@ SESSION = Protocol(
         Step(PROVIDER, CLIENT, Outline),
         Step(CLIENT, CLOUD, Shape),
         Step(PROVIDER, CLOUD, Shape),
-        wire.STEPS,
+        wire.steps(announces=False),
     ),
 )
 

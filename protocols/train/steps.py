@@ -40,7 +40,7 @@ SESSION = Protocol(
         Step(PROVIDER, CLIENT, Choice),
         Step(CLIENT, CLOUD, Shape),
         Step(PROVIDER, CLOUD, Shape),
-        wire.STEPS,
+        wire.steps(announces=True),
         Step(PROVIDER, CLIENT, Verdict),
     ),
 )

@@ -39,7 +39,11 @@ def test_fifty_clients_at_once_beside_a_stalled_one(tmp_path):
                     await stalled.send(
                         "provider",
                         steps.Batch(
-                            rows=1000, width=steps.Width(columns=1, bins=1), keep="matched", level=EXACT
+                            rows=1000,
+                            width=steps.Width(columns=1, bins=1),
+                            marks=[0],
+                            keep="matched",
+                            level=EXACT,
                         ),
                     )
                     await asyncio.gather(*(join_client.join(parties[name], batches[name]) for name in names))

@@ -57,7 +57,7 @@ def lookup(run):
 
 def overlap(run):
     with editing_json(run.folder / "out/client/report.json") as report:
-        report["steps"]["overlap"]["common"] += 1
+        report["steps"]["overlap"]["common"] //= 2  # Further than noise goes.
 
 
 def aggregate(run):

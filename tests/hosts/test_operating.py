@@ -224,7 +224,7 @@ def test_a_batch_past_the_limit_is_refused_before_any_work(serving):
     async def announce():
         async with party_of(serving, "client") as party, open_session(party, steps.SESSION) as session:
             batch = steps.Batch(
-                rows=1 << 30, width=steps.Width(columns=0, bins=0), keep="matched", level=EXACT
+                rows=1 << 30, width=steps.Width(columns=0, bins=0), marks=[0], keep="matched", level=EXACT
             )
             await session.send("provider", batch)
             await session.send("provider", steps.MaskSeeds(client=bytes(32), provider=bytes(32)))

@@ -77,5 +77,5 @@ def test_other_row_parallel_work_runs_there_too(cluster, tmp_path, job, point, s
     with Hosts(tmp_path) as hosts:
         hosts.start("cloud"), hosts.start("provider", f"workers.ray={cluster.address}", *settings)
         wait_for(lambda: any(map(busy_workers, cluster.list_all_nodes())), "work on the cluster")
-        hosts.run("client")
+        hosts.run("client", *(["join.flow=shuffled"] if job == "join" else []))
     trials.trial_of(job, CATALOG).verify(tmp_path, point, CATALOG, "client")

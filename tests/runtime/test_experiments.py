@@ -9,7 +9,7 @@ from tests.support.commands import cli
 SWEEP = """\
 title: Overlap
 job: join
-fixed: {rows: 300, columns: 2, batch: 100, parties: 2, provider.join.min_matches: 5}
+fixed: {rows: 300, columns: 2, batch: 100, parties: 2, exact: true, provider.join.min_matches: 5}
 sweep: {overlap: [0.05, 0.8]}
 plot: {x: overlap, y: [join.bytes]}
 """

@@ -119,7 +119,7 @@ def test_an_illegal_frame_ends_its_session_and_no_other(frames, words):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"wire": 2}, "wire versions differ: 1 here, 2 at asker"),
+        ({"wire": 1}, "wire versions differ: 2 here, 1 at asker"),
         ({"role": "server"}, "pinned for the role asker, not server"),
         ({"protocol": "other"}, "does not answer other"),
         ({"members": {}}, "members"),

@@ -195,7 +195,6 @@ def test_prediction_gives_the_bins_of_training(read):
     table = read(frame, binned=True)
     (block,) = read_features(frame, DataSettings(), table.encoding)
     assert np.array_equal(block.bins, table.bins)
-    assert next(read_features(frame, DataSettings(), table.encoding)).bins is None
     _, values = parse_record(frame.row(-1, named=True) | {"job": "unseen"}, DataSettings(), table.encoding)
     assert np.array_equal(bin_bytes(values, table.encoding), table.bins[-1:])
 

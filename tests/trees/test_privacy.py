@@ -76,6 +76,12 @@ def replayed_costs(monkeypatch, first, second):
         scores[values.engine.seat].append(values.own.copy())
         return contenders(allowance, values, *arguments).within(2**14)
 
+    def seeded(deviation, *shape):
+        """After some draws all sums have one sign, and the person then costs the splits next to nothing."""
+        return draw.normal(0, deviation, shape).astype(np.int64)
+
+    draw = np.random.default_rng(0)
+    monkeypatch.setattr(noise, "gaussian", seeded)
     monkeypatch.setattr(noise, "gumbel", picking)
     monkeypatch.setattr(Allowance, "contenders", recording)
     leaves = replayed_rho(first, second)
