@@ -48,6 +48,8 @@ class Scenario:
     """Whether the provider's file has had changes and deletions since."""
     outdated: bool = False
     """Whether the provider takes its version to be replaced at the first query."""
+    short_messages: bool = False
+    """Whether openings are cut into messages, as those of a large table are."""
     then: str | None = None
     """A command that the first job's party runs at the end."""
 
@@ -61,7 +63,9 @@ SCENARIOS = {
         "join", TINY, SHUFFLED | {f"provider.join.{key}": value for key, value in HOMOMORPHIC.items()}
     ),
     "profile": Scenario("profile", SMALL),
+    "profile with long openings": Scenario("profile", SMALL, short_messages=True),
     "train": Scenario("train", EXACT),
+    "train with long openings": Scenario("train", EXACT, short_messages=True),
     "trees": Scenario(
         "train",
         SMALL | {"rows": 3000, "batch": 2000},
@@ -143,6 +147,8 @@ class Run(Hosts):
         environments = {name: {"FAULT": json.dumps(fault)} for name, fault in (faults or {}).items()}
         if self.scenario.outdated:
             environments.setdefault("provider", {})["OUTDATED_ONCE"] = "1"
+        for name in self.jobs + self.services if self.scenario.short_messages else ():
+            environments.setdefault(name, {})["SHORT_MESSAGES"] = "1"
         self.attempted = self.listed[-1:] if last_job_alone else self.listed
         job_settings = [*job_settings, f"jobs={json.dumps(self.attempted)}"]
         self.outdate_results()

@@ -64,6 +64,7 @@ def _server():
 
 def _become_party(arguments, environment, stdout, stderr):
     import run_party
+    from protocols.mpc import wire
     from tests.support import injecting, tapped
 
     print(os.getpid(), flush=True)
@@ -78,6 +79,8 @@ def _become_party(arguments, environment, stdout, stderr):
         injecting.install(**json.loads(environment["FAULT"]))
     if "OUTDATED_ONCE" in environment:
         injecting.outdate_once()
+    if "SHORT_MESSAGES" in environment:
+        wire.CHUNK_BYTES = 1024
     if "KILLED_AT" in environment:
         injecting.die_midway(environment["KILLED_AT"])
     sys.argv = ["run-party", *arguments]
