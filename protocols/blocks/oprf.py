@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 FEW_IDS = 8
 """Work on so few takes less time than handing it to a thread."""
-POINT_CPU_S = {"ipp-crypto": 1e-5, "cryptography": 4e-5}[x25519.backend()]  # Roughly, for one point.
+POINT_CPU_S = {"ipp-crypto": 1e-5, "cryptography": 5e-5}[x25519.backend()]  # Roughly, for one point.
 
 
 class BlindedIds(Message):
