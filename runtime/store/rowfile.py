@@ -25,6 +25,7 @@ _MAGIC = b"blindjoin rows\n\0"
 _HEADER = struct.Struct("<16sI4sQQ")  # Magic, format, numpy type, rows, columns.
 _START = _HEADER.size + 4
 _PAGE_BYTES = 512
+_UNSYNCED_BYTES = 8 << 20
 
 
 def _checksum(header: bytes) -> bytes:
@@ -58,7 +59,7 @@ class RowWriter(_Paged):
         self._file.seek(_START)
         # The last page may have been filled up with zeros, so it is written again.
         self._pages = max(0, self._sound_pages() - 1) if resumed else 0
-        self._pending = b""
+        self._pending, self._unsynced = b"", 0
         self.rows = self._pages * self._page_rows
         self._file.seek(self._file.truncate(_START + self._pages * (self._page_bytes + 4)))
 
@@ -105,6 +106,11 @@ class RowWriter(_Paged):
         )
         self._pages += count
         self._pending = data[count * size :]
+        # Every query syncs the ledger, and would wait behind a large file that went to the disk in one piece.
+        self._unsynced += count * size
+        if self._unsynced >= _UNSYNCED_BYTES:
+            os.fsync(self._file.fileno())
+            self._unsynced = 0
 
 
 def write_rows(path: Path, rows: NDArray[Any]) -> None:
