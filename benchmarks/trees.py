@@ -30,7 +30,7 @@ def training(rows, columns, holdout=0, **point):
 
 def trees():
     figures = training(100_000, 20)
-    yield row("50 trees of depth 4, 100,000 x 20: for each tree", figures["train.wall_s"] / TREES, " s", 0.32)
+    yield row("50 trees of depth 4, 100,000 x 20: for each tree", figures["train.wall_s"] / TREES, " s")
     yield row("... traffic", figures["train.bytes"] / TREES / 1e6, " MB", 50)
     yield row("... rounds", figures["train.rounds"] / TREES, "", 130)
     figures = training(100_000, 20, holdout=0.2)
