@@ -14,6 +14,7 @@ from protocols.profile.counting import Counts
 from protocols.profile.statistics import Estimate, Floats
 from protocols.profile.steps import Shape
 from protocols.roles import CLIENT, PROVIDER
+from protocols.tables import stability
 
 Document = dict[str, Any]
 _VAGUE_IV = 0.1  # An interval this wide does not tell a useless column from a useful one.
@@ -49,7 +50,7 @@ def _stability(counts: Floats, kinds: list[str], noise: float) -> Document:
 
 
 def _bins(outline: ColumnOutline, places: list[int], counts: Floats, noise: float) -> list[Document]:
-    bins, evidence = [], statistics.woe(counts, max(noise / 2, 0.5))
+    bins, evidence = [], stability.woe(counts, max(noise / 2, 0.5))
     for place, (good, bad), woe in zip(
         places, np.maximum(counts, 0).T.tolist(), evidence.tolist(), strict=True
     ):

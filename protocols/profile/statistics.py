@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.tables.stability import EMPTY_BIN, gaps, psi_terms
+
 Floats = NDArray[np.float64]
 Z_95 = 1.96
 _REPLICAS = 200
 _READABLE = 3  # A group of bins has so many deviations of its noise in each class.
 _LEAST_GROUPS = 4
-_EMPTY = 0.5  # Stands in for a count of zero under a logarithm.
 _NORMAL = np.random.default_rng(0).standard_normal((_REPLICAS // 2, 2, 32))  # They hide nothing.
 _NORMAL = np.concatenate([_NORMAL, -_NORMAL])
 
@@ -25,16 +26,6 @@ class Estimate(NamedTuple):
     value: float | None
     interval: tuple[float, float] | None = None
     """Of the noise alone, at 95%."""
-
-
-def woe(counts: Floats, floor: Floats | float = _EMPTY) -> Floats:
-    shares = np.maximum(counts, floor) / np.maximum(counts.sum(axis=-1, keepdims=True), _EMPTY)
-    return np.asarray(np.log(shares[..., 0, :] / shares[..., 1, :]))
-
-
-def _gaps(counts: Floats) -> Floats:
-    shares = counts / np.maximum(counts.sum(axis=-1, keepdims=True), _EMPTY)
-    return np.asarray(shares[..., 0, :] - shares[..., 1, :])
 
 
 def _groups(counts: Floats, kinds: Sequence[str], deviations: Floats) -> list[list[int]]:
@@ -82,14 +73,14 @@ def divergence(counts: Floats, kinds: Sequence[str], deviations: Floats) -> Esti
     if not _comparable(counts, deviations):
         return Estimate(None)
     if not deviations.any():
-        return Estimate(float(np.maximum(_gaps(counts) * woe(counts), 0).sum()))
+        return Estimate(float(np.maximum(psi_terms(counts), 0).sum()))
     groups = _groups(counts, kinds, deviations)
     if not groups:
         return Estimate(None)
     merged = np.column_stack([counts[:, group].sum(axis=1) for group in groups])
     noise = deviations[:, None] * np.sqrt([len(group) for group in groups])
-    floor = np.maximum(noise / 2, _EMPTY)
-    value, *ends = _corrected(lambda own: (_gaps(own) * woe(own, floor)).sum(axis=-1), merged, noise)
+    floor = np.maximum(noise / 2, EMPTY_BIN)
+    value, *ends = _corrected(lambda own: psi_terms(own, floor).sum(axis=-1), merged, noise)
     return Estimate(value, (ends[0], ends[1]))
 
 
@@ -103,9 +94,9 @@ def ks(counts: Floats, kinds: Sequence[str], deviations: Floats) -> Estimate:
     ordered = np.array(kinds) == "range"
 
     def squared(own: Floats) -> Floats:
-        gaps = np.stack([_gaps(own), -_gaps(own)])
-        widest = gaps[..., ordered].cumsum(axis=-1).max(axis=-1, initial=0)
-        return np.asarray((widest + np.maximum(gaps[..., ~ordered], 0).sum(axis=-1)).max(axis=0) ** 2)
+        signed = np.stack([gaps(own), -gaps(own)])
+        widest = signed[..., ordered].cumsum(axis=-1).max(axis=-1, initial=0)
+        return np.asarray((widest + np.maximum(signed[..., ~ordered], 0).sum(axis=-1)).max(axis=0) ** 2)
 
     if not deviations.any():
         return Estimate(math.sqrt(squared(counts)))

@@ -21,6 +21,7 @@ from protocols.tables.parse.survey import survey
 from protocols.tables.read.chunks import Chunk, Reader
 from protocols.tables.read.headers import header_key
 from protocols.tables.settings import ColumnKind, DataSettings
+from protocols.tables.stability import Shift, between_samples
 from runtime.errors import InputError
 
 HANDFUL = 20
@@ -224,17 +225,8 @@ def _months(values: Floats) -> bool:
     return bool(((values > 190000) & (values < 210000) & (values % 100 >= 1) & (values % 100 <= 12)).all())
 
 
-def _psi(old: pl.Series, new: pl.Series) -> tuple[float, float]:
-    """The population stability index, and a bound on what sampling alone would give."""
-    if not len(old) or not len(new):
-        return 0.0, 0.0
-    counts = _counts(old, new)
-    smoothed = counts[:, counts.sum(axis=0) > 0] + 0.5
-    before, after = smoothed / smoothed.sum(axis=1, keepdims=True)
-    # Without a shift, PSI / (1/n + 1/m) is chi-squared. It exceeds d + 2 sqrt(d t) + 2 t with chance e^-t.
-    freedom, rarity = len(before) - 1, _DEVIATIONS**2 / 2
-    noise = (1 / len(old) + 1 / len(new)) * (freedom + 2 * math.sqrt(freedom * rarity) + 2 * rarity)
-    return float(((after - before) * np.log(after / before)).sum()), noise
+def _psi(old: pl.Series, new: pl.Series) -> Shift:
+    return between_samples(_counts(old, new)) if len(old) and len(new) else Shift(0.0, 0.0)
 
 
 def _counts(old: pl.Series, new: pl.Series) -> NDArray[np.int64]:
