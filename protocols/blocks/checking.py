@@ -3,11 +3,11 @@
 import contextlib
 
 from protocols.blocks import sources
-from protocols.tables.table import read_table
+from protocols.tables.table import Table
 from runtime.party import Party
 
 
 def check_table(party: Party) -> list[str]:
     path, settings = sources.data_path(party.config), sources.keyed_settings(party.config)
-    with contextlib.closing(read_table(path, settings, party.store.scratch)) as table:
+    with contextlib.closing(Table(path, settings, party.store.scratch)) as table:
         return table.summary.lines()

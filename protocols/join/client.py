@@ -16,7 +16,7 @@ from protocols.privacy import budget
 from protocols.roles import PROVIDER
 from protocols.tables.fingerprint import file_hash
 from protocols.tables.settings import DataSettings, Source
-from protocols.tables.table import Table, read_table
+from protocols.tables.table import Table
 from runtime.errors import InputError
 from runtime.part import Part
 from runtime.party import Party
@@ -43,7 +43,7 @@ async def join(party: Party, source: "Source | None" = None) -> StoredJoin:
             raise InputError("data.weight needs join.flow: sealed", "remove it, or join by the sealed flow.")
         source = sources.own_table(party) if source is None else source
         table = await run(
-            read_table, source, sources.keyed_settings(config), party.store.scratch, binned=is_sealed
+            Table, source, sources.keyed_settings(config), party.store.scratch, binned=is_sealed
         )
         with contextlib.closing(table), shelf.draft() as draft:
             party.log.info("table read", lines=table.summary.lines())

@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from protocols.blocks.published.data import Data, published
+from protocols.blocks.published.data import Data, require_published
 from protocols.models import model
 from protocols.models.model import Floats, ModelHalf
 from protocols.privacy.accounting import rho_of
@@ -21,7 +21,7 @@ from protocols.tables.encode.encoding import MAX_BINS, MIN_LEVEL_ROWS
 from protocols.tables.encode.expanding import bin_bytes, is_missing
 from protocols.tables.features import read_features
 from runtime import policy
-from runtime.errors import RefusedError, StaleError
+from runtime.errors import RefusedError
 from runtime.party import Party
 from runtime.store.migrations import Stored
 from runtime.store.store import Store, holding
@@ -157,8 +157,7 @@ def keep(party: Party, client: str, model_id: str, disclosure: Disclosure) -> No
 
 def settle(party: Party, client: str, half: ModelHalf, noised: bool, data: Data | None = None) -> Disclosure:
     """Raises InputError if the data, by default the published, does not fit the half."""
-    if (data := data or published(party)) is None:
-        raise StaleError("it has no published data; its log says why")
+    data = data or require_published(party)
     with holding(data.items):
         blocks = list(read_features(data.sample(), data.settings, half.encoding))
     several = len(data.used) > len(data.settings.id) + 1

@@ -5,7 +5,7 @@ from polars import Series
 
 from protocols.blocks import sources
 from protocols.blocks.oprf import BlindedIds, TwiceBlindedIds, map_ids, map_points
-from protocols.blocks.published.data import published, take_up
+from protocols.blocks.published.data import require_published, take_up
 from protocols.crypto import curve
 from protocols.crypto.randomness import random_permutation
 from protocols.overlap.reading import check, ids_of
@@ -15,7 +15,6 @@ from protocols.privacy import budget
 from protocols.privacy.counts import CountNoise
 from protocols.privacy.level import own_level, strictest
 from protocols.roles import CLIENT, CLOUD
-from runtime.errors import StaleError
 from runtime.part import Answer, Part
 from runtime.party import Party
 from runtime.publication import Publication
@@ -29,8 +28,7 @@ async def publish(publication: Publication) -> None:
 
 
 def _published_ids(party: Party) -> Series:
-    if (data := published(party)) is None:
-        raise StaleError("it has no published data; its log says why")
+    data = require_published(party)
     sources.require_same_ids(party.config, data.settings.terms())
     with holding(data.items):
         return ids_of(data.reader(unique=False), data.settings)[0]

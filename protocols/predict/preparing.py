@@ -10,7 +10,7 @@ import polars as pl
 
 from protocols.blocks.locks import Locks
 from protocols.blocks.published.check import BreakError, shift
-from protocols.blocks.published.data import Data, published, take_up
+from protocols.blocks.published.data import Data, published, require_published, take_up
 from protocols.blocks.sealed import sealer
 from protocols.blocks.sealed.downloads import SUBJECTS_KEPT
 from protocols.blocks.sealed.sealer import Block, Contents, Kind, Sealer
@@ -136,10 +136,8 @@ async def seal_if_new(session: Session, half: ModelHalf) -> str:
             started, switches, data = (
                 time.monotonic(),
                 versions.switches,
-                await party.workers.run(published, party),
+                await party.workers.run(require_published, party),
             )
-            if data is None:
-                raise StaleError("it has no published data; its log says why")
             with holding(data.items), Sealer(party, data, _Scores(data, client, half, rounding)) as own:
                 items = (await own.table()).items
                 await party.workers.run(versions.amend, switches, "predict", subject, items, newest)

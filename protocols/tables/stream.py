@@ -73,6 +73,3 @@ class Encoded(AbstractContextManager["Encoded"]):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-encode_stream = Encoded

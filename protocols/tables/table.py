@@ -124,6 +124,3 @@ class Table(AbstractContextManager["Table"]):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-read_table = Table

@@ -50,10 +50,15 @@ class _Paged:
 class RowWriter(_Paged):
     """Appends rows. The file is valid once the `with` block has ended without an error."""
 
-    def __init__(self, path: Path, dtype: DTypeLike, columns: int, resume: bool = False) -> None:
-        """With `resume`, it goes on after the sound rows that an interrupted writer left: see `rows`."""
+    def __init__(
+        self, path: Path, dtype: DTypeLike, columns: int, resume: bool = False, scratch: bool = False
+    ) -> None:
+        """With `resume`, it goes on after the sound rows that an interrupted writer left: see `rows`.
+
+        A `scratch` file is soon deleted, so it is never synced, and may never reach the disk.
+        """
         super().__init__(dtype, columns)
-        self.path = path
+        self.path, self._scratch = path, scratch
         resumed = resume and path.exists()
         self._file = open(path, "r+b" if resumed else "xb", opener=open_private)  # noqa: SIM115
         self._file.seek(_START)
@@ -108,7 +113,7 @@ class RowWriter(_Paged):
         self._pending = data[count * size :]
         # Every query syncs the ledger, and would wait behind a large file that went to the disk in one piece.
         self._unsynced += count * size
-        if self._unsynced >= _UNSYNCED_BYTES:
+        if self._unsynced >= _UNSYNCED_BYTES and not self._scratch:
             os.fsync(self._file.fileno())
             self._unsynced = 0
 

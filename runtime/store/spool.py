@@ -11,10 +11,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from runtime.store.rowfile import RowWriter
+from runtime.store.rowfile import BLOCK_BYTES, RowWriter
 
 RESIDENT_BYTES = 256 << 20
-BLOCK_BYTES = 4 << 20
 Words = NDArray[np.uint64]
 
 

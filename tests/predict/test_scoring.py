@@ -14,7 +14,7 @@ from protocols.models import model
 from protocols.models.model import ModelHalf
 from protocols.predict.api import AsyncScorer, Scorer
 from protocols.tables.settings import DataSettings
-from protocols.tables.table import read_table
+from protocols.tables.table import Table
 from run_party import CATALOG
 from runtime.errors import BlindjoinError
 from runtime.net import identity
@@ -56,7 +56,7 @@ def store_model(folder, kind="logistic", **clients_own):
         ("provider", "client", BUREAU, None, 4),
         ("client", "provider", BANK, "bad", -1),
     ]:
-        with read_table(table, DataSettings(id="id", label=label), folder) as read:
+        with Table(table, DataSettings(id="id", label=label), folder) as read:
             words = read.encoding.words[: read.encoding.features]
         weights = {
             w.name: {"debt": -0.001, "age": 0.02}.get(w.name, 0.5 * ("nurse" in w.name)) for w in words

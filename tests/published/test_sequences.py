@@ -12,7 +12,7 @@ from protocols.blocks.sealed import tag_index
 from protocols.tables.features import read_features
 from protocols.tables.read import chunks
 from protocols.tables.records import read_records
-from protocols.tables.table import read_table
+from protocols.tables.table import Table
 from runtime.errors import InputError
 from runtime.store import rowfile
 from tests.published.provider import records
@@ -94,8 +94,8 @@ def test_a_reader_gives_what_the_file_gives(provider, tmp_path, duplicates):
     data = provider.publish(UNTIDY)
     settings = data.settings
     with (
-        read_table(provider.path, settings, tmp_path) as file,
-        read_table(data.reader(True), settings, tmp_path) as own,
+        Table(provider.path, settings, tmp_path) as file,
+        Table(data.reader(True), settings, tmp_path) as own,
     ):
         assert (own.summary, own.encoding, own.ids.to_list()) == (
             file.summary,
@@ -112,7 +112,7 @@ def test_a_reader_gives_what_the_file_gives(provider, tmp_path, duplicates):
 def test_a_repeated_id_is_refused_as_in_the_file_and_only_by_a_unique_reader(provider, tmp_path):
     data = provider.publish("id,x\n" + "".join(f"{n},1\n" for n in range(9)) + "3,1.0\n4,2\n")
     with pytest.raises(InputError) as expected:
-        read_table(provider.path, data.settings, tmp_path)
+        Table(provider.path, data.settings, tmp_path)
     with pytest.raises(InputError) as raised:
         data.reader(True)
     assert raised.value.message == expected.value.message
@@ -127,7 +127,7 @@ def test_a_repeated_id_is_refused_as_in_the_file_and_only_by_a_unique_reader(pro
 def test_touched_rows_are_spelled_as_the_table_is(provider, tmp_path):
     rows = "".join(f'{n},"{n},5",2{n}/01/2024\n' for n in range(9))
     first = provider.publish("id,x,day\n" + rows)
-    with read_table(first.reader(True), first.settings, tmp_path) as table:
+    with Table(first.reader(True), first.settings, tmp_path) as table:
         data = provider.publish("id,x,day\n" + rows + "new,1.234,01/02/1970\n")
         (block,) = read_features(data.touched_reader(True), data.settings, table.encoding)
     assert block.features.tolist() == [[1234, 31]]

@@ -13,7 +13,7 @@ from protocols.models.scorecard import binning, choosing, clear, sql
 from protocols.models.scorecard.card import Card, CardColumn, Scale, coarsened
 from protocols.tables.features import read_features
 from protocols.tables.settings import DataSettings
-from protocols.tables.table import read_table
+from protocols.tables.table import Table
 
 KINDS = ["no record", "missing", "special", "special", *["range"] * 28]
 
@@ -76,7 +76,7 @@ def test_coarse_points_add_up_to_at_most_256_totals():
 
 
 def read(source, settings, tmp_path):
-    with contextlib.closing(read_table(source, settings, tmp_path, binned=True)) as table:
+    with contextlib.closing(Table(source, settings, tmp_path, binned=True)) as table:
         return table.encoding
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from protocols.tables.settings import DataSettings
-from protocols.tables.table import read_table
+from protocols.tables.table import Table
 
 
 def array(view, name, dtype):
@@ -18,7 +18,7 @@ def field(view, name, key):
 
 def encoded(path, label=None, binned=False):
     """The normalised ids and the cells of a file, in the file's order."""
-    table = read_table(path, DataSettings(id=["id"], label=label), path.parent, binned=binned)
+    table = Table(path, DataSettings(id=["id"], label=label), path.parent, binned=binned)
     return table.ids.to_list(), np.concatenate(list(table.blocks()))
 
 

@@ -12,9 +12,9 @@ from protocols.tables.encode.encoding import Encoding
 from protocols.tables.encode.expanding import encode
 from protocols.tables.read import chunks
 from protocols.tables.settings import DataSettings
-from protocols.tables.stream import encode_stream
+from protocols.tables.stream import Encoded
 from protocols.tables.summary import Summary
-from protocols.tables.table import read_table
+from protocols.tables.table import Table
 from runtime.errors import InputError
 
 
@@ -63,7 +63,7 @@ def file(tmp_path):
 def read(file, tmp_path):
     def opened(content, binned=False, **settings):
         settings = DataSettings(**{"id": "id"} | settings)
-        with read_table(file(content), settings, tmp_path, binned=binned) as table:
+        with Table(file(content), settings, tmp_path, binned=binned) as table:
             cells = np.concatenate(list(table.blocks()))
             bins = (
                 np.vstack([encode(values, table.encoding)[1] for values in table.values()])
@@ -78,9 +78,7 @@ def read(file, tmp_path):
 @pytest.fixture
 def stream(file, tmp_path):
     def opened(content, encoding=None, **settings):
-        with encode_stream(
-            file(content), DataSettings(**{"id": "id"} | settings), tmp_path, encoding
-        ) as table:
+        with Encoded(file(content), DataSettings(**{"id": "id"} | settings), tmp_path, encoding) as table:
             ids, values = zip(*table.blocks(), strict=True)
         return open_noisily(pl.concat(ids).to_list(), *encode(np.hstack(values), table.encoding), table)
 

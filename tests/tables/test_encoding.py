@@ -7,7 +7,7 @@ import pytest
 from protocols.tables import table as table_module
 from protocols.tables.encode import fitting, spill
 from protocols.tables.settings import DataSettings
-from protocols.tables.table import read_table
+from protocols.tables.table import Table
 
 JOBS = ["admin"] * 20 + ["cook"] * 15 + [None] * 10 + ["judge"] * 3 + ["spy"] * 2
 PEOPLE = {
@@ -107,7 +107,7 @@ def test_too_many_words_are_refused(refusal, monkeypatch):
 def test_blocks_are_bounded_repeatable_and_leave_no_file(tmp_path, monkeypatch):
     monkeypatch.setattr(spill, "IN_MEMORY_BYTES", 100)
     monkeypatch.setattr(table_module, "BLOCK_WORDS", 200)
-    with read_table(PEOPLE, DataSettings(id="id", label="y"), tmp_path) as table:
+    with Table(PEOPLE, DataSettings(id="id", label="y"), tmp_path) as table:
         assert not list(tmp_path.iterdir())
         for block, again in zip(table.blocks(), table.blocks(), strict=True):
             assert block.flags.c_contiguous and block.dtype == np.uint64 and np.array_equal(block, again)

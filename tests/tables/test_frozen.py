@@ -14,7 +14,7 @@ from protocols.tables.features import encode_record, read_features
 from protocols.tables.read.chunks import Chunk, Reader
 from protocols.tables.read.headers import Header
 from protocols.tables.settings import DataSettings
-from protocols.tables.stream import encode_stream
+from protocols.tables.stream import Encoded
 
 BASE = pl.DataFrame(
     {
@@ -47,12 +47,12 @@ def test_a_stream_is_the_table_that_is_read_whole(read, stream, small_chunks, mo
 def test_blocks_are_bounded_and_repeatable(stream, tmp_path, monkeypatch):
     monkeypatch.setattr(stream_module, "BLOCK_WORDS", 150)
     for encoding in (None, stream(BASE).encoding):
-        with encode_stream(BASE, DataSettings(id="id"), tmp_path, encoding) as table:
+        with Encoded(BASE, DataSettings(id="id"), tmp_path, encoding) as table:
             for _ in range(2):
                 assert [len(ids) for ids, _ in table.blocks()] == [25, 25, 10]
                 assert table.rows == 60
             assert not list(tmp_path.iterdir())
-    with encode_stream(BASE.clear(), DataSettings(id="id"), tmp_path, encoding) as table:
+    with Encoded(BASE.clear(), DataSettings(id="id"), tmp_path, encoding) as table:
         assert not list(table.blocks())
 
 
@@ -68,7 +68,7 @@ def test_a_stream_holds_nothing_for_each_row(tmp_path, monkeypatch):
         reader = Reader("rows", "row", Header(["id", "x"], "rows"), read)
         tracemalloc.start()
         try:
-            with encode_stream(reader, DataSettings(id="id"), tmp_path) as table:
+            with Encoded(reader, DataSettings(id="id"), tmp_path) as table:
                 assert sum(len(ids) for ids, _ in table.blocks()) == 4096 * chunks
             return tracemalloc.get_traced_memory()[1]
         finally:

@@ -3,7 +3,7 @@
 import pytest
 
 from protocols.tables.settings import DataSettings
-from protocols.tables.table import read_table
+from protocols.tables.table import Table
 from runtime.errors import InputError
 
 SETTINGS = DataSettings(id=["id"], label="bad", weight="Weight", date="opened")
@@ -17,7 +17,7 @@ def table(tmp_path, **cells):
         rows[int(row[1:])] = line
     path = tmp_path / "bank.csv"
     path.write_text("\n".join(["id;ratio;bad;weight;opened;born", *rows]))
-    return read_table(path, SETTINGS, tmp_path, binned=True)
+    return Table(path, SETTINGS, tmp_path, binned=True)
 
 
 def test_they_are_no_features_and_follow_the_kept_rows_in_the_files_spelling(tmp_path):

@@ -18,7 +18,7 @@ from protocols.mpc.fixed import Fixed
 from protocols.roles import CLIENT, PROVIDER
 from protocols.tables.features import read_features
 from protocols.tables.settings import DataSettings
-from protocols.tables.table import read_table
+from protocols.tables.table import Table
 from runtime.errors import RefusedError
 from tests.mpc.threads import run
 from tests.trees.plain import in_the_clear, numbers, on_shares, owner_of, plan_for
@@ -143,7 +143,7 @@ def test_xgboost_gives_the_same_scores_from_raw_columns(tmp_path):
     frame.loc[:300, "debt"], frame.loc[300:600, "debt"] = -7, np.nan
     frame.to_csv(path := tmp_path / "table.csv", index=False)
     settings = DataSettings(id="id", missing={"debt": ["-7"], "age": ["n.a."]})
-    encoding = read_table(path, settings, tmp_path, binned=True).encoding
+    encoding = Table(path, settings, tmp_path, binned=True).encoding
     [block] = read_features(path, settings, encoding)
     labels = (draw.normal(size=(32, 3))[block.bins, np.arange(3)]).sum(axis=1)
     forest = in_the_clear(plan_for(labels, trees=30), owner_of(encoding.feature_columns), block.bins, labels)

@@ -10,7 +10,7 @@ import blindjoin
 from protocols.models import model
 from protocols.models.model import ModelHalf
 from protocols.tables.settings import DataSettings
-from protocols.tables.table import read_table
+from protocols.tables.table import Table
 from runtime.store.store import Store, new_token
 from tests.support.hosts import Hosts, editing, wait_for
 from tests.support.joins import assert_joined, join_folder, run_join
@@ -57,7 +57,7 @@ class Bureau(Hosts):
             ("provider", "client", self.table),
             ("client", "provider", BANK.select("id")),
         ):
-            with read_table(table, DataSettings(id="id"), self.folder) as read:
+            with Table(table, DataSettings(id="id"), self.folder) as read:
                 weights = {word.name: coefficients.get(word.name, 0) for word in read.encoding.words}
             half = ModelHalf(**common, side=side, coefficients=weights, encoding=read.encoding)
             with contextlib.closing(Store(self.folder / "state" / side, None)) as store:

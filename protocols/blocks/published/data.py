@@ -13,13 +13,13 @@ from protocols.blocks.published.version import SHELF, Data, Head, Source
 from protocols.blocks.sources import DataFile, keyed_settings
 from protocols.tables.fingerprint import fingerprint
 from protocols.tables.summary import count
-from runtime.errors import InputError
+from runtime.errors import InputError, StaleError
 from runtime.party import Party
 from runtime.publication import Publication
 from runtime.store.migrations import Stored
 from runtime.store.store import Item
 
-__all__ = ["BreakError", "Data", "published", "take_up"]
+__all__ = ["BreakError", "Data", "published", "require_published", "take_up"]
 
 LINEAGE_S = 31 * 86_400
 _SOURCES = "data/sources"
@@ -46,6 +46,12 @@ def published(party: Party) -> Data | None:
     """That of the current release. It reads two manifests."""
     items = party.versions.items(SHELF)
     return Data(*items) if items else None
+
+
+def require_published(party: Party) -> Data:
+    if (data := published(party)) is None:
+        raise StaleError("it has no published data; its log says why")
+    return data
 
 
 async def take_up(publication: Publication) -> Data:

@@ -18,7 +18,7 @@ from protocols.crypto.masks import Words
 from protocols.tables.read.sources import check_row_limit
 from runtime.errors import InputError
 from runtime.party import Party
-from runtime.store.rowfile import RowFile, RowWriter
+from runtime.store.rowfile import RowFile, RowWriter, read_blocks
 
 T = TypeVar("T")
 _UNSORTED = "unsorted.rows"
@@ -49,7 +49,7 @@ async def write_cells(
     workers = party.workers
     with (
         FrameWriter(folder, CELLS) as cells,
-        RowWriter(folder / _UNSORTED, np.uint64, ENTRY_WORDS) as unsorted,
+        RowWriter(folder / _UNSORTED, np.uint64, ENTRY_WORDS, scratch=True) as unsorted,
     ):
         async for encoded in workers.map(encode, workers.iterate((run,) for run in runs), cost_s=0):
             await workers.run(store, *encoded)
@@ -74,7 +74,7 @@ def index_cells(folder: Path, scratch: Path, earlier: Path | None) -> Indexed:
 
     def compared(blocks: Iterable[Words]) -> Iterator[Words]:
         nonlocal ids
-        for block, old in digests.side_by_side(blocks, _entries(earlier) if earlier else ()):
+        for block, old in digests.side_by_side(blocks, read_blocks(earlier / ROWS_FILE) if earlier else ()):
             ids += digests.count_ids(block)
             later = ~digests.starts_of_ids(block)
             repeated[block[later | np.roll(later, -1), POSITION]] = True
@@ -89,11 +89,6 @@ def index_cells(folder: Path, scratch: Path, earlier: Path | None) -> Indexed:
     (folder / _UNSORTED).unlink()
     write_positions(folder, REPEATED, np.flatnonzero(repeated))
     return Indexed(ids, np.sort(np.concatenate(changed)), np.sort(np.concatenate(deleted)))
-
-
-def _entries(folder: Path) -> Iterator[Words]:
-    with RowFile(folder / ROWS_FILE) as file:
-        yield from file.blocks()
 
 
 def find_entries(folder: Path, ids: pl.Series, seed: int) -> Words:

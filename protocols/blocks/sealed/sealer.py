@@ -28,8 +28,8 @@ from protocols.tables.read.chunks import Reader
 from runtime.party import Party
 from runtime.publication import Publication
 from runtime.store.migrations import Document
-from runtime.store.rowfile import RowFile, RowWriter, write_rows
-from runtime.store.spool import BLOCK_BYTES, block_ranges
+from runtime.store.rowfile import BLOCK_BYTES, RowFile, RowWriter, write_rows
+from runtime.store.spool import block_ranges
 from runtime.store.store import Shelf, new_token
 
 _UNSORTED_FILE = "unsorted.rows"

@@ -13,7 +13,7 @@ from protocols.crypto.masks import Words
 from protocols.crypto.sealing import BrokenSealError
 from runtime.errors import BlindjoinError
 from runtime.party import Party
-from runtime.store.spool import BLOCK_BYTES
+from runtime.store.rowfile import BLOCK_BYTES
 
 _OPEN_CPU_S = 3e-6  # Roughly, for one short row.
 _SHORT_WORDS = 1024

@@ -15,7 +15,7 @@ from protocols.join.sealed.steps import PREPARE
 from protocols.roles import CLOUD
 from protocols.tables.encode.encoding import Encoding
 from protocols.tables.read.chunks import Reader
-from protocols.tables.stream import encode_stream
+from protocols.tables.stream import Encoded
 from runtime.party import Party
 from runtime.publication import Publication
 from runtime.session import open_session
@@ -38,7 +38,7 @@ class _EncodedRows(Kind):
     @contextlib.contextmanager
     def read(self, source: Reader, frozen: Document | None) -> Iterator[Contents]:
         fixed = None if frozen is None else encoding_of(frozen)
-        with encode_stream(source, self.data.settings, self.party.store.scratch, fixed) as encoded:
+        with Encoded(source, self.data.settings, self.party.store.scratch, fixed) as encoded:
             if fixed is None:
                 self.party.log.info("table read", lines=encoded.summary.lines())
             yield Contents(

@@ -14,7 +14,7 @@ from protocols.join.shuffled.candidates import FILTER_FILE
 from protocols.join.shuffled.steps import PREPARE
 from protocols.roles import CLOUD
 from protocols.tables.encode.encoding import Encoding
-from protocols.tables.table import Table, read_table
+from protocols.tables.table import Table
 from runtime.party import Party
 from runtime.publication import Publication
 from runtime.session import open_session
@@ -64,7 +64,7 @@ async def _cloud_holds(party: Party, shelf: Shelf, version: Item) -> bool:
 
 async def _prepare(party: Party, shelf: Shelf, settings: JoinSettings, data: Data, recipe: list[str]) -> Item:
     run = party.workers.run
-    with await run(lambda: read_table(data.reader(True), data.settings, party.store.scratch)) as table:
+    with await run(lambda: Table(data.reader(True), data.settings, party.store.scratch)) as table:
         party.log.info("table read", lines=table.summary.lines())
         return await _shuffle(party, shelf, settings, data, table, recipe)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from protocols.models.evaluation import estimates
 from protocols.models.evaluation.estimates import Evaluation, Floats, Histogram
+from protocols.models.regression.shape import GROUP_ROWS
 from protocols.mpc import bins
 from protocols.mpc.comparing import below, clamp, floor
 from protocols.mpc.engine import Integers
@@ -18,8 +19,6 @@ from protocols.mpc.fixed import UNBOUNDED, Fixed, concatenate, stack
 from protocols.mpc.noising import Allowance
 from protocols.roles import CLIENT
 
-GROUP_ROWS = 10
-"""Under `exact`, the fewest rows that an opened sum speaks of."""
 _LOGIT_REACH, _NUMBER_REACH = 8, 4  # Of the histogram, on each side of its centre.
 _NOISED_CLIP, _EXACT_CLIP = 4, 64  # Of errors and labels, in the label's deviations.
 _PAIRED_ROWS = 1 << 14  # Enough for a variance. The rows are in a random order.
