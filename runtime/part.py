@@ -24,6 +24,17 @@ class Answer:
 
 
 @dataclass(frozen=True)
+class Note:
+    """What a job knows of a stored item."""
+
+    text: str
+    in_use: str | None = None
+    """Why it must not be removed."""
+    alias: str | None = None
+    """A name that commands take in place of its id."""
+
+
+@dataclass(frozen=True)
 class Part:
     run: Hook | None = None
     """The job itself, for a party that lists it under `jobs`."""
@@ -39,6 +50,8 @@ class Part:
     check: Callable[[Party], list[str]] | None = None
     """Reads this role's input as the job would, and says how. Raises what the job would raise."""
     status: Callable[[Party], list[str]] | None = None
+    notes: Callable[[Party], dict[str, Note]] | None = None
+    """For `status` and `remove`, by the item's name."""
 
 
 def part_of(job: Job, role: str) -> Part:

@@ -18,7 +18,7 @@ from protocols.blocks.sealed.queries import Keyed, Outdated, Question
 from protocols.blocks.sealed.tag_index import ABSENT, Found
 from protocols.crypto import x25519
 from protocols.crypto.sealing import TAG_WORDS
-from protocols.models import model
+from protocols.models import model, registry
 from protocols.models.model import Floats, ModelHalf
 from protocols.predict import steps
 from protocols.predict.settings import PredictSettings
@@ -41,9 +41,8 @@ _RESULTS = ("score", "found")
 
 
 def load_half(party: Party) -> ModelHalf:
-    provider, chosen = party.config.only_peer(PROVIDER), party.config.section(PredictSettings).model
-    half = ModelHalf.load(party.store, provider, chosen) if chosen else ModelHalf.last(party.store, provider)
-    if half is None or half.side != CLIENT:
+    half = registry.chosen(party.store, party.config.section(PredictSettings).model)
+    if half.side != CLIENT:
         raise InputError(
             f"{party.store.root} holds no client's half of that model", "status --all lists the models."
         )
@@ -70,9 +69,10 @@ class Link(OpenLink[Answered]):
         async with open_session(self.party, SESSION) as session:
             provider, started = session.with_(PROVIDER), time.monotonic()
             shelf = self.party.store.shelf("scores", session.peers[PROVIDER])
-            await provider.send(steps.Model.of(self.half))
+            kept = await self.party.workers.run(registry.kept, self.party.store)
+            await provider.send(steps.Model.of(self.half, kept))
             async with downloads.fetched(
-                provider, shelf, self.half.id, lambda _offer: TAG_WORDS + RECORD_WORDS
+                provider, shelf, self.half.id, lambda _offer: TAG_WORDS + RECORD_WORDS, kept
             ) as layers:
                 self.table_s += time.monotonic() - started
 
@@ -185,4 +185,4 @@ def _check(party: Party) -> list[str]:
     return Batch.read(_path(config), config, load_half(party)).summary.lines()
 
 
-PART = Part(run=predict, check=_check)
+PART = Part(run=predict, check=_check, notes=registry.notes)

@@ -15,7 +15,7 @@ from protocols.blocks.sealed import sealer
 from protocols.blocks.sealed.downloads import SUBJECTS_KEPT
 from protocols.blocks.sealed.sealer import Block, Contents, Kind, Sealer
 from protocols.crypto import sealing
-from protocols.models import disclosure
+from protocols.models import disclosure, registry
 from protocols.models.disclosure import Disclosure
 from protocols.models.model import ModelHalf
 from protocols.predict import upgrading
@@ -128,7 +128,9 @@ async def seal_if_new(session: Session, half: ModelHalf) -> str:
     session.record.note(sealed_rows=0, sealing_s=0.0)
 
     def newest(subjects: list[str]) -> list[str]:
-        dropped = [own for own in subjects if own.startswith(f"{client}/")][:-SUBJECTS_KEPT]
+        promoted = tuple(f"{client}/{model}" for model in registry.kept_for(party.store, client))
+        others = [own for own in subjects if own.startswith(f"{client}/") and not own.startswith(promoted)]
+        dropped = others[:-SUBJECTS_KEPT]
         return [own for own in subjects if own not in dropped]
 
     async def seal() -> None:

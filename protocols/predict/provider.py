@@ -2,7 +2,7 @@
 
 from protocols.blocks.checking import check_table
 from protocols.blocks.sealed import copies, layers, queries
-from protocols.models import disclosure
+from protocols.models import disclosure, registry
 from protocols.models.model import ModelHalf
 from protocols.predict import preparing, steps
 from protocols.predict.steps import SESSION
@@ -17,8 +17,9 @@ async def predict(session: Session) -> None:
     model = await client.receive(steps.Model)
     # Models are filed by client, so no client can name another's.
     half = await party.workers.run(ModelHalf.load, party.store, session.peers[CLIENT], model.id)
-    if half is None or half.side != PROVIDER or steps.Model.of(half) != model:
+    if half is None or half.side != PROVIDER or steps.Model.of(half, model.promoted) != model:
         raise RefusedError(f"it holds no half that belongs with this client's model {model.id}; train again")
+    await party.workers.run(registry.note_kept, party.store, session.peers[CLIENT], model.promoted)
     async with layers.served(party, "predict", await preparing.seal_if_new(session, half)) as table:
         session.record.note(model=model.id, version=table.version)
         await session.charge()
@@ -32,4 +33,5 @@ PART = Part(
     publish=preparing.publish,
     check=check_table,
     status=disclosure.status,
+    notes=registry.notes,
 )

@@ -1,8 +1,6 @@
 """The client's settings for `predict`."""
 
-from typing import Annotated, ClassVar
-
-from pydantic import Field
+from typing import ClassVar
 
 from runtime.settings import ConfigPath, Section
 
@@ -12,5 +10,5 @@ class PredictSettings(Section):
 
     path: ConfigPath | None = None
     """The table to score: the id and the client's columns of the model. It is read as `data` says."""
-    model: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")] | None = None
-    """The id of a stored model, as `status` shows it. By default, the last one trained."""
+    model: str | None = None
+    """A model's name or id. By default the one in production, or else the last one trained."""

@@ -1,9 +1,14 @@
 """The messages of `predict`, and their order."""
 
+from typing import Annotated
+
+from pydantic import Field
+
 from protocols.blocks.sealed import downloads, queries
 from protocols.blocks.sources import id_terms
 from protocols.crypto.sealing import CHECK_WORDS
 from protocols.models.model import ModelHalf, ModelKind
+from protocols.models.registry import KEPT
 from protocols.roles import CLIENT, PROVIDER
 from runtime.protocol.messages import Message, Token
 from runtime.protocol.steps import Protocol, Step
@@ -19,10 +24,12 @@ class Model(Message):
     kind: ModelKind
     join: Token
     version: Token
+    promoted: Annotated[list[Token], Field(max_length=KEPT)]
+    """Apart from that: the models whose tables the provider must keep, whatever else the client tries."""
 
     @classmethod
-    def of(cls, half: ModelHalf) -> "Model":
-        return cls(id=half.id, kind=half.kind, join=half.join, version=half.version)
+    def of(cls, half: ModelHalf, promoted: list[str]) -> "Model":
+        return cls(id=half.id, kind=half.kind, join=half.join, version=half.version, promoted=promoted)
 
 
 SESSION = Protocol(

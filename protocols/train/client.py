@@ -5,7 +5,7 @@ from typing import Any
 
 from protocols.blocks import shares
 from protocols.blocks.shares import StoredJoin
-from protocols.models import disclosure, holdout, model
+from protocols.models import disclosure, holdout, model, registry
 from protocols.models.model import ModelHalf, ModelKind
 from protocols.models.scorecard.card import Scale
 from protocols.privacy import budget
@@ -139,13 +139,14 @@ async def train(party: Party) -> ModelHalf:
             verdict = await session.receive(PROVIDER, steps.Verdict)
         # Only now is it known that the provider has stored its half as well.
         await run(model.shelf(party.store, provider).make_current, item)
+        name = await run(registry.add, party.store, half, config.section(TrainSettings).name)
         await run(keeping.write_copies, half, config.output / keeping.MODEL_FILE)
         metrics = fitted.evaluation.summary() if fitted.evaluation else {}
         counts = half.record.model_dump(include={"training_rows", "held_out_rows"}) if half.record else {}
         result = _summary(metrics, shape)
         if verdict.waits:
             result += f"; {disclosure.waiting(verdict.waits, half.id)}"
-        record.note(kind=half.kind, **counts, metrics=metrics, **fitted.notes)
+        record.note(name=name, kind=half.kind, **counts, metrics=metrics, **fitted.notes)
         record.note(result=result, waits_for_approval=bool(verdict.waits))
     return half
 

@@ -11,7 +11,7 @@ from numpy.lib import format as npy
 
 from protocols.blocks import shares
 from protocols.blocks.shares import SIDES, StoredJoin
-from protocols.models import model
+from protocols.models import model, registry
 from protocols.models.model import ModelHalf
 from protocols.models.scorecard import sql
 from protocols.models.trees import xgboost
@@ -128,7 +128,8 @@ def command(arguments: Namespace, catalog: Catalog) -> None:
     array = output if output.suffix == ".npy" else output / "shares.npy"
     with contextlib.closing(Store(config.store, logs.make_log())) as store:
         if arguments.model is not None:
-            _write_model(_find(store, config, "model", arguments.model).facts(ModelHalf), config, output)
+            model_id = registry.id_of(store, arguments.model)
+            _write_model(_find(store, config, "model", model_id).facts(ModelHalf), config, output)
             return
         join = StoredJoin(_find(store, config, "join", arguments.join))
         description = array.with_suffix(".json")

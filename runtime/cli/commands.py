@@ -51,7 +51,7 @@ def show_status(arguments: Namespace, catalog: Catalog) -> None:
 def remove(arguments: Namespace, catalog: Catalog) -> None:
     async def main() -> None:
         async with party_of(arguments, catalog) as party:
-            status.remove(party, arguments.id)
+            status.remove(party, catalog, arguments.id)
 
     asyncio.run(main())
     print(f"removed {arguments.id}")

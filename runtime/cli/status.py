@@ -9,7 +9,7 @@ from pathlib import Path
 from runtime import policy
 from runtime.errors import InputError
 from runtime.job import Catalog
-from runtime.part import parts_of
+from runtime.part import Note, parts_of
 from runtime.party import Party
 from runtime.service import audit, control
 from runtime.store.store import VERSIONS, Item, Shelf, Store
@@ -22,11 +22,17 @@ def _shelves(store: Store) -> list[Shelf]:
     return [Shelf(store, path) for path in sorted(paths, key=lambda path: (VERSIONS not in path.parts, path))]
 
 
-def _describe(item: Item, current: bool) -> str:
+def _notes(party: Party, catalog: Catalog) -> dict[str, Note]:
+    parts = parts_of(catalog, party.config.role).values()
+    return {name: note for part in parts if part.notes for name, note in part.notes(party).items()}
+
+
+def _describe(item: Item, *marks: str) -> str:
     megabytes = sum(path.stat().st_size for path in item.path.iterdir()) / 1e6
     created = datetime.fromtimestamp(item.created, UTC)
-    mark = "  current" if current else ""
-    return f"  {item.name}  {created:%Y-%m-%d %H:%M} UTC  {megabytes:.1f} MB{mark}"
+    return "  ".join(
+        ["", item.name, f"{created:%Y-%m-%d %H:%M} UTC", f"{megabytes:.1f} MB", *filter(None, marks)]
+    )
 
 
 def _sessions(path: Path) -> Iterator[str]:
@@ -50,12 +56,19 @@ def status(party: Party, catalog: Catalog, everything: bool = False) -> Iterator
     pid = control.service_pid(store.root)
     state = (f", running as process {pid}" if pid else ", not running") if config.listen else ""
     yield f"{config.name} ({config.role}){state}"
+    notes = _notes(party, catalog)
+    in_use = {name for name, note in notes.items() if note.in_use}
     for shelf in _shelves(store):
         name = shelf.path.relative_to(store.root / "items")
         items, current = shelf.all(), name.parts[0] != VERSIONS and shelf.current()
-        shown = items if everything or name.parts[0] == VERSIONS else items[-_RECENT:]
-        yield f"{name}: {len(items)}" + (f", the last {_RECENT} shown" if len(shown) < len(items) else "")
-        yield from (_describe(item, item == current or party.versions.is_current(item)) for item in shown)
+        recent = items if everything or name.parts[0] == VERSIONS else items[-_RECENT:]
+        shown = [item for item in items if item.name in in_use or item in recent]
+        yield f"{name}: {len(items)}" + (f", {len(shown)} shown" if len(shown) < len(items) else "")
+        for item in shown:
+            if note := notes.get(item.name):
+                yield _describe(item, note.text, note.in_use or "the last one" * (item == current))
+            else:
+                yield _describe(item, "current" * (item == current or party.versions.is_current(item)))
     if config.policy:
         yield "quota left:"
     for client, grants in config.policy.items():
@@ -75,9 +88,14 @@ def status(party: Party, catalog: Catalog, everything: bool = False) -> Iterator
         yield from describe(party) if describe else ()
 
 
-def remove(party: Party, name: str) -> None:
+def remove(party: Party, catalog: Catalog, name: str) -> None:
     """Remove a version or a result. Sessions that have it open finish on it."""
-    store = party.store
+    store, notes = party.store, _notes(party, catalog)
+    name = next((own for own, note in notes.items() if note.alias == name), name)
+    if name in notes and (cause := notes[name].in_use):
+        raise InputError(
+            f"{notes[name].alias or name} is {cause}", "it can go once others have been promoted."
+        )
     shelves = [shelf for shelf in _shelves(store) if name in shelf.names()]
     if not shelves:
         raise InputError(f"{store.root} holds nothing called {name}", "status --all lists what it holds.")

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,10 +31,11 @@ def _write_directory(folder: Path, offer: Offer) -> None:
     deque(copies.checked_tags(read_blocks(folder / tag_index.ROWS_FILE), folder, offer.rows), 0)
 
 
-def _prune(shelf: Shelf, subject: str, current: list[str]) -> None:
-    """Keep the last few subjects, and of `subject` the `current` layers and those that are held."""
+def _prune(shelf: Shelf, subject: str, current: list[str], kept: Collection[str]) -> None:
+    """Keep what is held, the `kept` subjects, the last few others, and of `subject` its `current` layers."""
     items = [(item.name, item.facts(Kept).subject) for item in reversed(shelf.all())]
-    subjects = list(dict.fromkeys([subject, *(own for _, own in items)]))[1:SUBJECTS_KEPT]
+    recent = [own for own in dict.fromkeys([subject, *(own for _, own in items)]) if own not in kept]
+    subjects = {*kept, *recent[:SUBJECTS_KEPT]} - {subject}
     shelf.keep_only([*current, *(name for name, own in items if own in subjects)])
 
 
@@ -44,7 +45,7 @@ class _Newest(dict[tuple[Path, str], list[str]]):
 
 @contextlib.asynccontextmanager
 async def fetched(
-    provider: Channel, shelf: Shelf, subject: str, columns: Callable[[Offer], int]
+    provider: Channel, shelf: Shelf, subject: str, columns: Callable[[Offer], int], kept: Collection[str] = ()
 ) -> AsyncIterator[list[Download]]:
     """The provider's base and any delta. They replace older layers on the same subject."""
     run, newest = provider.party.workers.run, provider.party.memory(_Newest)
@@ -58,10 +59,10 @@ async def fetched(
 
     def open_all() -> list[Download]:
         if set(shelf.names()) - set(names):
-            _prune(shelf, subject, names)
+            _prune(shelf, subject, names, kept)
         return [Download(offer, TagIndex(item.path)) for offer, item in zip(offers, items, strict=True)]
 
     with holding(items):
         yield await run(open_all)
     if newest[shelf.path, subject] != names:
-        await run(_prune, shelf, subject, newest[shelf.path, subject])
+        await run(_prune, shelf, subject, newest[shelf.path, subject], kept)
