@@ -13,6 +13,7 @@ from protocols.models.scorecard.card import Card
 from protocols.models.trees.forest import Forest
 from protocols.tables.encode.encoding import Encoding
 from protocols.tables.encode.expanding import bin_bytes, raw_features
+from protocols.tables.encode.novelty import Novelty
 from runtime.errors import InputError
 from runtime.store.migrations import Stored
 from runtime.store.store import Item, Shelf, Store
@@ -91,8 +92,13 @@ class ModelHalf(Stored, Part):
     """A model of release 0.1.0 has none."""
 
     @cached_property
+    def novelty(self) -> Novelty:
+        return Novelty(self.encoding)
+
+    @cached_property
     def score(self) -> Callable[[Floats], Floats]:
-        return self.scorer(self.encoding)
+        score = self.scorer(self.encoding)
+        return score if self.card else self.novelty.averaging(score)  # A card has points for `other`.
 
     def combine(self, own_score: Floats, provider_score: Floats) -> Floats:
         return prediction("logistic" if self.logistic else "linear", own_score + provider_score)

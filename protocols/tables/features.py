@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from protocols.tables.encode.encoding import Column, Encoding
 from protocols.tables.encode.expanding import Bins, Floats, bin_bytes, raw_features
@@ -75,14 +74,6 @@ def read_features(
                 yield FeatureBlock(ids.slice(start, step), typed.slice(start, step), part, encoding)
 
     return Stream(blocks(), summary)
-
-
-def encode_record(
-    record: Mapping[str, object], settings: DataSettings, encoding: Encoding
-) -> tuple[bytes | None, NDArray[np.float64]]:
-    """One row's id and features, as `read_features` would give them, at a fraction of its fixed cost."""
-    key, values = parse_record(record, settings, encoding)
-    return key, raw_features(values, encoding)[0]
 
 
 def parse_record(

@@ -41,7 +41,8 @@ ONE = APPLICANTS.filter(id=IDS[300]).row(0, named=True)
 
 
 def plain(rows, bureau=BUREAU, link=lambda logit: 1 / (1 + (-logit).exp())):
-    own = 0.02 * pl.col("age").fill_null(BANK["age"].mean()) + 0.5 * (pl.col("job") == "nurse") - 1
+    nurse = pl.col("job").replace_strict({"clerk": 0, "nurse": 1}, default=0.5, return_dtype=pl.Float64)
+    own = 0.02 * pl.col("age").fill_null(BANK["age"].mean()) + 0.5 * nurse - 1
     joined = rows.join(bureau, on="id", how="left", maintain_order="left")
     return joined.select(link(own - 0.001 * pl.col("debt") + 4)).to_series().to_numpy()
 

@@ -10,7 +10,8 @@ import pytest
 from protocols.tables import stream as stream_module
 from protocols.tables.encode import spill, tallies
 from protocols.tables.encode.encoding import Encoding, MisfitError
-from protocols.tables.features import encode_record, read_features
+from protocols.tables.encode.expanding import raw_features
+from protocols.tables.features import parse_record, read_features
 from protocols.tables.read.chunks import Chunk, Reader
 from protocols.tables.read.headers import Header
 from protocols.tables.settings import DataSettings
@@ -169,7 +170,10 @@ def test_the_spelling_is_kept_unless_the_data_shows_another(record, amount, day,
         encoding = read(SPELLED, binned, types={"amount": "number"}).encoding
         (block,) = read_features(pl.DataFrame([record]), DataSettings(), encoding)
         assert block.features[0, ::2].tolist() == expected
-        assert encode_record(record, DataSettings(), encoding)[1][::2].tolist() == expected
+        assert (
+            raw_features(parse_record(record, DataSettings(), encoding)[1], encoding)[0, ::2].tolist()
+            == expected
+        )
     assert stream(pl.DataFrame([record]), encoding).frame.select("amount", "day").row(0) == (amount, day)
 
 

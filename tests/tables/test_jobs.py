@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from protocols.tables.features import encode_record, read_features
+from protocols.tables.encode.expanding import raw_features
+from protocols.tables.features import parse_record, read_features
 from protocols.tables.profile import read_columns
 from protocols.tables.read.headers import header_key
 from protocols.tables.records import read_query, read_records
@@ -27,6 +28,11 @@ TRAINING = {
     "since": [date(1970, 1, 2), date(1970, 1, 4)] * 20,
 }
 HEADER = "id,age,income,job,home,since\n"
+
+
+def encode_record(record, settings, encoding):
+    key, values = parse_record(record, settings, encoding)
+    return key, raw_features(values, encoding)[0]
 
 
 @pytest.fixture

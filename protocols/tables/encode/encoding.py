@@ -86,6 +86,8 @@ class Column(_Stored):
     date_order: str | None = None
     missing: list[str] = []
     """How the table spelled the column: its decimal mark, `day` or `month` first, its missing codes."""
+    usual: tuple[float, float] | None = None
+    """A number or date beyond these is marked when it is scored."""
     edges: list[float] = []
     """Where each interval but the first begins."""
     binned_levels: list[int] = []

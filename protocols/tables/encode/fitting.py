@@ -116,7 +116,7 @@ class Fit:
             outcome += f", {missing:,} missing"
         if missing >= (MIN_LEVEL_ROWS if self._binned else 1):
             self._add_indicator(f"{name}:missing", missing, source=name, kind="missing")
-        column = Column(name=name, kind=kind, **parser.spelling())
+        column = Column(name=name, kind=kind, usual=scaling.usual_range(tally), **parser.spelling())
         self._keep(
             column.model_copy(update={"edges": edges(sample, MAX_BINS - column.first_interval)}), outcome
         )

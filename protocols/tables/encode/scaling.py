@@ -61,9 +61,25 @@ def indicator(ones: int, rows: int, *, binned: bool) -> Scaling:
     return scaling
 
 
+def _depth(tally: NumberTally) -> int:
+    """How many values at each end count as extreme."""
+    return min(MIN_LEVEL_ROWS - 1, tally.present // 4)
+
+
+def usual_range(tally: NumberTally) -> tuple[float, float]:
+    """The range without the extremes, half as wide again at each end, but not across zero, and rounded."""
+    low, high = float(tally.lowest[_depth(tally)]), float(tally.highest[_depth(tally)])
+    margin = (high - low) / 2
+    if not margin:
+        return low, high
+    digits = 1 - math.floor(math.log10(margin))
+    start, stop = round(low - margin, digits), round(high + margin, digits)
+    return max(start, 0) if low >= 0 else start, min(stop, 0) if high <= 0 else stop
+
+
 def coarse(tally: NumberTally, rows: int, sample: Floats) -> Scaling:
     """`sample` has some or all of the column's values that are not missing."""
-    depth = min(MIN_LEVEL_ROWS - 1, tally.present // 4)
+    depth = _depth(tally)
     low, high = float(tally.lowest[depth]), float(tally.highest[depth])
     extremes = np.append(tally.lowest[:depth], tally.highest[:depth])
     before, after = extremes - tally.mean, extremes.clip(low, high) - tally.mean
