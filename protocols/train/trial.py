@@ -22,6 +22,7 @@ from runtime.sim.experiments.trials import Trial, WrongAnswerError
 from runtime.store.store import Store
 
 _ALLOWED_AUC_LOSS = 0.1  # Against the true form of the generated labels, for a model that must find it.
+_ALLOWED_REACHES = 3  # Of a 95% interval: six deviations.
 
 
 def _opened(
@@ -67,7 +68,8 @@ def _check_metrics(
         alone = plain.scores(table, own.baseline, own.encoding)
         for scores, reported in ((logits, metrics), (alone, metrics["client_only"])):
             low, high = reported["intervals"]["auc"]
-            if not abs(plain.auc(scores[held], labels[held]) - reported["auc"]) <= high - low:
+            reach = max(high - reported["auc"], reported["auc"] - low)
+            if not abs(plain.auc(scores[held], labels[held]) - reported["auc"]) <= _ALLOWED_REACHES * reach:
                 raise WrongAnswerError("a reported AUC is not that of the held-out rows")
     return {"auc_gap": loss}
 

@@ -8,6 +8,7 @@ from scipy.stats import rankdata
 from sklearn.metrics import log_loss, r2_score, roc_auc_score, roc_curve
 
 from protocols.models.evaluation import measuring
+from protocols.models.evaluation.estimates import Estimate
 from protocols.mpc.fixed import Fixed, encode
 from protocols.roles import CLIENT, CLOUD, PROVIDER
 from tests.mpc.threads import run, share
@@ -95,6 +96,7 @@ def test_an_exact_histogram_shows_no_few_rows(count, function):
     assert (result.lift is None) == (weights.sum() < 10) == (count == 12)
 
 
+@pytest.mark.statistical
 def test_noised_counts_carry_the_noise_that_rho_asks_for():
     scores = np.tile(np.repeat(np.arange(-7.875, 8, 0.25), 40), (2, 1))
     labels, weights = np.arange(scores.shape[1]) % 2 * 1.0, np.ones(scores.shape[1])
@@ -107,6 +109,7 @@ def test_noised_counts_carry_the_noise_that_rho_asks_for():
 
 
 @pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.statistical
 def test_noised_metrics_lie_about_their_intervals(weighted):
     scores, labels, weights = rows(16_000, weighted=weighted)
     result = measured(measuring.of_classes, scores, labels, weights, RHO)
@@ -115,6 +118,12 @@ def test_noised_metrics_lie_about_their_intervals(weighted):
         assert abs(estimate.value - truth) < 5 * width(estimate) < 0.1
 
 
+def test_a_metric_that_noise_pushes_past_its_bound_keeps_an_interval():
+    estimate = Estimate.of(1.3, 0.1**2, 0, 1)
+    assert (estimate.value, *estimate.interval) == pytest.approx((1, 0.804, 1))
+
+
+@pytest.mark.statistical
 def test_noise_alone_gives_no_metric():
     scores, labels, weights = rows(200)
     assert measured(measuring.of_classes, scores, labels, 0 * weights, 1e-3).lift is None
@@ -122,6 +131,7 @@ def test_noise_alone_gives_no_metric():
 
 @pytest.mark.parametrize("rho", [math.inf, RHO])
 @pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.statistical
 def test_numbers_get_rmse_and_r2_in_the_labels_units(rho, weighted):
     scores, _, weights = rows(8000, weighted=weighted, base=0)
     scores, labels = scores / 1.5, (scores[0] + np.random.default_rng(1).normal(size=8000)) / 1.5

@@ -31,6 +31,7 @@ def test_overlap(tmp_path, exact):
 
 
 @pytest.mark.parametrize("exact", [True, False])
+@pytest.mark.statistical
 def test_train_and_predict(tmp_path, exact):
     verify, path = simulated("predict", tmp_path, exact), tmp_path / "out" / "client" / "scores.csv"
     verify("train"), verify("predict")
@@ -38,7 +39,13 @@ def test_train_and_predict(tmp_path, exact):
     with pytest.raises(trials.WrongAnswerError):
         verify("predict")
     if not exact:
+        path = path.with_name("report.json")
+        report = json.loads(path.read_text())
+        report["steps"]["train"]["metrics"] |= {"auc": 0.4, "intervals": {"auc": [0.3, 0.5]}}
+        path.write_text(json.dumps(report))
+        with pytest.raises(trials.WrongAnswerError, match="a reported AUC"):
+            verify("train")
         labels = tmp_path / "client.csv"
-        polars.read_csv(labels).with_columns(polars.col("label").shuffle(0)).write_csv(labels)
-        with pytest.raises(trials.WrongAnswerError):
+        polars.read_csv(labels).with_columns(label=1 - polars.col("label")).write_csv(labels)
+        with pytest.raises(trials.WrongAnswerError, match="far worse"):
             verify("train")

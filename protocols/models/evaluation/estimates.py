@@ -28,9 +28,9 @@ class Estimate(_Record):
     def of(
         cls, value: float, variance: float, least: float = -math.inf, most: float = math.inf
     ) -> "Estimate":
-        reach = _Z * math.sqrt(max(variance, 0))
-        low, middle, high = np.clip([value - reach, value, value + reach], least, most).tolist()
-        return cls(value=middle, interval=(low, high))
+        # Noise can push a value past its bounds. The interval goes round the bound then, so it keeps a width.
+        reach, value = _Z * math.sqrt(max(variance, 0)), min(max(value, least), most)
+        return cls(value=value, interval=(max(value - reach, least), min(value + reach, most)))
 
 
 def _moved(estimate: Estimate | None, value: float | None, most: float = math.inf) -> Estimate | None:
