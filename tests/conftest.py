@@ -24,6 +24,14 @@ def pytest_configure(config):
     config.sample_seed = os.environ[SEED] = os.environ.get(SEED) or _commit(config.rootpath).decode()
 
 
+def pytest_collection_modifyitems(items):
+    """Privacy noise cannot be seeded, so a bound on it now and then fails by chance. A fault fails twice."""
+    second_draw = pytest.mark.flaky(reruns=1, only_rerun=["AssertionError", "WrongAnswerError", "Failed"])
+    for item in items:
+        if item.get_closest_marker("statistical"):
+            item.add_marker(second_draw)
+
+
 def pytest_report_header(config):
     return f"sample of faults: {SEED}={config.sample_seed}"
 

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+import polars
 import pytest
 
 from docs.generate import PROTOCOLS, pages, regenerated
@@ -46,6 +47,11 @@ def test_the_commands_of_the_page_run(page, tmp_path):
     """In one shell, so that a service which one block starts is there for the next."""
     write_samples(tmp_path, 4000, 2000)
     shutil.copytree(ROOT / "configs", tmp_path / "configs")
+    few = tmp_path / "configs" / "homomorphic" / "data"  # Paillier is slow, so it gets few rows.
+    few.mkdir(exist_ok=True)
+    ids = polars.read_csv(tmp_path / "small_bureau.csv").select("customer_id").head(24)
+    for name in ("small_bureau.csv", "small_bank.csv"):
+        polars.read_csv(tmp_path / name).join(ids, on="customer_id").write_csv(few / name)
     script = ["trap 'kill $(jobs -p) 2>/dev/null || true; wait' EXIT"]
     for number, (language, text) in enumerate(BLOCK.findall(page.read_text())):
         if language == "python":

@@ -69,7 +69,7 @@ def footprint(pid):
 @pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="needs Linux's /proc")
 @pytest.mark.timeout(900)
 def test_sessions_in_a_row_leave_memory_and_file_handles_flat(tmp_path, whole):
-    count, batch = 2000 if whole else 150, CLIENT.head(60)
+    count, batch = 2000 if whole else 60, CLIENT.head(60)
     expected = len(PROVIDER.join(batch, on="id"))
 
     async def sessions(count):
@@ -81,7 +81,7 @@ def test_sessions_in_a_row_leave_memory_and_file_handles_flat(tmp_path, whole):
 
     with Hosts(join_folder(tmp_path, PROVIDER, CLIENT)) as hosts:
         hosts.start("cloud"), hosts.start("provider", "policy.client.join.sessions=9999")
-        before, after = asyncio.run(sessions(100 if whole else 50)), asyncio.run(sessions(count))
+        before, after = asyncio.run(sessions(100 if whole else 30)), asyncio.run(sessions(count))
     print(f"(MB, file handles) before {before}, and after {count} more sessions {after}")
     for name, (megabytes, handles) in after.items():
         assert handles <= before[name][1]

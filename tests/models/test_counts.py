@@ -63,6 +63,7 @@ def test_a_row_of_no_weight_is_opened_as_zeros(monkeypatch):
 
 @pytest.mark.parametrize("fraction", [0, 16])
 @pytest.mark.parametrize(("keeps_all", "variance"), [(False, 50), (True, 100)])
+@pytest.mark.statistical
 def test_each_count_has_independent_noise_of_the_due_size(fraction, keeps_all, variance):
     (bins, classes, _), cells = table(200, 50, 2), Cells(50, 2, keeps_all, 0.5)
     noise = count(bins, classes, cells, np.ones(200), fraction) - plain(bins, classes, cells, np.ones(200))
@@ -80,6 +81,7 @@ def audited_epsilon(without, with_one):
 
 
 @pytest.mark.parametrize("keeps_all", [False, True])
+@pytest.mark.statistical
 def test_an_audit_finds_no_more_than_epsilon_and_catches_too_little_noise(monkeypatch, keeps_all):
     """The best test for one person in a table of 4 columns. Each 4 columns of a wide table are one run."""
     runs, epsilon = 1200, 3.0

@@ -64,6 +64,7 @@ def test_a_count_costs_no_more_than_it_is_charged_truncation_included(epsilon):
 
 
 @pytest.mark.parametrize(("factor", "holds"), [(1, True), (0.5, False)])
+@pytest.mark.statistical
 def test_fillers_keep_their_epsilon_unless_the_noise_is_halved(monkeypatch, factor, holds):
     scale_noise(monkeypatch, factor)
     drawn = np.array([noise.fillers(COUNT) for _ in range(4000)])
@@ -72,6 +73,7 @@ def test_fillers_keep_their_epsilon_unless_the_noise_is_halved(monkeypatch, fact
 
 
 @pytest.mark.parametrize(("factor", "holds"), [(1, True), (0.5, False)])
+@pytest.mark.statistical
 def test_shared_values_keep_their_epsilon_unless_the_noise_is_halved(monkeypatch, factor, holds):
     scale_noise(monkeypatch, factor)
     values = np.arange(8000, dtype=np.uint64) % 2 * (3 << 30)

@@ -67,6 +67,7 @@ def scores(hosts):
 
 
 @pytest.mark.parametrize("exact", [True, False])
+@pytest.mark.statistical
 def test_a_column_for_each_person_shows_either_side_who_matched_and_what_they_have(tmp_path, exact):
     draw, common = np.random.default_rng(0), np.arange(1000, 2500)
     income = draw.normal(size=3000) * (np.arange(3000) >= PROBED)
@@ -121,6 +122,7 @@ def test_one_more_id_shows_in_the_count(bureau):
     assert max(map(abs, changes)) <= 61
 
 
+@pytest.mark.statistical
 def test_one_more_customer_shows_in_the_provider_s_coefficients(bureau):
     def trained(*more):
         run(bureau, bureau.table.select("id", "y")[[*range(1900), *more]], "join, train")
@@ -136,6 +138,7 @@ def test_one_more_customer_shows_in_the_provider_s_coefficients(bureau):
     assert found == 3 if bureau.exact else found <= 1
 
 
+@pytest.mark.statistical
 def test_one_partial_score_is_a_whole_record(bureau):
     run(bureau, bureau.table.select("id", "y"), "join, train, predict")
     partial = scores(bureau) - half(bureau, "client")["intercept"] - half(bureau, "provider")["intercept"]

@@ -28,6 +28,7 @@ def measure(logistic, first_row, fraction):
 
 @pytest.mark.parametrize("fraction", [0, 16])
 @pytest.mark.parametrize("logistic", [True, False])
+@pytest.mark.statistical
 def test_no_row_costs_more_than_was_charged_and_halved_noise_would(logistic, fraction):
     rows = [(-3e4, 3e4, 1, 1), (3e4, 1, 1, 1)] if logistic else [(-3e4, -3e4, 3e4, 1), (-3e4, 3e4, 3e4, 1)]
     costs = [

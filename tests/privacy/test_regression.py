@@ -49,6 +49,7 @@ def cost_of(row, label, logistic, weight=1, instead=None):
 
 
 @pytest.mark.parametrize("logistic", [True, False])
+@pytest.mark.statistical
 def test_no_row_costs_more_than_was_charged_and_the_worst_comes_close(logistic):
     label = 1 if logistic else -MAX_SCALED
     sizes = (0.5, 0.99, 1.27, 1.6, 3.83, 17.8, 570, MAX_SCALED)  # Most are just under the edge of a stair.
@@ -68,6 +69,7 @@ def test_a_held_out_row_costs_next_to_nothing(logistic):
 
 @pytest.mark.parametrize("logistic", [True, False])
 @pytest.mark.parametrize(("noise", "holds"), [(1, True), (0.5, False)])
+@pytest.mark.statistical
 def test_coefficients_that_one_person_feeds_keep_epsilon_unless_the_noise_is_halved(
     monkeypatch, logistic, noise, holds
 ):
@@ -83,6 +85,7 @@ def test_coefficients_that_one_person_feeds_keep_epsilon_unless_the_noise_is_hal
     assert 0.5 < epsilon < DEFAULT_EPSILON if holds else epsilon > DEFAULT_EPSILON
 
 
+@pytest.mark.statistical
 def test_logistic_is_nearly_as_good_as_exact_from_4000_matches():
     features, labels = table(23_200, 20, logistic=True)
     noised = train(features[:3200], labels[:3200]).scores(features[3200:])
@@ -91,6 +94,7 @@ def test_logistic_is_nearly_as_good_as_exact_from_4000_matches():
     assert log_loss(noised, labels[3200:]) < log_loss(exact, labels[3200:]) + 0.02
 
 
+@pytest.mark.statistical
 def test_linear_is_nearly_as_good_as_exact_from_10000_matches_in_any_units():
     features, labels = table(28_000, 20, logistic=False)
     features, labels = (features + 50) * np.geomspace(1e-3, 1e9, 20), 3e4 * labels + 1e6
@@ -101,6 +105,7 @@ def test_linear_is_nearly_as_good_as_exact_from_10000_matches_in_any_units():
     assert not client[:10].any() and not provider[10:].any()
 
 
+@pytest.mark.statistical
 def test_a_column_that_few_rows_feed_does_not_make_the_steps_swing():
     features, labels = table(40_000, 3, logistic=False)
     features[:, 0] = np.r_[np.random.default_rng(0).uniform(1, 2, 100), np.zeros(39_900)]
@@ -109,6 +114,7 @@ def test_a_column_that_few_rows_feed_does_not_make_the_steps_swing():
     assert abs(train(features, labels).scores(features[:100]) - exact).mean() < 0.5
 
 
+@pytest.mark.statistical
 def test_rows_count_by_their_weight():
     features, labels = table(8000, 2, logistic=False)
     labels += np.arange(8000) % 2 * features[:, 0]
@@ -118,6 +124,7 @@ def test_rows_count_by_their_weight():
     assert train(features, labels, weights).coefficients == pytest.approx(expected, abs=0.1)
 
 
+@pytest.mark.statistical
 def test_a_class_that_the_noise_would_drown_is_refused():
     features, _ = table(1000, 2, logistic=True)
     with pytest.raises(RefusedError, match=r"too few rows to learn from under noise.*exact"):

@@ -129,6 +129,7 @@ def spent(hosts, party, peer):
         return store.ledger.get(f"privacy/{peer}")["ever"]["rho"]
 
 
+@pytest.mark.statistical
 def test_under_noise_both_ledgers_pay_and_no_view_holds_more_than_is_due(hosts):
     hosts.run("client", NOISE, "jobs=[join]", "data.drop=opened")
     before = spent(hosts, "provider", "client"), spent(hosts, "client", "provider")

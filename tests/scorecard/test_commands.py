@@ -71,6 +71,7 @@ def in_sqlite(hosts, side, tmp_path):
 
 
 @pytest.mark.parametrize("epsilon", ["exact", 5])
+@pytest.mark.statistical
 def test_predict_and_both_owners_sql_give_the_same_whole_points(hosts, epsilon, tmp_path):
     theirs, own, scored = trained(hosts, f"privacy.epsilon={epsilon}", "train.pdo=50", "train.base_odds=10")
     parts = [in_sqlite(hosts, side, tmp_path) for side in ("provider", "client")]

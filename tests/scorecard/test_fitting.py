@@ -62,6 +62,7 @@ def test_held_out_labels_play_no_part():
     assert first == second
 
 
+@pytest.mark.statistical
 def test_under_noise_weights_move_the_base():
     bins, labels, weights = table(8000)
     even, weighted = (
@@ -78,6 +79,7 @@ def test_a_label_of_one_class_is_refused():
 
 
 @pytest.mark.parametrize("in_runs", [False, True])
+@pytest.mark.statistical
 def test_the_noise_costs_what_is_charged_and_little_accuracy(monkeypatch, in_runs):
     monkeypatch.setattr(fitting.Plan, "counts_runs", in_runs)
     spent, count, take = [], counts.count, Allowance.take
@@ -95,6 +97,7 @@ def test_the_noise_costs_what_is_charged_and_little_accuracy(monkeypatch, in_run
 
 
 @pytest.mark.parametrize("keeps_all", [False, True])
+@pytest.mark.statistical
 def test_the_most_extreme_person_costs_no_more_than_is_charged(monkeypatch, keeps_all):
     """Given the counts, which `tests/models/test_counts.py` audits. They give missing values a huge WOE."""
     bins, labels, weights = table(2000)

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.forking import run_forked
+
 ROOT = Path(__file__).parents[2]
 RUN_PARTY = [sys.executable, str(ROOT / "run_party.py")]
 
@@ -19,12 +21,17 @@ def shared_file(name):
     return path
 
 
-def cli(*arguments, status=0, command=RUN_PARTY, **options):
-    done = subprocess.run([*command, *map(str, arguments)], capture_output=True, text=True, **options)
-    assert status is None or done.returncode == status, (
-        f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
-    )
+def ended_with(status, done):
+    assert status in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
     return done
+
+
+def cli(*arguments, status=0, cwd=".", command=RUN_PARTY, **options):
+    """A process of its own: forked, unless another command or an option of `subprocess` needs a new one."""
+    if command is RUN_PARTY and not options:
+        return ended_with(status, run_forked(arguments, dict(os.environ), cwd))
+    words = [*command, *map(str, arguments)]
+    return ended_with(status, subprocess.run(words, capture_output=True, text=True, cwd=cwd, **options))
 
 
 def as_options(settings):

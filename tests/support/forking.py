@@ -19,10 +19,11 @@ from runtime.part import part_of
 class Forked:
     """As much of `Popen` as tests use."""
 
-    def __init__(self, arguments, environment, stdout, stderr):
+    def __init__(self, arguments, environment, stdout, stderr, folder="."):
         server, statuses = _server()
         self._status = Path(statuses.name) / os.urandom(8).hex()
-        request = [list(map(str, arguments)), environment, str(stdout), str(stderr), str(self._status)]
+        paths = stdout, stderr, Path(folder).absolute(), self._status
+        request = [list(map(str, arguments)), environment, *map(str, paths)]
         with _server_lock:
             print(json.dumps(request), file=server.stdin, flush=True)
             self.pid = int(server.stdout.readline())
@@ -52,6 +53,12 @@ class Forked:
         self.send_signal(signal.SIGKILL)
 
 
+def run_forked(arguments, environment, folder="."):
+    with tempfile.NamedTemporaryFile("r") as stdout, tempfile.NamedTemporaryFile("r") as stderr:
+        returncode = Forked(arguments, environment, stdout.name, stderr.name, folder).wait()
+        return subprocess.CompletedProcess(arguments, returncode, stdout.read(), stderr.read())
+
+
 _server_lock = threading.Lock()
 
 
@@ -62,7 +69,7 @@ def _server():
     return server, tempfile.TemporaryDirectory()
 
 
-def _become_party(arguments, environment, stdout, stderr):
+def _become_party(arguments, environment, stdout, stderr, folder):
     import run_party
     from protocols.mpc import wire
     from tests.support import injecting, tapped
@@ -71,6 +78,7 @@ def _become_party(arguments, environment, stdout, stderr):
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     for descriptor, path in ((1, stdout), (2, stderr)):
         os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND), descriptor)
+    os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
     if "TAP_FILE" in environment:

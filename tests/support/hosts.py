@@ -6,15 +6,13 @@ import json
 import os
 import signal
 import socket
-import subprocess
 import sys
-import tempfile
 import time
 
 from ruamel.yaml import YAML
 
-from tests.support.commands import as_options
-from tests.support.forking import Forked
+from tests.support.commands import as_options, ended_with
+from tests.support.forking import Forked, run_forked
 from tests.support.tapped import read_tap
 
 _hosts = itertools.count(1)
@@ -80,12 +78,8 @@ class Hosts(contextlib.AbstractContextManager):
         return self.processes[name]
 
     def run(self, name, *settings, command="run", arguments=(), status=0, environment=None):
-        with tempfile.NamedTemporaryFile("r") as stdout, tempfile.NamedTemporaryFile("r") as stderr:
-            words = command, self.config(name), *arguments, *as_options(settings)
-            returncode = Forked(words, self._environment(name, environment), stdout.name, stderr.name).wait()
-            done = subprocess.CompletedProcess(words, returncode, stdout.read(), stderr.read())
-        assert status in (None, returncode), f"exit {returncode}\n{done.stdout}\n{done.stderr}"
-        return done
+        words = command, self.config(name), *arguments, *as_options(settings)
+        return ended_with(status, run_forked(words, self._environment(name, environment)))
 
     def report(self, name):
         return json.loads((self.folder / "out" / name / "report.json").read_text())

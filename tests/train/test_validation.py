@@ -66,6 +66,7 @@ def on_held_out(hosts, halves, first_day, label):
 
 @pytest.mark.parametrize("epsilon", ["exact", 5])
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.statistical
 def test_weights_and_dates_reach_the_model_its_metrics_and_its_report(hosts, kind, epsilon):
     options = f"train.join={hosts.join.id}", f"train.kind={kind}", f"privacy.epsilon={epsilon}"
     halves = train(hosts, *options, *KINDS[kind], "train.holdout_from=2024-09-01")

@@ -42,6 +42,7 @@ def total(forests, bins):
 
 
 @pytest.mark.parametrize("rho", [np.inf, 0.46])
+@pytest.mark.statistical
 def test_trees_rank_new_rows_as_scikit_learns_do_and_are_calibrated(rho):
     (bins, labels, _), (new_bins, new_labels, _) = table(6000), table(20_000, seed=1)
     forests, scores, _ = on_shares(plan_for(labels, rho, trees=30), OWNERS, bins, labels)
@@ -54,6 +55,7 @@ def test_trees_rank_new_rows_as_scikit_learns_do_and_are_calibrated(rho):
 
 
 @pytest.mark.parametrize(("rho", "depth"), [(np.inf, 1), (0.46, 3)])
+@pytest.mark.statistical
 def test_trees_fit_a_number_despite_a_wild_label(rho, depth):
     bins, labels, truth = table(5000, logistic=False)
     labels[0] = 30_000

@@ -72,6 +72,7 @@ def total(hosts, halves):
 
 
 @pytest.mark.parametrize("epsilon", ["exact", 5])
+@pytest.mark.statistical
 def test_init_writes_trees_which_beat_their_baseline_and_score_alike_everywhere(hosts, epsilon):
     hosts.run("client", "jobs=[train]", f"privacy.epsilon={epsilon}", *FEW)
     steps, halves, out = hosts.report("client")["steps"], last_halves(hosts), hosts.folder / "out"

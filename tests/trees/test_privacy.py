@@ -24,6 +24,7 @@ ONE_TREE = Plan.choose(True, 1000, RHO, trees=1, depth=1)
 
 
 @pytest.mark.parametrize(("factor", "holds"), [(1, True), (0.5, False)])
+@pytest.mark.statistical
 def test_leaves_keep_their_epsilon_unless_the_noise_is_halved(monkeypatch, factor, holds):
     """Each of 64 leaves is one trial: it holds a person with the largest gradient, or nobody."""
     scale_noise(monkeypatch, factor)
@@ -47,6 +48,7 @@ def test_leaves_keep_their_epsilon_unless_the_noise_is_halved(monkeypatch, facto
 
 
 @pytest.mark.parametrize(("factor", "holds"), [(1, True), (0.5, False)])
+@pytest.mark.statistical
 def test_the_winning_split_keeps_its_epsilon_unless_the_noise_is_halved(monkeypatch, factor, holds):
     """The worst person raises one score by 1 and lowers the other. A range of e costs rho = e^2 / 8."""
     gumbel, trials = noise.gumbel, 50_000

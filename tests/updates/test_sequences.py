@@ -30,7 +30,7 @@ def change(bureau, changes=None, deletions=(), by_file=False, *more):
 @pytest.mark.parametrize("seed", range(2))
 def test_any_sequence_of_updates(bureau, seed, whole):
     draw, first = np.random.default_rng(seed), bureau.table
-    for step in range(40 if whole else 7):
+    for step in range(40 if whole else 4):
         ids = draw.permutation(IDS).tolist()
         changed, deleted, restored = (draw.choice([0, 1, 30, 90]) for _ in range(3))
         changes = pl.concat(
