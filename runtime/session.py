@@ -54,7 +54,7 @@ class Session:
     async def charge(self, ids: int = 0) -> None:
         """Count the session, once, and these ids against the opener's quota, durably. Or refuse."""
         self.party.config.limits.require_within("batch_ids", ids)
-        if self.account:
+        if self.account and not self.account.draw(self.party.config, ids):
             await self.party.workers.run(self.account.charge, self.party.config, ids)
 
     def settle(self) -> None:

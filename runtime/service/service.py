@@ -27,7 +27,7 @@ from runtime.net.identity import Trust
 from runtime.net.link import CLOSE_S, SOCKET_MESSAGE_LIMIT, Abort, Link
 from runtime.part import Answer, Hook, Part
 from runtime.party import Party
-from runtime.policy import Account
+from runtime.policy import Account, Reserves
 from runtime.report import StepRecord
 from runtime.service import audit
 from runtime.service.admission import admit
@@ -211,7 +211,8 @@ class Service:
             with party.step(answer.protocol.step, leads=False) as record:
                 record.note(protocol=hello.protocol, session=hello.session)
                 opener = party.trust.names.get(hello.members[answer.protocol.roles[0]], "")
-                account = Account(party.store.ledger, opener, job) if answer.needs_grant else None
+                reserve = party.memory(Reserves).of(party.store.ledger, party.workers, opener, job)
+                account = Account(party.store.ledger, opener, job, reserve) if answer.needs_grant else None
                 async with take_part(
                     party, exchange, hello.session, hello.members, record, account
                 ) as session:
@@ -226,6 +227,8 @@ class Service:
                         if account and (stopped or isinstance(raised, (OSError, *OWN_FAULTS))):
                             await asyncio.wait([party.workers.start(account.refund)])
                         raise
+                    finally:
+                        await reserve.close()
         except Exception as raised:
             error = explain(raised)
             if error.stale and not isinstance(error, AbortedError):

@@ -1,6 +1,7 @@
 """A party's small durable records, in SQLite: quotas, current versions, decisions made once."""
 
 import contextlib
+import os
 import sqlite3
 import threading
 import zlib
@@ -16,7 +17,13 @@ from runtime.store.migrations import migrated
 
 MIGRATIONS: list[Callable[["Ledger", Path], "Ledger"]] = []
 """Each rewrites records in place. They last together with the new format's number, or not at all."""
-_RESTORE = "restore it from a backup. Deleting it loses no version, share or model, but resets all quotas."
+_RESTORE = (
+    "restore it from a backup, the newest: that gives back the quota and privacy budget spent since. "
+    "Deleting it gives back all of both, and forgets which model is in production."
+)
+_ALLOW = "let this user write to the store and its files, and start again. Do not replace the ledger."
+_SIGNS_OF_DAMAGE = (0, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+"""0 stands for a failure of our own checks, and the general error for a table that is missing."""
 
 
 def with_checksum(value: object, place: str) -> bytes:
@@ -39,7 +46,9 @@ class Ledger:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
+        """Whoever holds it keeps this process's other threads out, across several transactions."""
+        self._opened_read_only = self._is_read_only()
         if not path.exists():
             self._create()
         with self._guard():
@@ -77,21 +86,29 @@ class Ledger:
 
     @contextlib.contextmanager
     def _guard(self) -> Iterator[None]:
-        with self._lock:
+        with self.lock:
             try:
                 yield
             except (sqlite3.Error, ValueError) as error:
-                code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+                detailed = getattr(error, "sqlite_errorcode", 0)
+                code, read_only = detailed & 0xFF, self._opened_read_only or self._is_read_only()
                 if code == sqlite3.SQLITE_FULL:
                     raise MachineError(OSError(ENOSPC, "", str(self._path))) from None
-                if code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CANTOPEN):
-                    raise MachineError(OSError(0, f"the ledger failed: {error}", str(self._path))) from None
-                raise DamagedError(self._path, _RESTORE) from None
+                # A wrong byte in the file's header can make SQLite call it read-only, too.
+                if code in _SIGNS_OF_DAMAGE or (detailed == sqlite3.SQLITE_READONLY and not read_only):
+                    raise DamagedError(self._path, _RESTORE) from None
+                fault = MachineError(OSError(0, f"the ledger failed: {error}", str(self._path)))
+                fault.hint = _ALLOW if read_only else None
+                raise fault from None
+
+    def _is_read_only(self) -> bool:
+        paths = self._path.parent, *self._path.parent.glob(f"{self._path.name}*")  # With its journal.
+        return not all(os.access(path, os.W_OK, effective_ids=True) for path in paths)
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
         """All changes inside last, or none. Other writers wait. It must not span an `await`."""
-        with self._lock:
+        with self.lock:
             if self._database.in_transaction:
                 yield
                 return
@@ -117,5 +134,5 @@ class Ledger:
             self._database.execute("REPLACE INTO records VALUES (?, ?)", (key, with_checksum(value, key)))
 
     def close(self) -> None:
-        with self._lock:
+        with self.lock:
             self._database.close()
