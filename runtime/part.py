@@ -21,6 +21,8 @@ class Answer:
     play: Callable[[Session], Awaitable[None]]
     needs_grant: bool = False
     """Whether `policy` must grant the opener this job. `play` calls `session.charge` once it can serve."""
+    urgent: bool = False
+    """A caller waits for each answer, so its work goes ahead of batch work. `play` does not `reserve`."""
 
 
 @dataclass(frozen=True)

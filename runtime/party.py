@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from typing import Any, Self, TypeVar
 
 from runtime import logs
+from runtime.capacity import Capacity
 from runtime.compute.workers import Workers
 from runtime.config.schema import Config
 from runtime.errors import DamagedError, explain
@@ -28,6 +29,7 @@ class Party:
         self.workers = Workers(config.workers)
         self.store = Store(config.store, self.log)
         self.versions = Versions(self.store)
+        self.capacity = Capacity(lambda: self.config.limits, self.store, self.workers)
         self.dialer = Dialer(self.log)
         self.observers: list[Callable[[StepRecord], None]] = []
         self.given_table: Any = None

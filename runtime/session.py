@@ -57,6 +57,17 @@ class Session:
         if self.account and not self.account.draw(self.party.config, ids):
             await self.party.workers.run(self.account.charge, self.party.config, ids)
 
+    async def reserve(self, memory: int, stored: int = 0) -> None:
+        """Wait until this service has so many bytes of memory and of disk for the session. Or refuse.
+
+        Every service of a batch session calls it once, before it charges. They are served one after another,
+        so it must not depend on anything that another service sends only after its own call: only the
+        services of a later role may wait for that.
+        """
+        opener = self.peers[self.exchange.protocol.roles[0]]
+        async with self.exchange.in_turn():
+            await self.party.capacity.admit(self.exchange, opener, memory, stored)
+
     def settle(self) -> None:
         """What was charged so far has been served, so no later fault refunds it."""
         if self.account:
@@ -73,6 +84,18 @@ class Session:
         named = {kind.__name__: kind for kind in kinds}
         envelope = await self.exchange.take(seat, named.__contains__)
         return messages.validate(named[envelope.name], envelope.fields)
+
+    async def next_request(self, seat: str, kind: type[M], last: type[Message]) -> M | None:
+        """On a link that stays open: the next `kind`, or None after `last`.
+
+        A service that is stopping ends the session here, when the link falls quiet or is asked again.
+        """
+        with self.exchange.resting():
+            request = await self.receive(seat, kind, last)
+        if not isinstance(request, kind):
+            return None
+        self.exchange.count_request()
+        return request
 
     async def finish(self) -> None:
         """Return once every party has done its part. Runs by itself when a role's code returns."""
@@ -188,7 +211,9 @@ def exchange_for(party: Party, protocol: Protocol, members: dict[str, str]) -> E
     own = seated_as(protocol, members)
     if own is None:
         raise ProtocolError(f"the seats do not fit {protocol.name}")
-    return Exchange(own, _own_seat(party, members), party.config.limits, party.workers.activity)
+    # All sessions that share two services ask them for room in the same order, so none can deadlock.
+    services = sorted(own.roles[1:], key=lambda seat: (protocol.roles.index(role_of(seat)), members[seat]))
+    return Exchange(own, _own_seat(party, members), party.config.limits, party.workers.activity, services)
 
 
 @contextlib.asynccontextmanager

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from contextvars import Context
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -21,6 +22,6 @@ class Locks:
         """Once begun, `work` outlasts its caller. Threads cannot be stopped, so aborts would pile them up."""
         lock = self.named(*name)
         await lock.acquire()
-        task = asyncio.create_task(work())
+        task = asyncio.create_task(work(), context=Context())  # As batch work, however urgent its caller.
         task.add_done_callback(lambda _task: lock.release())
         return await asyncio.shield(task)

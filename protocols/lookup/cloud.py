@@ -58,7 +58,7 @@ async def lookup(session: Session) -> None:
         )
         files, rest = files[: len(table.layers)], files[len(table.layers) :]
         superseded = [await workers.run(rest[0].read) if rest else _NONE, _NONE]
-        while isinstance(allowed := await session.receive(PROVIDER, steps.Allowance, Done), steps.Allowance):
+        while allowed := await session.next_request(PROVIDER, steps.Allowance, Done):
             session.party.config.limits.require_within("batch_ids", allowed.ids)
             shapes = [(slots, offer.words) for slots, offer in zip(allowed.slots, table.layers, strict=False)]
             if len(allowed.slots) != len(table.layers) or (
@@ -91,4 +91,4 @@ async def _passing(provider: Channel, shape: tuple[int, int], asked: Positions) 
         start += len(block)
 
 
-PART = Part(answers=[Answer(PREPARE, prepare), Answer(SESSION, lookup)])
+PART = Part(answers=[Answer(PREPARE, prepare), Answer(SESSION, lookup, urgent=True)])

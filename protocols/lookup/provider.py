@@ -142,7 +142,7 @@ def _status(party: Party) -> list[str]:
 
 
 PART = Part(
-    answers=[Answer(ANNOUNCE, announce), Answer(SESSION, lookup, needs_grant=True)],
+    answers=[Answer(ANNOUNCE, announce), Answer(SESSION, lookup, needs_grant=True, urgent=True)],
     publish=preparing.publish,
     tidy=preparing.place,
     check=_check,

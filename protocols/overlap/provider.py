@@ -21,6 +21,8 @@ from runtime.publication import Publication
 from runtime.session import Session
 from runtime.store.store import holding
 
+_BYTES_AN_ID = 200  # Of memory, as measured for ids of 18 characters, with a margin.
+
 
 async def publish(publication: Publication) -> None:
     """Nothing is prepared but the published data itself."""
@@ -38,6 +40,9 @@ async def answer(session: Session) -> None:
     client, cloud = session.with_(CLIENT), session.with_(CLOUD)
     party, run = session.party, session.party.workers.run
     batch = await client.receive(Batch)
+    party.config.limits.require_within("batch_ids", batch.ids)
+    data = await run(require_published, party)
+    await session.reserve(_BYTES_AN_ID * (batch.ids + data.rows))
     ids = await run(_published_ids, party)
     level = strictest(batch.level, own_level(party.config))
     noise = CountNoise.at(level)

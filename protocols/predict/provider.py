@@ -29,7 +29,7 @@ async def predict(session: Session) -> None:
 
 
 PART = Part(
-    answers=[Answer(SESSION, predict, needs_grant=True)],
+    answers=[Answer(SESSION, predict, needs_grant=True, urgent=True)],
     publish=preparing.publish,
     check=check_table,
     status=disclosure.status,

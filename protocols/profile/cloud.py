@@ -15,6 +15,7 @@ async def deal(session: Session) -> None:
         raise ProtocolError("the two sides announced different shapes")
     counting.require_rows(shape, shape.rows)
     session.party.config.limits.require_within("batch_cells", shape.rows * shape.columns)
+    await session.reserve(counting.memory(shape))
     await wire.compute(session, lambda engine: counting.count(engine, shape, None))
 
 

@@ -65,6 +65,11 @@ def cost(shape: Shape) -> Cost:
     return Cost(shape.level.cost.rho, (1 + 2 * shape.columns) * counts.DELTA_PER_COLUMN)
 
 
+def memory(shape: Shape) -> int:
+    """The bytes that a service reserves. `benchmarks/memory.py` compares them with real peaks."""
+    return shape.rows * (500 + 8 * shape.columns)
+
+
 def require_rows(shape: Shape, matches: int) -> None:
     if not shape.columns:
         raise RefusedError("neither side has a column to profile")

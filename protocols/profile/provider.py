@@ -25,6 +25,7 @@ async def answer(session: Session) -> None:
         raise RefusedError(f"a profile takes {MAX_COLUMNS:,} columns of each side, and it has {columns:,}")
     shape = counting.shape_of(join, request, columns, strictest(request.level, own_level(party.config)))
     counting.require_rows(shape, join.matches)
+    await session.reserve(counting.memory(shape))
     await budget.charge_with_quota(session, 0, counting.cost(shape))
     grant = policy.grant_for(party.config, client, "profile")
     await session.send(CLIENT, shape)

@@ -1,7 +1,7 @@
 """The cloud's side of training: it deals randomness and noise, and receives a shape and flags."""
 
 from protocols.roles import CLIENT, PROVIDER
-from protocols.train import training
+from protocols.train import needs, training
 from protocols.train.kinds import KINDS
 from protocols.train.shape import Shape
 from protocols.train.steps import SESSION
@@ -18,6 +18,7 @@ async def deal(session: Session) -> None:
     columns = sum(side.features + len(side.widths) for side in shape.sides.values())
     if max(shape.rows * (columns + 1), shape.task.slots) > (limit := session.party.config.limits.batch_cells):
         raise RefusedError(f"a join to train on may hold {limit} cells (limits.batch_cells)")
+    await session.reserve(needs.memory(shape))
     await training.compute(session, shape)
 
 

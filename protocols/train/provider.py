@@ -7,7 +7,7 @@ from protocols.models.model import ModelHalf
 from protocols.privacy import budget
 from protocols.privacy.level import own_level, strictest
 from protocols.roles import CLIENT, CLOUD, PROVIDER
-from protocols.train import choosing, keeping, steps, training
+from protocols.train import choosing, keeping, needs, steps, training
 from protocols.train.kinds import KINDS
 from protocols.train.sample import Choice, Own, columns_of
 from protocols.train.settings import OwnerTrainSettings
@@ -57,6 +57,7 @@ async def train(session: Session) -> None:
     columns = columns_of(own.encoding, not task.is_regression)
     shape = Shape.of(task, columns, own.join, strictest(request.level, own_level(config)))
     KINDS[task.kind].require_allowed(shape)
+    await session.reserve(needs.memory(shape), needs.STORED)
     await budget.charge_with_quota(session, 0, shape.cost)
     await session.send(CLIENT, shape)
     await session.send(CLIENT, own.choices[PROVIDER])

@@ -8,9 +8,9 @@ after a kill, and `loky` is several times dearer to start and to hand an array t
 import contextlib
 import os
 import pickle  # noqa: TID251 (Only between a party and its own children.)
-import queue
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -67,9 +67,9 @@ class ProcessPool:
     def __init__(self, size: int) -> None:
         self._started: list[_Worker] = []
         self._closed = False
-        self._idle = queue.LifoQueue[_Worker | None]()
-        for _ in range(size):
-            self._idle.put(None)
+        self._idle: list[_Worker | None] = [None] * size
+        self._changed = threading.Condition()
+        self._urgent_waiting = 0
 
     @property
     def cpu_s(self) -> float:
@@ -79,8 +79,16 @@ class ProcessPool:
     def peak_rss_mb(self) -> float:
         return sum(worker.peak_rss_mb for worker in self._started)
 
-    def call(self, call: Call) -> Any:
-        worker = self._idle.get()
+    def _take(self, urgent: bool) -> _Worker | None:
+        with self._changed:
+            self._urgent_waiting += urgent
+            self._changed.wait_for(lambda: len(self._idle) > (0 if urgent else self._urgent_waiting))
+            self._urgent_waiting -= urgent
+            return self._idle.pop()
+
+    def call(self, call: Call, urgent: bool = False) -> Any:
+        """An `urgent` call gets the next process that comes free."""
+        worker = self._take(urgent)
         try:
             if self._closed:
                 raise EOFError
@@ -93,7 +101,9 @@ class ProcessPool:
                 worker.close()
             raise BlindjoinError("a worker process died", "the system may have run out of memory.") from None
         finally:
-            self._idle.put(worker)
+            with self._changed:
+                self._idle.append(worker)
+                self._changed.notify_all()
         if isinstance(outcome, Exception):
             raise outcome
         return outcome

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import os
 import platform
 import resource
 import sys
@@ -10,14 +11,40 @@ from pathlib import Path
 ONE_BLAS_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 """The workers spread the work over the cores. Threads of OpenBLAS's own would only spin beside them."""
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+PROCESS, CGROUPS = Path("/proc/self"), Path("/sys/fs/cgroup")
+_MEMORY_LIMITS = {
+    "": ("memory.max", "memory.high"),
+    "memory": ("memory.limit_in_bytes",),
+}  # cgroup v2 and v1.
+
+
+def _read(path: Path) -> str:
+    """Empty on other systems, and in sandboxes that hide it."""
+    try:
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""
 
 
 def peak_rss_mb() -> float:
-    if sys.platform == "linux":
-        # Linux's `ru_maxrss` starts from the peak of the parent process.
-        status = Path("/proc/self/status").read_text()
-        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1 << 20)
+    """Linux's `ru_maxrss` starts from the peak of the parent process, so it serves only without `VmHWM`."""
+    if words := _read(PROCESS / "status").partition("VmHWM:")[2].split():
+        return int(words[0]) / 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
+        1 << (20 if sys.platform == "darwin" else 10)
+    )
+
+
+def memory_bytes() -> int:
+    """The host's memory, or the lowest limit on this process's cgroup and those above it."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for _, controllers, group in (line.split(":", 2) for line in _read(PROCESS / "cgroup").splitlines()):
+        own = Path(group.lstrip("/"))
+        for name in _MEMORY_LIMITS.get(controllers, ()):
+            # A container may have its own group mounted as the root, whatever path it is told.
+            texts = (_read(CGROUPS / controllers / folder / name).strip() for folder in (own, *own.parents))
+            limits += [int(text) for text in texts if text.isdecimal()]
+    return min(limits)
 
 
 def allow_many_files() -> None:

@@ -5,12 +5,14 @@ import os
 import time
 from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any, ParamSpec, TypeVar
 
 from runtime.compute import usage
 from runtime.compute.cluster import Cluster
-from runtime.compute.processes import ProcessPool
+from runtime.compute.processes import Call, ProcessPool
 from runtime.config.schema import WorkerSettings
 from runtime.tasks import as_async
 
@@ -36,6 +38,25 @@ class Activity:
         return self.running > 0 or time.monotonic() - self._last < seconds
 
 
+@dataclass
+class Caller:
+    """On whose behalf work runs: a session of a service."""
+
+    urgent: bool
+    unfinished: set[Future[Any]] = field(default_factory=set)
+
+    async def finished(self) -> None:
+        """A thread cannot be stopped, so it holds its memory even after its session has ended."""
+        await asyncio.gather(*map(asyncio.wrap_future, self.unfinished.copy()), return_exceptions=True)
+
+
+caller = ContextVar[Caller | None]("caller", default=None)
+
+
+def _is_urgent() -> bool:
+    return bool((own := caller.get()) and own.urgent)
+
+
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -44,9 +65,12 @@ class Workers:
     def __init__(self, settings: WorkerSettings) -> None:
         self.count = settings.count or _cores()
         self.activity = Activity()
-        self._threads = ThreadPoolExecutor(_THREADS + self.count, "work")
+        # Urgent work has threads of its own. A pool starts none before it is used.
+        self._threads = {
+            urgent: ThreadPoolExecutor(_THREADS + self.count, "work") for urgent in (False, True)
+        }
         # Threads that only wait for a process are kept apart, so that they never crowd out the others.
-        self._dispatchers = ThreadPoolExecutor(self.count, "dispatch")
+        self._dispatchers = {urgent: ThreadPoolExecutor(self.count, "dispatch") for urgent in (False, True)}
         self._processes = ProcessPool(self.count)
         self._loaded: set[str] = set()
         self._cluster = Cluster(settings.ray) if settings.ray else None
@@ -73,7 +97,15 @@ class Workers:
 
     def start(self, function: Callable[P, T], *arguments: P.args, **keywords: P.kwargs) -> asyncio.Future[T]:
         """Start a call on a thread. For I/O, and for array work that releases the interpreter's lock."""
-        return self._track(asyncio.wrap_future(self._threads.submit(function, *arguments, **keywords)))
+        submitted = self._threads[_is_urgent()].submit(function, *arguments, **keywords)
+        if own := caller.get():
+            own.unfinished.add(submitted)
+            submitted.add_done_callback(own.unfinished.discard)
+        return self._track(asyncio.wrap_future(submitted))
+
+    def _dispatch(self, call: Call) -> asyncio.Future[Any]:
+        urgent = _is_urgent()
+        return asyncio.wrap_future(self._dispatchers[urgent].submit(self._processes.call, call, urgent))
 
     async def run(self, function: Callable[P, T], *arguments: P.args, **keywords: P.kwargs) -> T:
         return await self.start(function, *arguments, **keywords)
@@ -110,8 +142,7 @@ class Workers:
             if cluster:
                 running.append(self._track(asyncio.ensure_future(cluster.call((function, call)))))
             elif spread:
-                submitted = self._dispatchers.submit(self._processes.call, (function, call))
-                running.append(self._track(asyncio.wrap_future(submitted)))
+                running.append(self._track(self._dispatch((function, call))))
             else:
                 running.append(self.start(function, *call))
 
@@ -131,16 +162,12 @@ class Workers:
     async def warm(self, function: Callable[..., Any]) -> None:
         """Have processes ready for `function`, so that work too short to wait for them can use them too."""
         if function.__module__ not in self._loaded:
-            calls = [
-                self._dispatchers.submit(self._processes.call, (callable, (function,)))
-                for _ in range(self.count)
-            ]
-            await asyncio.gather(*map(asyncio.wrap_future, calls))
+            await asyncio.gather(*(self._dispatch((callable, (function,))) for _ in range(self.count)))
             self._loaded.add(function.__module__)
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
-        self._dispatchers.shutdown(wait=False, cancel_futures=True)
+        for pool in (*self._threads.values(), *self._dispatchers.values()):
+            pool.shutdown(wait=False, cancel_futures=True)
         self._processes.close()
         if self._cluster:
             self._cluster.close()

@@ -80,9 +80,18 @@ class Limits(Settings):
     drain_s: float = Field(default=30, ge=0)
     """How long a service that is told to stop lets running sessions finish."""
     sessions: int = Field(default=256, ge=1)
-    """Sessions that a service holds at once."""
+    """Sessions that a service holds at once, running or queued. Scoring and lookups have as many again."""
     sessions_per_peer: int = Field(default=64, ge=1)
     """Sessions that it holds at once for one peer."""
+    running: int = Field(default=8, ge=1)
+    """Batch sessions that it runs at once. One peer gets half of them. The rest wait in a queue."""
+    memory_mb: int | None = Field(default=None, ge=1)
+    """Memory for its batch sessions together. By default, three quarters of what its host or cgroup
+    has, less 256 MB."""
+    queue_s: float = Field(default=3600, ge=0)
+    """How long a session may wait in that queue."""
+    stored_mb: int = Field(default=10_000, ge=1)
+    """Disk that one client's joins, models and running sessions may take in a service's store."""
     batch_ids: int = Field(default=5_000_000, ge=1)
     """Ids that a client may bring to one session."""
     batch_cells: int = Field(default=200_000_000, ge=1)

@@ -3,14 +3,14 @@
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
 from types import TracebackType
 from typing import Any
 
 from runtime.compute.workers import Activity
 from runtime.config.schema import Limits
 from runtime.errors import AbortedError, BlindjoinError, LinkError, ProtocolError, explain
-from runtime.net.link import Abort, Frame, Link
+from runtime.net.link import QUEUED, Abort, Frame, Link
 from runtime.protocol import messages
 from runtime.protocol.machine import Event, Machine
 from runtime.protocol.messages import Envelope
@@ -18,12 +18,16 @@ from runtime.protocol.steps import Protocol
 from runtime.tasks import cancel
 
 TICK_S = 0.5
+_QUIET_TICKS = 3  # A single heartbeat may come late.
 
 
 class Exchange:
     """While entered, a fault on any link interrupts the entering task, wherever it waits."""
 
-    def __init__(self, protocol: Protocol, seat: str, limits: Limits, activity: Activity) -> None:
+    def __init__(
+        self, protocol: Protocol, seat: str, limits: Limits, activity: Activity, services: Sequence[str]
+    ) -> None:
+        """`services` are the seats but the opener's, in the order in which they admit the session."""
         self.protocol = protocol
         self.seat = seat
         self.links: dict[str, Link] = {}
@@ -32,6 +36,10 @@ class Exchange:
         """Called as soon as another service is said to lack its side of a prepared version."""
         self.aborted_by: str | None = None
         """The seat on whose link the first abort came. The origin that it names is only that peer's word."""
+        self.queued = False
+        """The session waits for room at this service."""
+        self.draining = False
+        """This service has been told to stop."""
         self.all_linked = asyncio.Event()
         self.closed = asyncio.Event()
         self._limits = limits
@@ -44,7 +52,10 @@ class Exchange:
         self._received_round = 0
         self._waiting_on = Counter[str]()
         self._idle_ticks = 0
-        self._finished = False
+        self._opener, self._services = protocol.roles[0], services
+        self._requests = 0
+        self._quiet_ticks: int | None = None
+        self.finished = False
         self.error: BlindjoinError | None = None
         self._owner: asyncio.Task[Any] | None = None
         self._background: list[asyncio.Task[None]] = []
@@ -73,17 +84,58 @@ class Exchange:
         self.links[seat] = link
         self._spawn(self._listen(seat, link))
         self._spawn(self._beat(link))
+        if self.seat == self._opener and seat in self._services[:-1]:
+            self._spawn(self._relay_turn(link, self._services[self._services.index(seat) + 1]))
         if len(self.links) == len(self._inboxes):
             self.all_linked.set()
 
     def awaits(self, seat: str) -> bool:
-        return seat not in self.links and not self._finished
+        return seat not in self.links and not self.finished
 
     def fail(self, error: BlindjoinError) -> None:
-        if self.error is None and not self._finished:
+        if self.error is None and not self.finished:
             self.error = error
             if self._owner:
                 self._owner.cancel()
+
+    @property
+    def unread(self) -> int:
+        return sum(link.unread for link in self.links.values())
+
+    @contextlib.asynccontextmanager
+    async def in_turn(self) -> AsyncIterator[None]:
+        """After the service before this one, and before the next. With no link, the opener relays."""
+        place = self._services.index(self.seat)
+        if place:
+            before = self._way_to(self._services[place - 1])
+            with self._waiting(before):
+                await self.links[before].passed_turn.wait()
+        yield
+        for after in self._services[place + 1 : place + 2]:
+            await self.links[self._way_to(after)].write(Frame.TURN)
+
+    def _way_to(self, seat: str) -> str:
+        return seat if seat in self.links else self._opener
+
+    async def _relay_turn(self, link: Link, after: str) -> None:
+        await link.passed_turn.wait()
+        await self.all_linked.wait()
+        await self.links[after].write(Frame.TURN)
+
+    @contextlib.contextmanager
+    def resting(self) -> Iterator[None]:
+        """Between two requests, where nothing is lost if the session ends."""
+        self._quiet_ticks = 0
+        try:
+            yield
+        finally:
+            self._quiet_ticks = None
+
+    def count_request(self) -> None:
+        """A first request is served all the same, since a batch job makes just one."""
+        if self.draining and self._requests:
+            raise LinkError("it is shutting down")
+        self._requests += 1
 
     @property
     def next_round(self) -> int:
@@ -113,7 +165,7 @@ class Exchange:
 
     async def finish(self) -> None:
         """Say that this seat has done its part, and wait until every peer has said the same."""
-        if self._finished:
+        if self.finished:
             return
         self._machine.finish(self.seat)
         for link in self.links.values():
@@ -123,7 +175,7 @@ class Exchange:
                 await done.wait()
             if self._inboxes[seat].get_nowait() is not None:
                 raise ProtocolError(f"{seat} sent a message that is not due in {self._machine.state}")
-        self._finished = True
+        self.finished = True
 
     @contextlib.contextmanager
     def _waiting(self, seat: str) -> Iterator[None]:
@@ -170,7 +222,10 @@ class Exchange:
     async def _beat(self, link: Link) -> None:
         while True:
             await asyncio.sleep(TICK_S)
-            await link.write(Frame.HEARTBEAT, bytes([self._activity.within(2 * TICK_S)]))
+            # Whoever waits for the opener must not take it for idle while it waits in another's queue.
+            held_up = self.seat == self._opener and any(own.peer_is_queued for own in self.links.values())
+            busy = held_up or self._activity.within(2 * TICK_S)
+            await link.write(Frame.HEARTBEAT, QUEUED if self.queued else bytes([busy]))
 
     async def _watch(self) -> None:
         """Time is counted in ticks, so a pause of this process is not blamed on a peer."""
@@ -182,6 +237,10 @@ class Exchange:
             self._idle_ticks = self._idle_ticks + 1 if stalled else 0
             if self._idle_ticks * TICK_S > limits.idle_s:
                 raise LinkError(f"{awaited[0].peer} was idle for {limits.idle_s:g} s (limits.idle_s)")
+            if self._quiet_ticks is not None:
+                self._quiet_ticks = 0 if self.links[self._opener].peer_is_busy else self._quiet_ticks + 1
+                if self.draining and self._quiet_ticks >= _QUIET_TICKS:
+                    raise LinkError("it is shutting down")
             for seat, link in self.links.items():
                 link.peer_is_busy = False
                 link.silent_ticks += 1
@@ -192,7 +251,7 @@ class Exchange:
         raise LinkError(f"the session passed its deadline of {limits.session_s:g} s (limits.session_s)")
 
     async def _close(self, error: BlindjoinError | None) -> None:
-        self._finished = True
+        self.finished = True
         abort = Abort.of(error, self.seat) if error else None
         try:
             await cancel(*self._background)

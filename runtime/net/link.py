@@ -22,6 +22,8 @@ SOCKET_MESSAGE_LIMIT = FRAME_BYTES + 1024
 WINDOW_BYTES = 8 << 20
 MAX_REASON = 1000
 CLOSE_S = 2.0
+QUEUED = b"\2"
+"""The heartbeat of a service at which the session waits for room."""
 _MESSAGE_OVERHEAD = 512  # So that a flood of tiny messages fills the window too.
 
 Socket = web.WebSocketResponse | ClientWebSocketResponse
@@ -37,6 +39,7 @@ class Frame(IntEnum):
     HEARTBEAT = 5
     ABORT = 6
     DONE = 7
+    TURN = 8
 
 
 class Abort(Message):
@@ -61,6 +64,8 @@ class Link:
         self.bytes_sent = 0
         self.silent_ticks = 0
         self.peer_is_busy = False
+        self.peer_is_queued = False
+        self.passed_turn = asyncio.Event()
         self._socket = socket
         self._drop = drop
         self._turn = asyncio.Lock()
@@ -68,6 +73,10 @@ class Link:
         self._sent_unconsumed = 0
         self._received_uncredited = 0
         self._consumed_uncredited = 0
+
+    @property
+    def unread(self) -> int:
+        return self._received_uncredited - self._consumed_uncredited
 
     async def write(self, frame: Frame, body: bytes | memoryview = b"") -> None:
         """A failure is left to the reader, which may yet find the peer's reason for it."""
@@ -111,6 +120,9 @@ class Link:
                 self._has_credit.set()
             elif frame == Frame.HEARTBEAT:
                 self.peer_is_busy |= any(body[:1])
+                self.peer_is_queued = body[:1] == QUEUED
+            elif frame == Frame.TURN:
+                self.passed_turn.set()
             elif frame == Frame.DONE and not parts:
                 return None
             elif frame == Frame.MESSAGE or (frame == Frame.PART and len(body) == FRAME_BYTES):

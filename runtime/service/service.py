@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import Mapping
+from contextvars import Context
 from dataclasses import dataclass
 from typing import Self, cast
 
 from aiohttp import web
 
 from runtime import logs
+from runtime.compute.workers import Caller, caller
 from runtime.config.schema import Config
 from runtime.errors import (
     OWN_FAULTS,
@@ -40,6 +42,7 @@ from runtime.tasks import cancel
 class _Running:
     hello: Hello
     dialer: str
+    urgent: bool
     exchange: Exchange
     task: asyncio.Task[None]
 
@@ -63,6 +66,7 @@ class Service:
         }
         self._bound = bound
         self._sessions: dict[tuple[str, str], _Running] = {}
+        self._releasing: set[asyncio.Task[None]] = set()
         self._context = party.trust.listening()
         self._stopping = False
         self._exits = contextlib.AsyncExitStack()
@@ -99,9 +103,12 @@ class Service:
 
     async def __aexit__(self, *_details: object) -> None:
         self._stopping = True
+        for running in self._sessions.values():
+            running.exchange.draining = True
         if tasks := [running.task for running in self._sessions.values()]:
             await asyncio.wait(tasks, timeout=self.party.config.limits.drain_s)
             await cancel(*tasks)
+        await cancel(*self._releasing)
         await self._exits.aclose()
 
     def _bind(self, address: str) -> socket.socket:
@@ -194,16 +201,35 @@ class Service:
         limits = self.party.config.limits
         if self._stopping:
             raise LinkError("it is shutting down")
-        if len(self._sessions) >= limits.sessions:
-            raise BlindjoinError(f"it holds its limit of {limits.sessions} sessions; try again later")
-        if sum(opener == key[0] for opener, _ in self._sessions) >= limits.sessions_per_peer:
-            raise BlindjoinError(f"it holds its limit of {limits.sessions_per_peer} sessions for this peer")
+        # Counted apart, so that a full queue of batch work keeps no score out.
+        openers = [opener for (opener, _), own in self._sessions.items() if own.urgent == answer.urgent]
+        if len(openers) >= limits.sessions:
+            raise BlindjoinError(
+                f"it holds its limit of {limits.sessions} sessions (limits.sessions); try again later"
+            )
+        if openers.count(key[0]) >= limits.sessions_per_peer:
+            raise BlindjoinError(
+                f"it holds its limit of {limits.sessions_per_peer} sessions for this peer "
+                "(limits.sessions_per_peer); try again later"
+            )
         exchange = exchange_for(self.party, answer.protocol, hello.members)
         exchange.on_stale = lambda: self.publisher.repair(job)
-        task = asyncio.create_task(self._play(hello, job, answer, exchange))
-        task.add_done_callback(lambda _task: self._sessions.pop(key))
-        self._sessions[key] = _Running(hello, fingerprint, exchange, task)
+        context, own = Context(), Caller(answer.urgent)
+        context.run(caller.set, own)
+        task = asyncio.create_task(self._play(hello, job, answer, exchange), context=context)
+
+        def ended(_task: asyncio.Task[None]) -> None:
+            del self._sessions[key]
+            self._releasing.add(releasing := asyncio.create_task(self._release(exchange, own)))
+            releasing.add_done_callback(self._releasing.discard)
+
+        task.add_done_callback(ended)
+        self._sessions[key] = _Running(hello, fingerprint, answer.urgent, exchange, task)
         return exchange
+
+    async def _release(self, exchange: Exchange, own: Caller) -> None:
+        await own.finished()
+        self.party.capacity.release(exchange)
 
     async def _play(self, hello: Hello, job: str, answer: Answer, exchange: Exchange) -> None:
         party = self.party

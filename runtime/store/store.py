@@ -219,6 +219,15 @@ class Store:
         """Where a service keeps what it published for a job. `status` and `remove` look here."""
         return self.shelf(VERSIONS, job)
 
+    def bytes_of(self, peer: str) -> int:
+        """Of the items on all shelves that bear this peer's name."""
+        shelves = [path for path in self.root.glob(f"items/*/{_safe(peer)}") if path.parent.name != VERSIONS]
+        size = 0
+        for folder, _, names in (entry for shelf in shelves for entry in os.walk(shelf)):
+            with contextlib.suppress(FileNotFoundError):  # It has just been removed.
+                size += sum(Path(folder, name).stat().st_size for name in names)
+        return size
+
     def set_aside(self, error: DamagedError) -> None:
         """Move a damaged item to `damaged/`, where nothing is lost and nothing reads it."""
         item = error.path.parent

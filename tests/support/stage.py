@@ -18,8 +18,11 @@ from runtime.session import open_session
 
 
 @contextlib.asynccontextmanager
-async def stage(protocol, answers, seats=None, **limits):
-    """Yields the parties by role. All but the first role are services, which play `answers[role]`."""
+async def stage(protocol, answers, seats=None, urgent=None, **limits):
+    """Yields the parties by role. All but the first role are services, which play `answers[role]`.
+
+    `urgent` is a second protocol, and what they play in it.
+    """
     seats = seats or protocol.roles
     async with contextlib.AsyncExitStack() as exits:
         folder = Path(exits.enter_context(tempfile.TemporaryDirectory()))
@@ -51,7 +54,8 @@ async def stage(protocol, answers, seats=None, **limits):
             config._path = folder / f"{role}.yaml"
             parties[role] = await exits.enter_async_context(Party(config, logs.make_log(logging.ERROR)))
             if role in listeners:
-                parts = {"test": Part(answers=[Answer(protocol, answers[role])])}
+                others = [Answer(*urgent, urgent=True)] if urgent else []
+                parts = {"test": Part(answers=[Answer(protocol, answers[role]), *others])}
                 await exits.enter_async_context(Service(parties[role], parts, listeners[role]))
         yield parties
 

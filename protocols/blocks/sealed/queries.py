@@ -122,7 +122,7 @@ async def answer(
     session, total, ends = client.session, 0, math.inf
     session.record.note(ids=total)
     session.settle()  # The client has its table.
-    while isinstance(query := await session.receive(CLIENT, Query, Done), Query):
+    while query := await session.next_request(CLIENT, Query, Done):
         if replaced := not table.is_current(session.party, job):
             ends = min(ends, time.monotonic() + OLD_VERSION_S)
         usable = allowed() and not (replaced and time.monotonic() > ends)

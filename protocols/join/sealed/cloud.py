@@ -17,7 +17,7 @@ from protocols.crypto.curve import Tags
 from protocols.crypto.randomness import fresh_seed, random_permutation
 from protocols.crypto.sealing import TAG_WORDS
 from protocols.join import common
-from protocols.join.sealed import steps
+from protocols.join.sealed import needs, steps
 from protocols.join.sealed.slots import Slots, slots_of
 from protocols.privacy import noise
 from protocols.privacy.counts import CountNoise
@@ -183,6 +183,7 @@ async def join(session: Session) -> None:
     ):
         raise ProtocolError("provider describes another table than it stored")
     with holding(items), contextlib.ExitStack() as exits:
+        await session.reserve(*needs.at_cloud(slots_of(batch, terms)))
         layers = [await _load(session, item) for item in items]
         await provider.send(steps.Ready())
 

@@ -7,7 +7,7 @@ import numpy as np
 from protocols.blocks import oprf, shares
 from protocols.blocks.sealed import layers
 from protocols.join import common
-from protocols.join.sealed import steps
+from protocols.join.sealed import needs, steps
 from protocols.join.sealed.preparing import SUBJECT, encoding_of
 from protocols.join.sealed.slots import ShareWriter, Slots, facts_of, slots_of
 from protocols.join.settings import JoinSettings
@@ -38,6 +38,7 @@ async def join(session: Session) -> None:
             width=steps.Width(columns=len(encoding.words), bins=len(encoding.feature_columns)),
             level=strictest(batch.level, own_level(config)),
         )
+        await session.reserve(*needs.at_provider(slots_of(batch, terms)))
         noise = CountNoise.at(terms.level)
         await cloud.send(
             steps.Query(

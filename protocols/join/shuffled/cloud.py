@@ -131,6 +131,7 @@ async def join(session: Session) -> None:
     query = await provider.receive(steps.Query)
     session.record.note(version=query.version, ids=query.rows)
     session.party.config.limits.require_within("batch_ids", query.rows)
+    await session.reserve(150 * query.rows)
     prepared = await _load(session, query.version)
     version = prepared.version
 

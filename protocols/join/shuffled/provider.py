@@ -24,7 +24,7 @@ from protocols.roles import CLIENT, CLOUD, PROVIDER
 from runtime.protocol.messages import Positions, Words
 from runtime.session import Session
 from runtime.store.rowfile import RowFile, RowWriter
-from runtime.store.spool import block_ranges
+from runtime.store.spool import RESIDENT_BYTES, block_ranges
 
 SESSION = steps.SESSION
 
@@ -49,6 +49,11 @@ async def join(session: Session) -> None:
         batch = await client.receive(steps.Batch)
         session.record.note(ids=batch.rows)
         party.config.limits.require_within("batch_cells", batch.rows * batch.columns)
+        party.config.limits.require_within("batch_ids", batch.rows)
+        spool = 8 * batch.rows * batch.columns
+        await session.reserve(
+            400 * batch.rows + 2 * min(spool, RESIDENT_BYTES), 2 * spool + 8 * batch.rows * version.columns
+        )
         await session.charge(batch.rows)
         await budget.charge(party, [session.peers[CLIENT]], EXACT.cost)
         place = settings.candidate_filter

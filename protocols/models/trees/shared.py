@@ -15,7 +15,7 @@ from protocols.mpc.fixed import UNBOUNDED, Fixed, Masked, concatenate, mask, pro
 from protocols.mpc.noising import Allowance
 
 _RING = 32
-_MATRIX_ENTRIES = 1 << 28  # 2 GB at a side.
+MATRIX_ENTRIES = 1 << 28  # 2 GB at a side.
 _SETTLED = 10
 """Beyond this logit, a probability rounds to 0 or 1."""
 
@@ -46,7 +46,7 @@ class SharedRows:
         """A label is exactly 0 or 1, or a number. A weight is from 0 to 1."""
         self._plan, self._engine, self._allowance = plan, labels.engine, Allowance(plan.rho)
         entries = sum(sum(owner.widths) for owner in owners.values())
-        self._searched = min(len(labels), SEARCH_ROWS, _MATRIX_ENTRIES // entries)
+        self._searched = min(len(labels), SEARCH_ROWS, MATRIX_ENTRIES // entries)
         self._columns = {
             name: _Columns(bins[name], owner.widths, self._searched)
             for name, owner in owners.items()
