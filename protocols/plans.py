@@ -1,4 +1,4 @@
-"""What `init` asks for and writes, for the jobs between a provider, a client and the cloud."""
+"""What `init` asks for and writes, for the jobs between providers, a client and the cloud."""
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from protocols.privacy.settings import DEFAULT_EPSILON
+from protocols.roles import PROVIDER
 from runtime.errors import InputError
 from runtime.job import DEFAULT_IDS, PartyPlan
 
@@ -15,12 +16,18 @@ _QUERY_JOBS = ("predict", "lookup")
 
 
 def two_tables(parser: ArgumentParser, noise: bool = True) -> None:
-    parser.add_argument("--provider", required=True, type=Path, metavar="FILE", help="the provider's table")
-    parser.add_argument("--client", required=True, type=Path, metavar="FILE", help="the client's table")
-    parser.add_argument("--id", required=True, metavar="COL[,COL]", help="the id columns")
     parser.add_argument(
-        "--client-id", metavar="COL[,COL]", help="the client's id columns, if named otherwise"
+        "--provider",
+        required=True,
+        action="append",
+        type=Path,
+        metavar="FILE",
+        help="the provider's table; repeat it for several",
     )
+    parser.add_argument("--client", required=True, type=Path, metavar="FILE", help="the client's table")
+    columns: dict[str, Any] = {"action": "append", "metavar": "COL[,COL]"}
+    parser.add_argument("--id", required=True, help="the id columns: once, or for each provider", **columns)
+    parser.add_argument("--client-id", help="the client's id columns, if named otherwise", **columns)
     if noise:
         parser.add_argument("--exact", action="store_true", help="no noise: results can give people away")
 
@@ -47,13 +54,36 @@ def existing(path: Path, arguments: Namespace) -> str:
     return str(path.relative_to(folder) if path.is_relative_to(folder) else path)
 
 
+def _for_each_provider(option: str, given: list[str], count: int) -> list[list[str]]:
+    if len(given) not in (1, count):
+        raise InputError(
+            f"{option} is given {len(given)} times, and --provider {count}",
+            f"give {option} once, or once for each --provider. Commas join the columns of one id.",
+        )
+    return [columns.split(",") for columns in given * (count // len(given))]
+
+
 def three_parties(
     arguments: Namespace, jobs: list[str], provider: Mapping[str, Any], client: Mapping[str, Any]
 ) -> list[PartyPlan]:
-    provider_data = {"path": existing(arguments.provider, arguments), "id": arguments.id.split(",")}
+    """Each provider gets the same values."""
+    from runtime.protocol.steps import (
+        MAX_SEATS,
+        seats_of,
+    )  # Every command imports this file, so it stays light.
+
+    if (count := len(arguments.provider)) > MAX_SEATS:
+        raise InputError(f"--provider may be given at most {MAX_SEATS} times")
+    if count > 1 and "lookup" in jobs:
+        raise InputError("lookup asks one provider", "run init once for each, with a folder of its own.")
+    names, ids = seats_of(PROVIDER, count), _for_each_provider("--id", arguments.id, count)
+    own_ids = _for_each_provider("--client-id", arguments.client_id, count) if arguments.client_id else ids
+    tables = [existing(path, arguments) for path in arguments.provider]
+    other_ids = {name: {"id": own} for name, own in zip(names, own_ids, strict=True) if own != own_ids[0]}
     client_data = {
         "path": existing(arguments.client, arguments),
-        "id": (arguments.client_id or arguments.id).split(","),
+        "id": own_ids[0],
+        **({"by_provider": other_ids} if other_ids else {}),
         **label_values(arguments),
     }
     grants = {
@@ -64,7 +94,15 @@ def three_parties(
         privacy = {"privacy": {"epsilon": "exact" if arguments.exact else DEFAULT_EPSILON}}
         provider, client = {**privacy, **provider}, {**privacy, **client}
     return [
-        PartyPlan("provider", "provider", {"data": provider_data, "policy": {"client": grants}, **provider}),
+        *(
+            PartyPlan(
+                name,
+                PROVIDER,
+                {"data": {"path": table, "id": columns}, "policy": {"client": grants}, **provider},
+                fellows=[other for other in names if other != name],
+            )
+            for name, table, columns in zip(names, tables, ids, strict=True)
+        ),
         PartyPlan("cloud", "cloud"),
         PartyPlan("client", "client", {"jobs": jobs, "data": client_data, **client}),
     ]

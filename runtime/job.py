@@ -24,6 +24,8 @@ class PartyPlan:
     role: str
     values: Mapping[str, Any] = field(default_factory=dict)
     """Keys to set. A party without `jobs` among them is a service."""
+    fellows: Sequence[str] = ()
+    """Parties of its own role that it agrees to share sessions with. It pins them, and never dials them."""
 
 
 @dataclass(frozen=True)

@@ -74,9 +74,13 @@ def write(folder: Path, plans: list[PartyPlan], catalog: Catalog) -> None:
         identity.generate(plan.name, folder / certificate, folder / key)
         peers = {
             other.name: {"role": other.role, "certificate": f"identities/{other.name}.crt"}
-            | ({"address": addresses[other.name]} if other.name in addresses else {})
+            | (
+                {"address": addresses[other.name]}
+                if other.name in addresses and other.role != plan.role
+                else {}
+            )
             for other in plans
-            if other.role != plan.role
+            if other.role != plan.role or other.name in plan.fellows
         }
         values = {"role": plan.role, "identity": {"certificate": certificate, "key": key}, "peers": peers}
         values |= {"listen": addresses[plan.name]} if plan.name in addresses else {}

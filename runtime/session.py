@@ -3,14 +3,14 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from runtime.errors import InputError, LinkError, ProtocolError
+from runtime.errors import AbortedError, InputError, LinkError, ProtocolError
 from runtime.net.exchange import Exchange
 from runtime.net.handshake import WIRE_VERSION, Hello
 from runtime.party import Party, running_step
@@ -35,7 +35,7 @@ class Session:
     id: str
     """Chosen by the party that opened the session: a label, and no source of randomness."""
     peers: dict[str, str]
-    """For each seat that this party talks to, that peer's name in this party's config."""
+    """For each seat that this party talks to or shares a role with, its name in this party's config."""
     record: StepRecord
     exchange: Exchange
     account: Account | None = None
@@ -176,11 +176,18 @@ class Channel:
         return np.frombuffer(received, dtype).reshape(shape)
 
 
-def members_for(party: Party, protocol: Protocol) -> dict[str, str]:
-    """For a session that this party opens: each seat, and the fingerprint of the party that takes it."""
+def members_for(party: Party, protocol: Protocol, peers: Sequence[str] = ()) -> dict[str, str]:
+    """For a session that this party opens: each seat, and the fingerprint of the party that takes it.
+
+    `peers` take the seats of their roles, in this order. The config says who takes the others.
+    """
     config, members = party.config, {party.config.role: party.trust.own.fingerprint}
     for role in protocol.roles[1:]:
-        names = (config.peers_in(role) if role in protocol.several else []) or [config.only_peer(role)]
+        names = (
+            [name for name in peers if config.peers[name].role == role]
+            or (config.peers_in(role) if role in protocol.several else [])
+            or [config.only_peer(role)]
+        )
         if len(names) > MAX_SEATS:
             raise InputError(f'{config.path}: "peers" may hold at most {MAX_SEATS} of the role {role}')
         for seat, name in zip(seats_of(role, len(names)), names, strict=True):
@@ -194,7 +201,7 @@ def _own_seat(party: Party, members: dict[str, str]) -> str:
 
 
 def hello_of(
-    party: Party, protocol: Protocol, session: str, members: dict[str, str], probe: bool = False
+    party: Party, protocol: Protocol, session: str, members: dict[str, str], probe: bool = False, to: str = ""
 ) -> Hello:
     return Hello(
         wire=WIRE_VERSION,
@@ -202,7 +209,7 @@ def hello_of(
         session=session,
         role=_own_seat(party, members),
         members=members,
-        terms=dict(protocol.terms(party.config)),
+        terms=dict(protocol.terms(party.config.towards(to))),
         probe=probe,
     )
 
@@ -217,11 +224,11 @@ def exchange_for(party: Party, protocol: Protocol, members: dict[str, str]) -> E
 
 
 @contextlib.asynccontextmanager
-async def open_session(party: Party, protocol: Protocol) -> AsyncIterator[Session]:
+async def open_session(party: Party, protocol: Protocol, peers: Sequence[str] = ()) -> AsyncIterator[Session]:
     """Open a session as its first role. The block ends well only if every party did its part."""
     with contextlib.ExitStack() as stack:
         record = running_step.get() or stack.enter_context(party.step(protocol.step))
-        members = members_for(party, protocol)
+        members = members_for(party, protocol, peers)
         async with take_part(
             party, exchange_for(party, protocol, members), new_token(), members, record
         ) as session:
@@ -238,14 +245,15 @@ async def take_part(
     account: Account | None = None,
 ) -> AsyncIterator[Session]:
     protocol, config, trust = exchange.protocol, party.config, party.trust
+    peers: dict[str, str] = {}
     try:
         async with exchange:
-            peers = {seat: trust.names[members[seat]] for seat in protocol.partners(exchange.seat)}
+            peers = {seat: trust.names[members[seat]] for seat in protocol.known_to(exchange.seat)}
             record.session = session
             record.peers.update(peers)
-            hello = hello_of(party, protocol, session, members)
 
             async def dial(seat: str) -> None:
+                hello = hello_of(party, protocol, session, members, to=peers[seat])
                 exchange.attach(seat, await party.dialer.dial(config, trust, peers[seat], hello, exchange))
 
             await together(*(dial(seat) for seat in peers if protocol.dials(exchange.seat, seat)))
@@ -254,10 +262,14 @@ async def take_part(
                 async with asyncio.timeout(config.limits.connect_s + _GRACE_S):
                     await exchange.all_linked.wait()
             except TimeoutError:
-                absent = min(peers.keys() - exchange.links.keys())
+                absent = min(set(protocol.partners(exchange.seat)) - exchange.links.keys())
                 raise LinkError(f"the {absent} did not join the session") from None
             yield Session(party, session, peers, record, exchange, account)
             await exchange.finish()
+    except AbortedError as error:
+        if (seat := error.origin) != role_of(seat) and peers.get(seat, seat) != seat:
+            error.hint = f'the {seat} is the peer "{peers[seat]}".'
+        raise
     finally:
         record.bytes += sum(link.bytes_sent for link in exchange.links.values())
         record.rounds += exchange.rounds

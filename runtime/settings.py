@@ -1,7 +1,7 @@
 """The base of every part of a role config."""
 
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, field_validator
 
@@ -24,6 +24,10 @@ class Section(Settings):
     """Settings that a job adds to a role's config, under `key`."""
 
     key: ClassVar[str]
+
+    def towards(self, _peer: str, /) -> Self:
+        """These settings as they hold with one peer."""
+        return self
 
 
 def _beside_config(path: Path, info: ValidationInfo) -> Path:

@@ -1,5 +1,6 @@
-"""One side's half of a join, as it is stored: `join` writes it, and `train`, `open` and `export` read it."""
+"""One side's stored shares of a join: `join` writes them, and `train`, `open` and `export` read them."""
 
+import hashlib
 from pathlib import Path
 from typing import Any, Literal
 
@@ -8,16 +9,31 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
 from protocols.blocks.marks import MOST_MARKS, Segments, Units
+from protocols.roles import CLIENT, CLOUD, PROVIDER
 from protocols.tables.encode.encoding import Encoding
-from runtime.errors import InputError
+from runtime.config.schema import Config
+from runtime.errors import InputError, RefusedError
+from runtime.session import Session
 from runtime.store.migrations import Document, Stored
 from runtime.store.rowfile import RowFile, read_rows
 from runtime.store.store import Item, Shelf, Store
 
-SIDES = ("provider", "client")
+SIDES = (PROVIDER, CLIENT)
 PRESENT, BINS, MARKS = "-present", "-bins", "-marks"
 OWN_VALUES, OWN_MARKS, SLOTS = "own-values.rows", "own-marks.rows", "slots.rows"
 Keep = Literal["matched", "all"]
+
+
+def filed_under(config: Config) -> str:
+    """The partner under which a client files its joins and models: one name for each set of providers."""
+    names = sorted(config.peers_in(PROVIDER)) or [config.only_peer(PROVIDER)]
+    if len(names) == 1:
+        return names[0]
+    return f"{'-'.join(names)[:55]}-{hashlib.sha256(' '.join(names).encode()).hexdigest()[:8]}"
+
+
+def other_sides(session: Session) -> dict[str, str]:
+    return {seat: name for seat, name in session.peers.items() if seat != CLOUD}
 
 
 def shelf(store: Store, partner: str) -> Shelf:
@@ -51,9 +67,15 @@ class JoinFacts(Stored):
     rows: int
     """Filler rows included."""
     matches: int
-    """This side's estimate, unless `exact`."""
+    """An estimate, unless `exact`. With several providers, all rows: no other count is known to all sides."""
+    providers: list[str] = Field(default_factory=lambda: [PROVIDER])
+    """Their seats, after which their groups of columns are named."""
+    names: dict[str, str] = Field(default_factory=dict)
+    """For each other side's seat, its name in this party's config."""
+    hits: dict[str, int] = Field(default_factory=dict)
+    """For a provider's seat, the estimate of its matches. A provider has only its own."""
     encoding: Encoding
-    """That of this side's own columns. The other side's is never known here."""
+    """That of this side's own columns. Another side's is never known here."""
     keep: Keep = "matched"
     exact: bool = True
     sealed: bool = False
@@ -73,11 +95,21 @@ class StoredJoin:
         facts = item.facts(JoinFacts)
         self.item = item
         self.id = item.name
-        """The same on both sides."""
+        """The same on all sides."""
         self.version, self.encoding, self.sealed = facts.version, facts.encoding, facts.sealed
         self.rows, self.matches, self.keep, self.exact = facts.rows, facts.matches, facts.keep, facts.exact
         self.carried, self.weight_units, self.segments = facts.carried, facts.weight_units, facts.segments
-        self.table = facts.table
+        self.table, self.providers, self.names = facts.table, facts.providers, facts.names
+        self.sides, self.hits = [*facts.providers, CLIENT], facts.hits or {PROVIDER: facts.matches}
+
+    @property
+    def provider_names(self) -> list[str]:
+        """At the client, for `open_session`. Empty if the join does not say: there is then only one."""
+        return [self.names[seat] for seat in self.providers if seat in self.names]
+
+    def require_same_sides(self, session: Session) -> None:
+        if session.seats(PROVIDER) != self.providers or self.names not in ({}, other_sides(session)):
+            raise RefusedError("the providers of this session are not those of the join")
 
     @classmethod
     def last(cls, store: Store, provider: str) -> "StoredJoin":
@@ -110,7 +142,7 @@ class StoredJoin:
 
     def slots(self) -> NDArray[np.int64]:
         """Of a sealed join. The client has the row of its table in each slot, where any beyond it are zeros.
-        The provider has the slot of each row of the join. Neither knows the other's.
+        The first provider has the slot of each row of the join. Neither knows the other's.
         """
         with RowFile(self.item.path / SLOTS) as file:
             return file.read()[:, 0].astype(np.int64)

@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from protocols.roles import CLIENT
+from protocols.roles import CLIENT, PROVIDER
 from protocols.tables.fingerprint import fingerprint
 from protocols.tables.settings import DataSettings, Source
 from runtime.config.schema import Config
@@ -30,6 +30,12 @@ def keyed_settings(config: Config) -> DataSettings:
         raise InputError(f'{config.path}: the key "data.id" is missing')
     if settings.weight is not None and config.role != CLIENT:
         raise InputError(f"{config.path}: data.weight is only for the client of a sealed join", "remove it.")
+    providers = config.peers_in(PROVIDER) if config.role == CLIENT else []
+    if strangers := settings.by_provider.keys() - providers:
+        raise InputError(
+            f'{config.path}: data.by_provider names "{min(strangers)}", which is no provider of this party',
+            f"name one of: {', '.join(providers)}." if providers else "remove it.",
+        )
     return settings
 
 

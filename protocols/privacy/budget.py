@@ -45,14 +45,17 @@ async def charge(party: Party, peers: Iterable[str], cost: Cost) -> None:
     await party.workers.run(_charge, party, peers, cost)
 
 
-async def charge_with_quota(session: Session, ids: int, cost: Cost) -> None:
-    """A provider's side: the opener pays from its quota and its budget, or else from neither."""
+async def charge_with_quota(session: Session, ids: int, cost: Cost, others: Iterable[str] = ()) -> None:
+    """A provider's side: the opener pays from its quota and its budget, or else from neither.
+
+    `others` are the providers that get a part of the output, and pay from their budgets.
+    """
     party, account = session.party, cast(Account, session.account)
     party.config.limits.require_within("batch_ids", ids)
 
     def both() -> None:
         with party.store.ledger.transaction():
-            _charge(party, [account.client], cost)
+            _charge(party, [account.client, *others], cost)
             account.charge(party.config, ids)
 
     await party.workers.run(both)

@@ -4,11 +4,11 @@ import codecs
 from collections.abc import Mapping
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Protocol, Self, TypeAlias
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from runtime.settings import ConfigPath, Section
+from runtime.settings import ConfigPath, Section, Settings
 
 if TYPE_CHECKING:
     import polars as pl
@@ -48,6 +48,18 @@ Text = Annotated[str, BeforeValidator(_as_text)]
 Names = Annotated[list[Text], BeforeValidator(_as_list)]
 
 
+IdCase = Literal["email", "fold", "keep"]
+
+
+class ProviderKeys(Settings):
+    """What a client lays over `data` for one provider."""
+
+    id: Annotated[Names, Field(min_length=1)] | None = None
+    """The columns by which this provider knows people. They are no features."""
+    id_case: IdCase | None = None
+    """As this provider has it."""
+
+
 class DataSettings(Section):
     """A party's own table."""
 
@@ -85,8 +97,10 @@ class DataSettings(Section):
     """The name of the Excel sheet. Needed only where several hold the id and label columns."""
     duplicates: Literal["error", "first", "last"] = "error"
     """Which of several differing rows with one id to keep. Identical rows always count once."""
-    id_case: Literal["email", "fold", "keep"] = "email"
+    id_case: IdCase = "email"
     """Ignore letter case in e-mail addresses only (`email`), in all ids (`fold`), or in none (`keep`)."""
+    by_provider: dict[Text, ProviderKeys] = Field(default_factory=dict)
+    """At a client: provider -> its `id` and `id_case`, where they are not those above."""
 
     @field_validator("missing")
     @classmethod
@@ -113,6 +127,10 @@ class DataSettings(Section):
         if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
             raise ValueError("must be one ASCII character, or `tab`")
         return delimiter
+
+    def towards(self, peer: str, /) -> Self:
+        own = self.by_provider.get(peer)
+        return self.model_copy(update=own.model_dump(exclude_none=True)) if own else self
 
     def terms(self) -> dict[str, str | int]:
         """What two parties must agree on, or equal ids would silently fail to match."""

@@ -65,12 +65,15 @@ def _check_listening(party: Party, findings: Findings, address: str) -> None:
 async def _check_links(party: Party, findings: Findings, protocol: Protocol, failed: set[str]) -> None:
     config = party.config
     for role in protocol.partners(config.role):
-        for name in (role in protocol.several and config.peers_in(role)) or [""]:
+        names = config.peers_in(role)
+        for name in names if len(names) > 1 else [""]:
             if (peer := name or f"the {role}") not in failed:
                 failed.add(peer)
                 with findings.checking(f"link to {peer}, for {protocol.name}"):
-                    hello = hello_of(party, protocol, new_token(), members_for(party, protocol), probe=True)
-                    link = await party.dialer.dial(config, party.trust, name or config.only_peer(role), hello)
+                    dialled = name or config.only_peer(role)
+                    members = members_for(party, protocol, [] if role in protocol.several else [dialled])
+                    hello = hello_of(party, protocol, new_token(), members, probe=True, to=dialled)
+                    link = await party.dialer.dial(config, party.trust, dialled, hello)
                     await link.close()
                     failed.remove(peer)
 

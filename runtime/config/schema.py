@@ -130,7 +130,8 @@ class Config(Settings):
     jobs: list[str] = Field(default_factory=list)
     """The jobs that it runs, in order, unless it is a service."""
     peers: dict[Name, Peer]
-    """The parties that this one deals with, by name."""
+    """The parties that this one deals with, by name. A provider lists the other providers beside which it
+    agrees to serve."""
     policy: dict[Name, dict[str, Grant]] = Field(default_factory=dict)
     """A service's grants: peer, then job, then quota. What is not granted is refused."""
     store: ConfigPath
@@ -170,6 +171,12 @@ class Config(Settings):
         if not isinstance(section, kind):
             raise InputError(f'{self.path}: the section "{kind.key}" is missing')
         return section
+
+    def towards(self, peer: str) -> Self:
+        """This config as it holds with one peer."""
+        return self.model_copy(
+            update={key: own.towards(peer) for key, own in self if isinstance(own, Section)}
+        )
 
     def peers_in(self, role: str) -> list[str]:
         return [name for name, peer in self.peers.items() if peer.role == role]

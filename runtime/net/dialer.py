@@ -113,7 +113,8 @@ class Dialer:
             raise LinkError(f"{peer} did not answer the handshake") from None
         except BaseException as error:
             # The peer may count this link as part of the session already, so it is owed the reason.
-            await link.close(Abort.of((exchange and exchange.error) or explain(error), hello.role))
+            abort = Abort.of((exchange and exchange.error) or explain(error), hello.role)
+            await link.close(abort.for_seat(hello.seat_of(trust.peers[name].fingerprint)))
             raise
         return link
 

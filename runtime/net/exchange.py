@@ -255,7 +255,9 @@ class Exchange:
         abort = Abort.of(error, self.seat) if error else None
         try:
             await cancel(*self._background)
-            await asyncio.gather(*(link.close(abort) for link in self.links.values()))
+            await asyncio.gather(
+                *(link.close(abort and abort.for_seat(seat)) for seat, link in self.links.items())
+            )
         finally:
             self._background.clear()
             self._inboxes.clear()

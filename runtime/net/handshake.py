@@ -28,6 +28,10 @@ class Hello(Message):
     probe: bool
     """The dialler only checks that it would be let in."""
 
+    def seat_of(self, fingerprint: str) -> str:
+        """Empty for a party that is no member."""
+        return next((seat for seat, own in self.members.items() if own == fingerprint), "")
+
 
 async def send_hello(link: Link, hello: Hello) -> None:
     await link.write(Frame.HELLO, messages.pack(hello))

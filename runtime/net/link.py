@@ -16,6 +16,7 @@ from pydantic import Field
 from runtime.errors import AbortedError, BlindjoinError, LinkError, ProtocolError
 from runtime.protocol import messages
 from runtime.protocol.messages import MAX_MESSAGE_BYTES, Message
+from runtime.protocol.steps import role_of
 
 FRAME_BYTES = 1 << 18
 SOCKET_MESSAGE_LIMIT = FRAME_BYTES + 1024
@@ -52,6 +53,12 @@ class Abort(Message):
     def of(cls, error: BlindjoinError, role: str) -> "Abort":
         origin = error.origin if isinstance(error, AbortedError) else role
         return cls(origin=origin, reason=error.reason[:MAX_REASON], refused=error.refused, stale=error.stale)
+
+    def for_seat(self, seat: str) -> "Abort":
+        """Seats of one role may be rivals, and a reason may quote a quota or a policy."""
+        if seat == self.origin or role_of(seat) != role_of(self.origin):
+            return self
+        return self.model_copy(update={"reason": "its reason is not passed on", "stale": False})
 
     def error(self) -> AbortedError:
         reason = "".join(letter if letter.isprintable() else " " for letter in self.reason)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from runtime.protocol.steps import Entry, Group, OneOf, Protocol, Repeat, Step, Together
+from runtime.protocol.steps import Entry, ForEach, Group, OneOf, Protocol, Repeat, Step, Together
 
 
 def _lines(entry: Entry) -> Iterator[str]:
@@ -16,8 +16,8 @@ def _lines(entry: Entry) -> Iterator[str]:
             yield f"{further if index else first} {': '.join(filter(None, titles))}".rstrip()
             yield from (f"  {line}" for line in _lines(branch))
         yield "end"
-    elif isinstance(entry, Repeat):
-        yield f"loop {entry.title}"
+    elif isinstance(entry, Repeat | ForEach):
+        yield f"loop {entry.title}" if isinstance(entry, Repeat) else f"par each {entry.title}"
         yield from (f"  {line}" for inner in entry.entries for line in _lines(inner))
         yield "end"
     else:

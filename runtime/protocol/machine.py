@@ -7,7 +7,7 @@ message as it arrives, since messages from two peers may overtake each other on 
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Literal, NamedTuple
 
 from runtime.errors import ProtocolError
@@ -73,7 +73,7 @@ def _moves(rest: _Rest) -> Iterator[tuple[Event, _Rest]]:
         yield from _moves(tail)
 
 
-@cache
+@lru_cache(maxsize=4096)  # Seats that interleave have more states than a service should remember.
 def _transitions(state: _State) -> dict[Event, _State]:
     following: dict[Event, _State] = {}
     for rest in state:

@@ -66,7 +66,7 @@ class Protocol:
     step: str
     """The step of the report that its sessions count towards."""
     terms: Callable[[Config], Terms] = lambda _config: {}
-    """Settings that must be equal wherever both ends of a link state them."""
+    """Settings that must be equal wherever both ends of a link state them, each towards the other."""
     several: tuple[str, ...] = ()
     """The roles that may have more than one seat. A step outside `ForEach` is then taken with each."""
 
@@ -77,6 +77,12 @@ class Protocol:
     def partners(self, role: str) -> list[str]:
         pairs = [{step.sender, step.receiver} for step in self.steps]
         return [other for other in self.roles if other != role and {role, other} in pairs]
+
+    def known_to(self, seat: str) -> list[str]:
+        """Its partners, and the other seats of its own role, to which it has no link."""
+        partners = self.partners(seat)
+        fellows = {other for other in self.roles if role_of(other) == role_of(seat)} - {seat}
+        return [other for other in self.roles if other in partners or other in fellows]
 
     def dials(self, role: str, other: str) -> bool:
         return other in self.partners(role) and self.roles.index(role) < self.roles.index(other)

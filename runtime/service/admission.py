@@ -24,20 +24,19 @@ def admit(
     if not answer.protocol.dials(role, config.role):
         raise RefusedError(f"a {role} has no part in {hello.protocol}")
     protocol = seated_as(answer.protocol, hello.members)
-    seats = {fingerprint: seat for seat, fingerprint in hello.members.items()}
-    own_seat = seats.get(trust.own.fingerprint, "")
+    own_seat = hello.seat_of(trust.own.fingerprint)
     if (
         protocol is None
-        or len(seats) < len(hello.members)
-        or seats.get(trust.peers[name].fingerprint) != hello.role
+        or len(set(hello.members.values())) < len(hello.members)
+        or hello.seat_of(trust.peers[name].fingerprint) != hello.role
         or role_of(own_seat) != config.role
     ):
         raise RefusedError("the members of the session are not those of this link")
-    for seat in protocol.partners(own_seat):
+    for seat in protocol.known_to(own_seat):
         member = trust.names.get(hello.members[seat])
         if member is None or config.peers[member].role != role_of(seat):
             raise RefusedError(f"it has not pinned the certificate of this session's {seat} for that role")
-    handshake.compare_terms(protocol.terms(config), config.role, hello)
+    handshake.compare_terms(protocol.terms(config.towards(name)), config.role, hello)
     if answer.needs_grant:
         policy.grant_for(config, trust.names[hello.members[protocol.roles[0]]], job)
     return job, answer

@@ -30,6 +30,7 @@ from runtime.net.link import CLOSE_S, SOCKET_MESSAGE_LIMIT, Abort, Link
 from runtime.part import Answer, Hook, Part
 from runtime.party import Party
 from runtime.policy import Account, Reserves
+from runtime.protocol.steps import MAX_SEATS, seats_of
 from runtime.report import StepRecord
 from runtime.service import audit
 from runtime.service.admission import admit
@@ -54,6 +55,14 @@ async def _handlers(exits: contextlib.AsyncExitStack, application: web.Applicati
     await runner.setup()
     exits.push_async_callback(runner.cleanup)
     return cast(web.Server, runner.server)
+
+
+async def _hello_on(link: Link) -> Hello:
+    try:
+        async with asyncio.timeout(handshake.HELLO_S):
+            return await handshake.receive_hello(link)
+    except TimeoutError:
+        raise LinkError(f"{link.peer} sent no hello") from None
 
 
 class Service:
@@ -164,25 +173,24 @@ class Service:
         except ConnectionError:  # The dialer has left already, which aiohttp would log as a crash.
             raise web.HTTPBadRequest from None
         link = Link(websocket, name, transport.abort)
+        seat = party.config.role
         try:
-            exchange = await self._welcome(link, fingerprint)
+            hello = await _hello_on(link)
+            if (named := hello.seat_of(party.trust.own.fingerprint)) in seats_of(seat, MAX_SEATS):
+                seat = named
+            exchange = await self._welcome(link, fingerprint, hello)
         except BlindjoinError as error:
             with contextlib.suppress(BlindjoinError), party.step("handshake", leads=False) as record:
                 record.peers["dialler"] = name
                 raise
-            await link.close(Abort.of(error, party.config.role))
+            await link.close(Abort.of(error, seat))
         else:
             await (exchange.closed.wait() if exchange else link.close())
         return websocket
 
-    async def _welcome(self, link: Link, fingerprint: str) -> Exchange | None:
-        try:
-            async with asyncio.timeout(handshake.HELLO_S):
-                hello = await handshake.receive_hello(link)
-        except TimeoutError:
-            raise LinkError(f"{link.peer} sent no hello") from None
+    async def _welcome(self, link: Link, fingerprint: str, hello: Hello) -> Exchange | None:
         job, answer = self._admit(fingerprint, hello)
-        reply = hello_of(self.party, answer.protocol, hello.session, hello.members, hello.probe)
+        reply = hello_of(self.party, answer.protocol, hello.session, hello.members, hello.probe, link.peer)
         exchange = None if hello.probe else self._session_for(hello, fingerprint, job, answer)
         if exchange:
             exchange.attach(hello.role, link)

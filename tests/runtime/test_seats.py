@@ -7,7 +7,7 @@ import pytest
 from runtime.errors import AbortedError, ProtocolError, RefusedError
 from runtime.protocol.messages import Message
 from runtime.protocol.steps import ForEach, Protocol, Step, seats_of
-from runtime.session import hello_of, members_for
+from runtime.session import hello_of, members_for, open_session
 from runtime.store.store import new_token
 from runtime.tasks import together
 from tests.support.stage import play, stage
@@ -63,12 +63,40 @@ def test_each_seat_plays_its_role_and_none_links_to_another(count):
     assert [results[seat] for seat in seats] == [(seat, ["asker", "helper"]) for seat in seats]
 
 
-def test_a_refusal_names_its_seat():
-    async def refuse(_session):
+def test_a_refusal_names_its_seat_and_no_fellow_gets_its_reason():
+    heard = []
+
+    async def refuse(session):
+        await session.receive("asker", Number)
         raise RefusedError("no")
 
+    async def listen(session):
+        try:
+            await holder(session)
+            await asyncio.Event().wait()
+        finally:
+            heard.append(session.exchange.error.message)
+
     with pytest.raises(AbortedError, match="the holder2 refused: no"):
-        play(SUMMING, roles(3, holder2=refuse))
+        play(SUMMING, roles(2, holder1=listen, holder2=refuse))
+    assert heard == ["the holder2 refused: its reason is not passed on"]
+
+
+def test_the_opener_chooses_who_sits_where_and_each_must_have_pinned_its_fellows():
+    async def main():
+        async with stage(SUMMING, roles(3), list(roles(3))) as parties:
+            del parties["holder3"].trust.names[parties["holder2"].trust.own.fingerprint]
+            async with open_session(parties["asker"], SUMMING, ["holder3", "holder1"]) as session:
+                assert session.peers == {"holder1": "holder3", "holder2": "holder1", "helper": "helper"}
+                await asker(session)
+            with pytest.raises(
+                AbortedError, match=r"holder1 refused: it has not pinned .* holder2"
+            ) as caught:
+                async with open_session(parties["asker"], SUMMING, ["holder3", "holder2"]):
+                    pass
+            assert caught.value.hint == 'the holder1 is the peer "holder3".'
+
+    asyncio.run(main())
 
 
 def test_no_seat_may_be_passed_over():
