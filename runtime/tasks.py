@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import signal
 from collections.abc import AsyncIterable, AsyncIterator, Coroutine, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, overload
 
 from runtime.errors import BlindjoinError
@@ -69,6 +70,18 @@ async def as_async(items: Iterable[A] | AsyncIterable[A]) -> AsyncIterator[A]:
     else:
         for item in items:
             yield item
+
+
+def run_blocking(main: Coroutine[Any, Any, A]) -> A:
+    """`asyncio.run` on a thread of its own, since the caller's may have a loop already, as in a notebook."""
+    with ThreadPoolExecutor(1) as thread:
+        runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        task = runner.get_loop().create_task(main)
+        try:
+            return thread.submit(task.get_loop().run_until_complete, task).result()
+        finally:
+            task.get_loop().call_soon_threadsafe(task.cancel)  # After Ctrl-C, so that peers are told.
+            thread.submit(runner.close)
 
 
 async def interruptibly(main: Coroutine[Any, Any, A]) -> A:

@@ -7,9 +7,9 @@ import random
 import subprocess
 import sys
 from datetime import date
-from types import SimpleNamespace
 
 import numpy as np
+import pandas
 import polars as pl
 import pytest
 import xlsxwriter
@@ -86,42 +86,17 @@ def test_typed_sources_give_the_clean_result(read, tmp_path):
         assert_clean(read(source))
 
 
-class Cells:
-    """As much of a pandas series as is used, for where pandas is not installed."""
-
-    def __init__(self, cells):
-        self.cells = np.array(cells, object)
-        self.dtype = np.array(cells).dtype
-
-    def astype(self, _kind):
-        return self
-
-    def notna(self):
-        return self.cells == self.cells  # Only NaN differs from itself.
-
-    def where(self, keep, other):
-        return np.where(keep, self.cells, other)
-
-
-def test_a_frame_like_those_of_pandas(read):
-    columns = {
-        "id": ["007", "008", "009"],
-        "amount": [1.5, 2250.25, np.nan],
-        "city": [row[1] for row in ROWS],
-    }
-    assert_clean(read(SimpleNamespace(items=lambda: [(name, Cells(own)) for name, own in columns.items()])))
-
-
 def test_no_cell_of_a_frame_is_cut_or_dropped(read, refusal):
     table = read({"id": [1, 10**40], "x": [np.int64(1), np.float32(2.5)]})
     assert (table.ids, table["x"]) == ([b"1", b"1" + b"0" * 40], [1, 2.5])
-    narrow = SimpleNamespace(items=lambda: [("id", Cells(np.float32([123456789, 5])))])
+    narrow = pandas.DataFrame({"id": np.float32([123456789, 5])})
     assert "last digits are gone" in refusal(narrow)
 
 
-def test_a_pandas_frame_needs_no_pyarrow(read):
-    pandas = pytest.importorskip("pandas")
-    assert_clean(read(pandas.read_csv(io.StringIO(CLEAN), dtype={"id": str})))
+def test_a_pandas_frame_may_have_the_id_as_its_index(read):
+    frame = pandas.read_csv(io.StringIO(CLEAN), dtype={"id": str})
+    for source in (frame, frame.convert_dtypes(), frame.set_index("id"), frame.set_index("id", drop=False)):
+        assert_clean(read(source))
 
 
 def with_error(path, column, error):

@@ -25,7 +25,7 @@ def open_source(source: Source, settings: DataSettings) -> Reader:
     if isinstance(source, Reader):
         return source
     if not isinstance(source, Path | str):
-        frame = _as_frame(source)
+        frame = as_frame(source)
         return _open_typed(_FRAME, frame.columns, frame.height, frame.lazy())
     path = Path(source)
     try:
@@ -50,26 +50,28 @@ def check_row_limit(name: str, rows: int) -> None:
         raise InputError(f"{name}: the table has more than the limit of {MAX_ROWS:,} rows.")
 
 
-def _as_frame(source: Source) -> pl.DataFrame:
-    if isinstance(source, pl.DataFrame):
-        return source
+def as_frame(source: Any) -> pl.DataFrame:
+    if isinstance(source, pl.DataFrame | pl.LazyFrame):
+        return source.lazy().collect()
     try:
         if isinstance(source, Mapping):
             return pl.DataFrame({str(name): _kept(cells) for name, cells in source.items()}, strict=False)
-        if not isinstance(source, Path | Reader):
-            return pl.DataFrame([_from_pandas(cells).alias(str(name)) for name, cells in source.items()])
+        # In pandas, the id is often the index.
+        named = [name for name in source.index.names if name is not None and name not in source.columns]
+        columns = (source.reset_index(named) if named else source).items()
+        return pl.DataFrame([_from_pandas(cells).alias(str(name)) for name, cells in columns])
     except (pl.exceptions.PolarsError, AttributeError, TypeError, ValueError, OverflowError):
-        pass
-    raise InputError(
-        "the table is not usable.",
-        "pass a path, a data frame whose columns differ in name, or a dict of equally long columns.",
-    )
+        raise InputError(
+            "the table is not usable.",
+            "pass a path, a data frame whose columns differ in name, or a dict of equally long columns.",
+        ) from None
 
 
 def _from_pandas(cells: Any) -> pl.Series:
-    """Polars' own conversion needs pyarrow. A narrow float stays one, since it has lost an id's digits."""
-    column = pl.Series(_kept(cells.astype(object).where(cells.notna(), None).tolist()))
-    return column.cast(pl.Float32) if str(cells.dtype).lower() == "float32" else column
+    """Polars' own conversion refuses a column of mixed objects."""
+    if cells.dtype.kind != "O":
+        return pl.Series(cells, nan_to_null=True)
+    return pl.Series(_kept(cells.astype(object).where(cells.notna(), None).tolist()))
 
 
 def _kept(cells: Any) -> Any:

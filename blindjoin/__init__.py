@@ -1,6 +1,5 @@
 """The Python API. See docs/python.md."""
 
-import asyncio
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,18 +7,20 @@ from typing import Any
 
 import polars
 
+from blindjoin import inputs as _inputs
 from protocols.join import opening
 from protocols.lookup import api as lookup
 from protocols.predict import api as predict
 from protocols.tables.settings import Source
 from run_party import CATALOG
-from runtime import logs, scaffold
+from runtime import logs
 from runtime.config import loader
 from runtime.errors import BlindjoinError, InputError
 from runtime.party import Party
 from runtime.publication import Request
 from runtime.service import host
 from runtime.sim import simulation
+from runtime.tasks import run_blocking
 
 __all__ = [
     "AsyncLookup",
@@ -38,9 +39,12 @@ __all__ = [
 Report = dict[str, Any]
 
 
-def init(job: str, folder: str | Path, *inputs: str | Path) -> None:
-    """Write configs and identities. `inputs` are the words that follow `run-party init JOB DIR`."""
-    scaffold.init(job, Path(folder), inputs, CATALOG)
+def init(job: str, folder: str | Path, *inputs: object, **options: object) -> None:
+    """Write configs and identities. The options are those of `run-party init JOB DIR`, as words or keywords.
+
+    A data frame may stand for any file. It is saved in the folder, under `data/`.
+    """
+    _inputs.init(job, Path(folder), inputs, options, CATALOG)
 
 
 async def simulate_async(folder: str | Path, overrides: Sequence[str] = (), force: bool = False) -> Report:
@@ -51,7 +55,7 @@ async def simulate_async(folder: str | Path, overrides: Sequence[str] = (), forc
 
 
 def simulate(folder: str | Path, overrides: Sequence[str] = (), force: bool = False) -> Report:
-    return asyncio.run(simulate_async(folder, overrides, force))
+    return run_blocking(simulate_async(folder, overrides, force))
 
 
 async def run_async(
@@ -67,7 +71,7 @@ async def run_async(
 
 
 def run(config: str | Path, data: "Source | None" = None, overrides: Sequence[str] = ()) -> Report:
-    return asyncio.run(run_async(config, data, overrides))
+    return run_blocking(run_async(config, data, overrides))
 
 
 def open_join(folder: str | Path, client: str | None = None) -> polars.DataFrame:
