@@ -8,6 +8,7 @@ from typing import Any
 import polars
 
 from blindjoin import inputs as _inputs
+from blindjoin.results import Model, Profile
 from protocols.join import opening
 from protocols.lookup import api as lookup
 from protocols.predict import api as predict
@@ -15,6 +16,7 @@ from protocols.tables.settings import Source
 from run_party import CATALOG
 from runtime import logs
 from runtime.config import loader
+from runtime.config.schema import Config
 from runtime.errors import BlindjoinError, InputError
 from runtime.party import Party
 from runtime.publication import Request
@@ -28,9 +30,13 @@ __all__ = [
     "BlindjoinError",
     "InputError",
     "Lookup",
+    "Model",
+    "Profile",
     "Scorer",
     "init",
     "open_join",
+    "open_model",
+    "open_profile",
     "run",
     "run_async",
     "simulate",
@@ -77,6 +83,20 @@ def run(config: str | Path, data: "Source | None" = None, overrides: Sequence[st
 def open_join(folder: str | Path, client: str | None = None) -> polars.DataFrame:
     """The last join of a simulation, in plain text."""
     return opening.open_join(Path(folder), CATALOG, client)
+
+
+def _config(place: str | Path, party: str) -> Config:
+    return loader.load(path / f"{party}.yaml" if (path := Path(place)).is_dir() else path, CATALOG)
+
+
+def open_profile(place: str | Path, party: str = "client") -> Profile:
+    """The last profile. `place` is a client's config, or a simulation's folder with `party` in it."""
+    return Profile.of(_config(place, party))
+
+
+def open_model(place: str | Path, party: str = "client", name: str | None = None) -> Model:
+    """One party's part of the model named, or of the last one. `place` is as for `open_profile`."""
+    return Model.of(_config(place, party), name)
 
 
 class _Configured:

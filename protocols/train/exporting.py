@@ -41,7 +41,7 @@ def _config(arguments: Namespace, catalog: Catalog) -> Config:
     return config
 
 
-def _find(store: Store, config: Config, what: Literal["join", "model"], name: str | None) -> Item:
+def find(store: Store, config: Config, what: Literal["join", "model"], name: str | None) -> Item:
     shelf = shares.shelf if what == "join" else model.shelf
     if config.role == CLIENT and not name:
         if item := shelf(store, provider := config.only_peer(PROVIDER)).current():
@@ -129,9 +129,9 @@ def command(arguments: Namespace, catalog: Catalog) -> None:
     with contextlib.closing(Store(config.store, logs.make_log())) as store:
         if arguments.model is not None:
             model_id = registry.id_of(store, arguments.model)
-            _write_model(_find(store, config, "model", model_id).facts(ModelHalf), config, output)
+            _write_model(find(store, config, "model", model_id).facts(ModelHalf), config, output)
             return
-        join = StoredJoin(_find(store, config, "join", arguments.join))
+        join = StoredJoin(find(store, config, "join", arguments.join))
         description = array.with_suffix(".json")
         description.unlink(missing_ok=True)  # It must never stand beside the shares of another join.
         (presence := array.with_suffix(".present.npy")).unlink(missing_ok=True)

@@ -1,12 +1,18 @@
 """The Python API, as docs/python.md gives it."""
 
+import asyncio
+import os
+import signal
+import uuid
+
 import pandas
 import polars
 import pytest
 
 import blindjoin
 from protocols.trials.samples import write_samples
-from tests.support.hosts import Hosts
+from runtime.tasks import run_blocking
+from tests.support.hosts import Hosts, editing
 
 
 @pytest.fixture(scope="module")
@@ -25,13 +31,21 @@ def test_every_job_of_a_client_takes_a_data_frame(hosts):
     config, out = hosts.config("client"), hosts.folder / "out" / "client"
     bureau, bank = (polars.read_csv(hosts.folder / name) for name in ("bureau.csv", "bank_a.csv"))
     young = bank.filter(polars.col("age") < 60)
-    steps = blindjoin.run(config, data=pandas.DataFrame(young.to_dict(as_series=False)))["steps"]
+
+    async def inside_a_running_loop():
+        return blindjoin.run(config, data=young.to_pandas())
+
+    steps = asyncio.run(inside_a_running_loop())["steps"]
     assert (
         steps["join"]["matches"]
         == len(young.join(bureau, on="customer_id"))
         == len(blindjoin.open_join(hosts.folder))
     )
     assert steps["predict"]["rows"] == 100
+    own, theirs = blindjoin.open_model(config), blindjoin.open_model(hosts.folder, "provider")
+    assert dict(own.table.rows())["age"] == own.document["coefficients"]["age"]
+    assert own.metrics.row(0)[:3] == ("joint", "auc", steps["train"]["metrics"]["auc"])
+    assert "balance" in theirs.table["column"] and theirs.metrics.is_empty()
 
     blindjoin.run(config, data=young.head(7), overrides="jobs=[predict]")
     assert polars.read_csv(out / "scores.csv")["customer_id"].equals(young.head(7)["customer_id"])
@@ -51,6 +65,50 @@ def test_mistakes_are_input_errors(hosts, tmp_path):
         assert bureau.fetch(3459).misses == [3459]
         with pytest.raises(blindjoin.InputError, match="not a table"):
             bureau.fetch(polars.DataFrame({"customer_id": ["1"]}))
+
+
+def test_init_saves_frames_privately_and_overwrites_nothing(tmp_path):
+    ids = [uuid.UUID(int=number) for number in range(3)]
+    frame = pandas.DataFrame({"id": ids, "born": [1980, 1990, 2000], "bad": [True, False, True]})
+    (data := tmp_path / "data").mkdir()
+    (data / "client.parquet").write_text("the user's own")
+    options = {"client": frame.set_index("id"), "id": "id", "label": "bad", "positive": True, "exact": False}
+    blindjoin.init("train", tmp_path, "--provider", frame[["id", "born"]], **options)
+    assert (data / "client.parquet").read_text() == "the user's own"
+    with editing(tmp_path / "client.yaml") as config:
+        assert (config["data"]["positive"], config["privacy"]["epsilon"]) == ("True", 5)
+        saved = tmp_path / config["data"]["path"]
+    assert polars.read_parquet(saved).row(1) == (str(ids[1]), 1990, False)
+    assert saved.stat().st_mode & 0o77 == 0
+
+
+def test_a_mistake_beside_a_frame_shows_no_row_and_leaves_none(tmp_path):
+    frame = pandas.DataFrame({"id": ["secret"]})
+    for inputs, options in (
+        ([frame], {}),
+        ([], {"provider": frame}),
+        ([], {"provider": frame, "client": frame["id"], "id": "id"}),
+        ([], {"provider": frame, "client": frame, "id": "id", "nope": frame}),
+    ):
+        with pytest.raises(blindjoin.InputError) as raised:
+            blindjoin.init("join", tmp_path, *inputs, **options)
+        assert "secret" not in str(raised.value) and not list(tmp_path.glob("**/*.*"))
+
+
+def test_ctrl_c_lets_a_blocking_call_clean_up():
+    cleaned = []
+
+    async def work():
+        try:
+            os.kill(os.getpid(), signal.SIGINT)
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.sleep(0)
+            cleaned.append(True)
+
+    with pytest.raises(KeyboardInterrupt):
+        run_blocking(work())
+    assert cleaned
 
 
 def test_a_result_never_overwrites_an_input(hosts):
