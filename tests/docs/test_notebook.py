@@ -27,8 +27,8 @@ def test_two_frames_become_a_profile_and_a_scorecard(tmp_path):
     [folder] = tmp_path.glob("*/card")
     profile = blindjoin.open_profile(folder.with_name("trial"))
     assert profile.columns["iv"].to_list() == [own["iv"] for own in profile.document["columns"]]
-    assert {"north", "capital"} < {
-        *profile.bins.filter(name="region")["label"]
+    assert {"student", "retired"} < {
+        *profile.bins.filter(name="employment")["label"]
     } and profile.segments.is_empty()
     assert json.loads((folder / "out/client/model.json").read_text())["kind"] == "scorecard"
     scores = polars.read_csv(folder / "out/client/scores.csv")
