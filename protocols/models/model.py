@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
+from protocols.blocks.shares import Keep
 from protocols.models.record import Record
 from protocols.models.scorecard.card import Card
 from protocols.models.trees.forest import Forest
@@ -53,6 +54,8 @@ class Part(BaseModel):
     intercept: float | None = None
     coefficients: dict[str, float] | None = None
     """For each feature word of the encoding, in its order and in the column's own units."""
+    absence: float = 0
+    """What a provider's regression adds for a person it has no record of. Only `keep: all` teaches that."""
     forest: Forest | None = None
     card: Card | None = None
 
@@ -84,6 +87,10 @@ class ModelHalf(Stored, Part):
     join: str
     version: str
     """The join that it was trained on, and the provider's data version in that join."""
+    providers: list[str] = []
+    """At the client: the peers that hold the other parts. A model of release 0.1.0 does not name its one."""
+    keep: Keep = "matched"
+    """With `all`, it was also trained on people whom a provider lacks, and so can score them."""
     encoding: Encoding
     """Of the columns that it was trained on."""
     baseline: Part | None = None

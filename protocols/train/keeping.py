@@ -70,6 +70,8 @@ def half_of(
         side="client" if is_client else "provider",
         join=own.join.id,
         version=own.join.version,
+        providers=[session.peers[seat] for seat in session.seats(PROVIDER) if is_client],
+        keep=shape.keep,
         encoding=own.encoding,
         baseline=baseline.part if baseline else None,
         record=record,
