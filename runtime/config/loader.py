@@ -9,20 +9,44 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError, create_model
 from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from runtime.config.schema import Config
 from runtime.errors import InputError
 from runtime.job import Catalog
 
 MAX_CONFIG_BYTES = 1 << 20
+_MOST_EXPANDED = 4 << 20
+_NODE_BYTES = 16
 B = TypeVar("B", bound=BaseModel)
 
 
+def _expanded_size(node: Node, known: dict[Node, int]) -> int:
+    """With every alias written out, as merging and validating do. Each node is visited once."""
+    if isinstance(node, ScalarNode):
+        return _NODE_BYTES + len(node.value)
+    if node not in known:
+        known[node], children = _MOST_EXPANDED, node.value  # One that holds itself has no end.
+        if isinstance(node, MappingNode):
+            if nested := [key for key, _ in node.value if not isinstance(key, ScalarNode)]:
+                raise MarkedYAMLError(problem="a key is a list or a map", problem_mark=nested[0].start_mark)
+            children = [child for pair in node.value for child in pair]
+        known[node] = _NODE_BYTES + sum(_expanded_size(child, known) for child in children)
+    if known[node] >= _MOST_EXPANDED:
+        problem = f"with its aliases written out, it would be over {_MOST_EXPANDED >> 20} MiB"
+        raise MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+    return known[node]
+
+
 def parse_yaml(text: str | bytes, source: object) -> Any:
+    yaml = YAML(typ="safe", pure=True)
     try:
-        return YAML(typ="safe", pure=True).load(text)
-    except (YAMLError, RecursionError, ValueError) as error:
+        if (root := yaml.compose(text)) is None:
+            return None
+        _expanded_size(root, {})
+        return yaml.constructor.construct_document(root)
+    except Exception as error:  # ruamel lets a KeyError out for `!!bool maybe`, and others like it.
         mark = getattr(error, "problem_mark", None)
         place = f"{source}, line {mark.line + 1}" if mark else source
         problem = (getattr(error, "problem", None) or "it cannot be parsed").split(" with value")[0]
@@ -100,11 +124,10 @@ def _override(document: dict[str, Any], assignment: str) -> None:
         raise InputError(f"--set {key}: write it as KEY=VALUE")
     *parents, last = key.split(".")
     for parent in parents:
-        if document.get(parent) is None:
-            document[parent] = {}
-        document = document[parent]
-        if not isinstance(document, dict):
+        if not isinstance(section := document.get(parent), dict | None):
             raise InputError(f'--set {key}: "{parent}" has no keys under it')
+        document[parent] = dict(section or {})  # A copy, since an alias may share it with another key.
+        document = document[parent]
     document[last] = parse_yaml(text, f"--set {key}")
 
 

@@ -1,4 +1,5 @@
 import re
+import sys
 
 import pytest
 
@@ -9,6 +10,7 @@ from runtime.config import loader
 from runtime.errors import InputError
 from runtime.sim.experiments.design import Point
 from runtime.sim.experiments.trials import trial_of
+from tests.support.commands import cli, user_environment
 
 BASE = """\
 role: provider
@@ -44,6 +46,10 @@ def test_defaults_paths_and_overrides(tmp_path, encoding):
         ("join: {mask: xor}", 'key "join.mask"', None),
         ("role: cloud", "line 6: not valid YAML: found duplicate key", None),
         ("\tjoin: 1", "line 6: not valid YAML", None),
+        ("[[a]]: 1", "line 6: not valid YAML: a key is a list or a map", None),
+        ("? {a: [b]}\n: 1", "line 6: not valid YAML: a key is a list or a map", None),
+        ("join: !!bool maybe", "not valid YAML", None),
+        ("join: &own [*own]", "line 6: not valid YAML: with its aliases written out", None),
         ("jobs: [join]", "either listen", None),
         ("monitor: localhost", 'key "monitor": write it as HOST:PORT', None),
         ("policy: {stranger: {}}", "policy names stranger", None),
@@ -54,6 +60,45 @@ def test_a_bad_config_names_file_and_key(tmp_path, extra, message, hint):
     with pytest.raises(InputError, match=rf"bureau\.yaml.*{re.escape(message)}") as caught:
         load(tmp_path, BASE + extra)
     assert hint is None or hint in caught.value.hint
+
+
+def test_aliases_work_and_an_override_changes_only_its_own_key(tmp_path):
+    text = BASE + "  b: {role: client, certificate: b.crt}\npolicy:\n  no: &all {join: &few {ids: 5}}\n"
+    config = load(tmp_path, text + "  b: *all\n", "policy.b.join.ids=7")
+    assert [config.policy[name]["join"].ids for name in ("no", "b")] == [5, 7]
+    assert load(tmp_path, text + "  b: {join: {<<: *few, per: day}}").policy["b"]["join"].ids == 5
+
+
+CAPPED = """\
+import resource, sys
+from pathlib import Path
+from run_party import CATALOG
+from runtime.config import loader
+from runtime.errors import InputError
+
+resource.setrlimit(resource.RLIMIT_DATA, (300 << 20,) * 2)
+resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+for path in sys.argv[1:]:
+    try:
+        loader.load(Path(path), CATALOG)
+    except InputError as error:
+        print(error.message)
+"""
+
+
+def test_nested_aliases_are_refused_under_a_cap_on_memory_and_time(tmp_path):
+    def nested(first, each):
+        lines = [f"x{n + 1}: &x{n + 1} " + each.format(", ".join([f"*x{n}"] * 9)) for n in range(12)]
+        return "\n".join([f"{BASE}x0: &x0 {first}", *lines, ""])
+
+    lists = nested("[a]", "[{}]")
+    texts = [lists + "name: *x12", lists + "x0: *x12", lists + "*x12 : 1", nested("{a: 1}", "{{<<: [{}]}}")]
+    paths = [tmp_path / f"{number}.yaml" for number in range(len(texts))]
+    for path, text in zip(paths, texts, strict=True):
+        path.write_text(text)
+    said = cli("-c", CAPPED, *paths, command=[sys.executable], env=user_environment()).stdout.splitlines()
+    assert ["over 4 MiB" in line for line in said] == [True, True, False, True]
+    assert "a key is a list" in said[2]
 
 
 def test_a_missing_key_and_a_missing_file_are_named(tmp_path):
