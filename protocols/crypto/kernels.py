@@ -1,6 +1,7 @@
 """Compiling array loops with numba."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numba
@@ -21,8 +22,16 @@ INTEGER = numba.int64
 
 
 def kernel(*argument_types: Any) -> Callable[[F], F]:
-    """Compiled on import, so that no session waits for it; cached on disk; free of the interpreter's lock.
+    """Compiled on import, so that no session waits; cached if it can be; free of the interpreter's lock.
 
     A kernel checks no bounds: its caller checks the shapes of whatever came from a peer.
     """
-    return cast(Callable[[F], F], numba.njit(argument_types, cache=True, nogil=True, error_model="numpy"))
+
+    def compiled(function: F) -> F:
+        jit = partial(numba.njit, argument_types, nogil=True, error_model="numpy")
+        try:
+            return cast(F, jit(cache=True)(function))
+        except (RuntimeError, OSError):  # numba finds no folder that it may write to, or the disk is full.
+            return cast(F, jit()(function))
+
+    return compiled

@@ -5,9 +5,12 @@ import os
 import ssl
 import time
 import urllib.request
+from functools import cached_property
 from http import HTTPStatus
+from typing import Any
 
 import aiohttp
+from aiohttp.connector import Connection
 
 from runtime.config.schema import Config, endpoint
 from runtime.errors import InputError, LinkError, RefusedError, explain
@@ -25,22 +28,56 @@ _HANG_UPS_BEFORE_GIVING_UP = 3
 def _proxy_for(host: str) -> str | None:
     """aiohttp's `trust_env` looks only for `wss_proxy` here, which nobody sets."""
     proxy = None if urllib.request.proxy_bypass(host) else urllib.request.getproxies().get("https")
-    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+    if proxy and "://" not in proxy:
+        return f"http://{proxy}"
+    if proxy and not proxy.lower().startswith(("http://", "https://")):
+        raise InputError("https_proxy must start with http:// or https://")
+    return proxy
+
+
+class _ProxyError(aiohttp.ClientError):
+    """Its text says what the proxy did, before there was a tunnel."""
+
+
+class _Connector(aiohttp.TCPConnector):
+    """Tells a proxy from the peer behind it. aiohttp gives both one TLS context and one set of errors."""
+
+    @cached_property
+    def _public(self) -> ssl.SSLContext:
+        return ssl.create_default_context()
+
+    def _get_ssl_context(self, req: aiohttp.ClientRequest) -> ssl.SSLContext | None:
+        is_proxy = req.is_ssl() and req.url.path != handshake.PATH
+        return self._public if is_proxy else super()._get_ssl_context(req)
+
+    async def connect(self, req: aiohttp.ClientRequest, *rest: Any, **more: Any) -> Connection:
+        try:
+            return await super().connect(req, *rest, **more)
+        except (aiohttp.ClientError, OSError) as error:
+            at_peer = (
+                isinstance(error, aiohttp.ClientConnectorError)
+                and error.host == req.url.raw_host
+                and error.port == req.port
+            )
+            if req.proxy is None or at_peer:
+                raise
+            raise _ProxyError(_why(error)) from None
 
 
 def _why(error: Exception) -> str:
     """In our own words: aiohttp's may quote a proxy's password."""
-    if isinstance(error, aiohttp.ClientHttpProxyError):
-        return f"the proxy answered {error.status}"
+    if isinstance(error, _ProxyError):
+        return f"proxy: {error}"
     if isinstance(error, aiohttp.ClientResponseError):
         return f"it answered HTTP {error.status}"
     if isinstance(error, aiohttp.ClientConnectorDNSError):
         return "the host name is not known"
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return "this host does not trust its certificate (SSL_CERT_FILE names the authorities that it trusts)"
     if isinstance(error, aiohttp.ClientSSLError):
         return "it does not speak TLS 1.3"
     if isinstance(error, OSError) and error.errno:
-        proxy = "proxy: " if isinstance(error, aiohttp.ClientProxyConnectionError) else ""
-        return proxy + os.strerror(error.errno).lower()
+        return os.strerror(error.errno).lower()
     return "no answer" if isinstance(error, TimeoutError) else "it hung up"
 
 
@@ -70,13 +107,15 @@ class Dialer:
         peer = f"{name} at {address}"
         patience = 0 if hello.probe else config.limits.connect_s
         start, told, hang_ups, pause = time.monotonic(), -_ATTEMPT_S, 0, 0.05
+        proxy = _proxy_for(endpoint(address).host)
         swapped = RefusedError(
             f"{peer} showed a certificate other than the pinned {trust.peers[name].path.name}",
-            "compare fingerprints with its operator, and check the address.",
+            "compare fingerprints with its operator, and check the address."
+            + (" The proxy must not intercept TLS." if proxy else ""),
         )
         while True:
             try:
-                socket = await self._connect(address, trust.dialling(name))
+                socket = await self._connect(address, trust.dialling(name), proxy)
                 break
             except aiohttp.ClientConnectorCertificateError:
                 raise swapped from None
@@ -118,16 +157,16 @@ class Dialer:
             raise
         return link
 
-    async def _connect(self, address: str, context: ssl.SSLContext) -> aiohttp.ClientWebSocketResponse:
+    async def _connect(
+        self, address: str, context: ssl.SSLContext, proxy: str | None
+    ) -> aiohttp.ClientWebSocketResponse:
         if self._http is None:
-            self._http = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0), middlewares=[_upgrade_only]
-            )
+            self._http = aiohttp.ClientSession(connector=_Connector(limit=0), middlewares=[_upgrade_only])
         async with asyncio.timeout(_ATTEMPT_S):
             return await self._http.ws_connect(
                 f"wss://{address}{handshake.PATH}",
                 ssl=context,
-                proxy=_proxy_for(endpoint(address).host),
+                proxy=proxy,
                 max_msg_size=SOCKET_MESSAGE_LIMIT,
                 timeout=aiohttp.ClientWSTimeout(ws_close=CLOSE_S),
             )

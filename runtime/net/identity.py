@@ -14,7 +14,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from runtime.config.schema import Config
 from runtime.errors import InputError
-from runtime.store.files import write_private
+from runtime.store.files import open_folder, write_private
 
 
 def fingerprint(der: bytes) -> str:
@@ -45,6 +45,7 @@ def generate(name: str, certificate: Path, key: Path, days: int = 825) -> str:
         .sign(private, None)
     )
     pem = serialization.Encoding.PEM
+    open_folder(certificate.parent)  # It holds the peers' certificates too. The key's own mode guards it.
     write_private(
         key, private.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     )

@@ -6,7 +6,7 @@ message while less than a window of its bytes is unconsumed, and the receiver re
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from enum import IntEnum
 from typing import Annotated
 
@@ -65,6 +65,18 @@ class Abort(Message):
         return AbortedError(self.origin, reason, self.refused, self.stale)
 
 
+async def _sending(sending: Awaitable[object]) -> None:
+    """All who wait for a socket to drain share one future of aiohttp's, so cancelling one cancels all.
+
+    The bytes are in the transport's buffer by then, and the window bounds what can follow them.
+    """
+    try:
+        await sending
+    except asyncio.CancelledError:
+        if (task := asyncio.current_task()) is None or task.cancelling():
+            raise
+
+
 class Link:
     def __init__(self, socket: Socket, peer: str, drop: Callable[[], None]) -> None:
         self.peer = peer
@@ -89,7 +101,7 @@ class Link:
         """A failure is left to the reader, which may yet find the peer's reason for it."""
         self.bytes_sent += 1 + len(body)
         with contextlib.suppress(ConnectionError, ClientError):
-            await self._socket.send_bytes(bytes([frame]) + body)
+            await _sending(self._socket.send_bytes(bytes([frame]) + body))
 
     async def read(self) -> tuple[int, memoryview]:
         received = await self._socket.receive()
@@ -158,6 +170,9 @@ class Link:
             async with asyncio.timeout(CLOSE_S):
                 if abort:
                     await self.write(Frame.ABORT, messages.pack(abort))
-                await self._socket.close()
+                socket = self._socket  # It need not drain first: it waits for the peer's reply.
+                await _sending(
+                    socket.close(drain=False) if isinstance(socket, web.WebSocketResponse) else socket.close()
+                )
         except TimeoutError:
             self._drop()

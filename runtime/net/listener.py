@@ -19,7 +19,8 @@ _PAUSE_S = 0.1
 def bind(address: str) -> socket.socket:
     place = endpoint(address)
     family = socket.AF_INET6 if ":" in place.host else socket.AF_INET
-    return socket.create_server(place, family=family, backlog=_BACKLOG)
+    both = place.host == "::" and socket.has_dualstack_ipv6()  # By default Python shuts IPv4 out.
+    return socket.create_server(place, family=family, backlog=_BACKLOG, dualstack_ipv6=both)
 
 
 async def accept_forever(

@@ -9,9 +9,16 @@ from pathlib import Path
 from typing import BinaryIO
 
 
+def open_folder(path: Path) -> None:
+    """Each missing folder is as open as the one that it is made in, so that other users keep their way."""
+    if not path.is_dir():
+        open_folder(path.parent)
+        path.mkdir(mode=path.parent.stat().st_mode & 0o055 | 0o700, exist_ok=True)
+
+
 def private_folder(path: Path) -> Path:
     if not path.is_dir():
-        private_folder(path.parent)
+        open_folder(path.parent)
         path.mkdir(mode=0o700, exist_ok=True)
     return path
 
