@@ -71,6 +71,7 @@ class Workers:
         }
         # Threads that only wait for a process are kept apart, so that they never crowd out the others.
         self._dispatchers = {urgent: ThreadPoolExecutor(self.count, "dispatch") for urgent in (False, True)}
+        self._helpers = ThreadPoolExecutor(self.count, "help")  # Other threads wait for these.
         self._processes = ProcessPool(self.count)
         self._loaded: set[str] = set()
         self._cluster = Cluster(settings.ray) if settings.ray else None
@@ -140,7 +141,7 @@ class Workers:
 
         def begin(call: tuple[Any, ...]) -> None:
             if cluster:
-                running.append(self._track(asyncio.ensure_future(cluster.call((function, call)))))
+                running.append(self._track(asyncio.wrap_future(cluster.submit((function, call)))))
             elif spread:
                 running.append(self._track(self._dispatch((function, call))))
             else:
@@ -159,6 +160,26 @@ class Workers:
             for future in running:
                 future.cancel()
 
+    def starmap(
+        self, function: Callable[..., T], calls: Iterable[tuple[Any, ...]], cost_s: float
+    ) -> Iterator[T]:
+        """`map` of a function that frees the lock, for code that itself runs on a thread. It blocks."""
+        cluster = self._cluster if cost_s >= _WORTH_STARTING_S else None
+        width = cluster.connect() if cluster else self.count
+        running: deque[Future[T]] = deque()
+        try:
+            for call in calls:
+                running.append(
+                    cluster.submit((function, call)) if cluster else self._helpers.submit(function, *call)
+                )
+                while running and (running[0].done() or len(running) > width):
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+        finally:
+            for future in running:
+                future.cancel()
+
     async def warm(self, function: Callable[..., Any]) -> None:
         """Have processes ready for `function`, so that work too short to wait for them can use them too."""
         if function.__module__ not in self._loaded:
@@ -168,6 +189,7 @@ class Workers:
     def close(self) -> None:
         for pool in (*self._threads.values(), *self._dispatchers.values()):
             pool.shutdown(wait=False, cancel_futures=True)
+        self._helpers.shutdown(wait=False, cancel_futures=True)
         self._processes.close()
         if self._cluster:
             self._cluster.close()

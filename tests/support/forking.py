@@ -89,6 +89,8 @@ def _become_party(arguments, environment, stdout, stderr, folder):
         injecting.outdate_once()
     if "SHORT_MESSAGES" in environment:
         wire.CHUNK_BYTES = 1024
+    if "ALL_ON_RAY" in environment:
+        injecting.send_all_to_ray(Path(environment["ALL_ON_RAY"]))
     if "KILLED_AT" in environment:
         injecting.die_midway(environment["KILLED_AT"])
     sys.argv = ["run-party", *arguments]

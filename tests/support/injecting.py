@@ -91,3 +91,18 @@ def die_midway(stage):
         RowWriter.append = sealing
     else:
         layers.read_blocks = uploading
+
+
+def send_all_to_ray(record):
+    """However small the work. `record` gets the module of each function that was sent."""
+    from runtime.compute import workers
+    from runtime.compute.cluster import Cluster
+
+    submit = Cluster.submit
+
+    def recorded(cluster, call):
+        with record.open("a") as file:
+            print(call[0].__module__, file=file)
+        return submit(cluster, call)
+
+    workers._WORTH_STARTING_S, Cluster.submit = 0, recorded
