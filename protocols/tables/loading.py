@@ -1,6 +1,10 @@
 """A table's usable rows, parsed: what `join` and `aggregate` both start from."""
 
-from collections.abc import Iterator
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
@@ -13,12 +17,56 @@ from protocols.tables.ids.keys import Keys
 from protocols.tables.parse.parsers import CategoryParser, DateParser, Parser, parse_chunk
 from protocols.tables.parse.spelling import missing_codes
 from protocols.tables.parse.survey import survey
+from protocols.tables.read.chunks import Chunk, Piece, Starmap
 from protocols.tables.read.sources import check_row_limit, open_source
 from protocols.tables.settings import DataSettings, Source
 from protocols.tables.summary import BLANK, EMPTY_ID, NO_LABEL, Summary
 from runtime.errors import InputError
 
 FREE_TEXT = "free text: too many distinct values"
+T = TypeVar("T")
+
+
+class Run(NamedTuple):
+    ids: pl.Series
+    """Empty without `with_ids`."""
+    lines: NDArray[np.int64]
+    values: Floats
+
+
+@dataclass(frozen=True)
+class _RowParser:
+    """Its parsers learn as they go: a new category, or a decimal mark."""
+
+    source: str
+    keys: Keys | None
+    parsers: list[Parser]
+    labelled: bool
+    frozen: Frozen | None
+
+    def parse(self, chunk: Chunk) -> tuple[Run, dict[str, int]]:
+        """The rows that have an id and the label, and how many were skipped for each reason."""
+        ids = self.keys.normalised(chunk) if self.keys else pl.Series("id", [], pl.Binary)
+        skipped = {BLANK: chunk.blank_rows, EMPTY_ID: ids.null_count()}
+        if ids.null_count():
+            chunk, ids = chunk.filter(ids.is_not_null().to_numpy()), ids.drop_nulls()
+        lines, values = chunk.lines, (self.frozen.parse if self.frozen else parse_chunk)(self.parsers, chunk)
+        label = self.parsers[-1] if self.labelled else None
+        if isinstance(label, CategoryParser) and label.free_text:
+            raise too_many_classes(self.source, label.name)
+        if label and not (keep := ~is_missing(values[-1])).all():
+            skipped[NO_LABEL] = int((~keep).sum())
+            ids, lines, values = ids.filter(keep) if self.keys else ids, lines[keep], values[:, keep]
+        return Run(ids, lines, values), skipped
+
+    def apply(
+        self, function: Callable[[Run, list[Parser]], T], piece: Piece
+    ) -> tuple[list[tuple[int, dict[str, int], T]], list[Parser] | None]:
+        """For each chunk: its rows, those skipped, and its result. Then any parsers that have learnt."""
+        own = replace(self, parsers=[parser.copy() for parser in self.parsers])
+        runs = map(own.parse, piece())
+        results = [(len(run.lines), skipped, function(run, own.parsers)) for run, skipped in runs]
+        return results, None if own.parsers == self.parsers else own.parsers
 
 
 class Loading:
@@ -29,7 +77,7 @@ class Loading:
     ) -> None:
         self.reader = open_source(source, settings)
         header = self.reader.header
-        self.keys = Keys(self.reader, settings) if with_ids else None
+        keys = Keys(self.reader, settings) if with_ids else None
         ids = [header.find(name, "data.id") for name in settings.id]
         labels = [] if settings.label is None else [header.find(settings.label, "data.label")]
         if set(labels) & set(ids):
@@ -46,10 +94,10 @@ class Loading:
         declared = {header.find(name, "data.types"): kind for name, kind in settings.types.items()}
         for name in settings.missing if isinstance(settings.missing, dict) else ():
             header.find(name, "data.missing")
-        self._frozen = encoding and Frozen(self.reader, features + labels, settings, encoding)
+        frozen = Frozen(self.reader, features + labels, settings, encoding) if encoding else None
         kinds = {place: declared.get(place) for place in features + labels}
-        self.parsers = self._frozen.parsers if self._frozen else survey(self.reader, kinds, settings)
-        self.label: Parser | None = self.parsers[-1] if labels else None
+        parsers = frozen.parsers if frozen else survey(self.reader, kinds, settings)
+        self._parser = _RowParser(self.reader.name, keys, parsers, bool(labels), frozen)
         if isinstance(self.label, CategoryParser):
             self.label.fold_case = True
             self.label.missing = missing_codes(self.label.name, "category", settings)
@@ -67,26 +115,57 @@ class Loading:
             left_out=left_out,
         )
 
-    def rows(self) -> Iterator[tuple[pl.Series, NDArray[np.int64], Floats]]:
-        """Ids (none without `with_ids`), line numbers and values, less rows that lack an id or the label."""
-        for chunk in self.reader.chunks():
-            self.summary.skip(BLANK, chunk.blank_rows)
-            ids = self.keys.normalised(chunk) if self.keys else pl.Series("id", [], pl.Binary)
-            if ids.null_count():
-                self.summary.skip(EMPTY_ID, ids.null_count())
-                chunk, ids = chunk.filter(ids.is_not_null().to_numpy()), ids.drop_nulls()
-            lines = chunk.lines
-            values = self._frozen.parse(chunk) if self._frozen else parse_chunk(self.parsers, chunk)
-            if isinstance(self.label, CategoryParser) and self.label.free_text:
-                raise too_many_classes(self.reader.name, self.label.name)
-            if self.label and not (keep := ~is_missing(values[-1])).all():
-                self.summary.skip(NO_LABEL, int((~keep).sum()))
-                ids, lines, values = ids.filter(keep) if self.keys else ids, lines[keep], values[:, keep]
-            self.summary.rows += len(lines)
+    @property
+    def parsers(self) -> list[Parser]:
+        return self._parser.parsers
+
+    @property
+    def label(self) -> Parser | None:
+        return self.parsers[-1] if self._parser.labelled else None
+
+    def rows(self) -> Iterator[Run]:
+        """Less those that lack an id or the label."""
+        runs = map(self._parser.parse, self.reader.chunks())
+        return self._counted((len(run.lines), skipped, run) for run, skipped in runs)
+
+    def map(self, function: Callable[[Run, list[Parser]], T], starmap: Starmap) -> Iterator[T]:
+        """`function` of each of `rows` and the parsers, computed where `starmap` has its piece parsed."""
+        return self._counted(self._applied(function, starmap))
+
+    def _applied(
+        self, function: Callable[[Run, list[Parser]], T], starmap: Starmap
+    ) -> Iterator[tuple[int, dict[str, int], T]]:
+        """Pieces go one at a time while the parsers learn, and else many at once. If one of many then teaches
+        them something, those after it are parsed again. So the result is that of parsing in order.
+        """
+        pieces, unfinished = self.reader.pieces(), deque[Piece]()
+
+        def calls() -> Iterator[tuple[Callable[..., T], Piece]]:
+            yield from [(function, piece) for piece in unfinished]
+            for piece in pieces:
+                unfinished.append(piece)
+                yield function, piece
+
+        learning = True
+        while any(calls()):
+            for results, learnt in starmap(
+                self._parser.apply, itertools.islice(calls(), 1 if learning else None)
+            ):
+                unfinished.popleft()
+                yield from results
+                if learning := learnt is not None:
+                    self._parser = replace(self._parser, parsers=learnt)
+                    break
+
+    def _counted(self, results: Iterator[tuple[int, dict[str, int], T]]) -> Iterator[T]:
+        for rows, skipped, result in results:
+            for reason, count in skipped.items():
+                self.summary.skip(reason, count)
+            self.summary.rows += rows
             check_row_limit(self.reader.name, self.summary.rows)
-            if len(lines):
-                yield ids, lines, values
-        if not self.summary.rows and not self._frozen:
+            if rows:
+                yield result
+        if not self.summary.rows and not self._parser.frozen:
             reasons = "".join(f" Skipped, as {why}: {rows:,}." for why, rows in self.summary.skipped.items())
             raise InputError(f"{self.reader.name}: the table has no usable row.{reasons}")
 

@@ -1,5 +1,6 @@
 """A table of any size under a binned encoding, block by block, with nothing in memory for each row."""
 
+import itertools
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
@@ -11,7 +12,10 @@ from protocols.tables.encode.encoding import Encoding
 from protocols.tables.encode.expanding import Floats
 from protocols.tables.encode.fitting import Fit
 from protocols.tables.encode.spill import Spill
-from protocols.tables.loading import Loading
+from protocols.tables.encode.tallies import Tallied
+from protocols.tables.loading import Loading, Run
+from protocols.tables.parse.parsers import Parser
+from protocols.tables.read.chunks import Starmap
 from protocols.tables.settings import DataSettings, Source
 from protocols.tables.table import in_blocks
 
@@ -19,11 +23,25 @@ BLOCK_WORDS = 2**19
 Runs = Iterator[tuple[pl.Series, Floats]]
 
 
+def _tallied(run: Run, parsers: list[Parser]) -> tuple[bytes, Tallied]:
+    packed = run.ids.to_frame().write_ipc(None, compat_level=pl.CompatLevel.oldest())
+    return packed.getvalue(), Tallied.of(run.ids, run.values, parsers)
+
+
+def _without_lines(run: Run, _parsers: list[Parser]) -> tuple[pl.Series, Floats]:
+    return run.ids, run.values
+
+
 class Encoded(AbstractContextManager["Encoded"]):
     def __init__(
-        self, source: Source, settings: DataSettings, scratch: Path, encoding: Encoding | None = None
+        self,
+        source: Source,
+        settings: DataSettings,
+        scratch: Path,
+        encoding: Encoding | None = None,
+        starmap: Starmap = itertools.starmap,
     ) -> None:
-        """The source's ids must be unique.
+        """The source's ids must be unique. Its rows are parsed and tallied wherever `starmap` runs its calls.
 
         Without an `encoding`, the table is parsed now, and waits in unlinked files under `scratch`. With a
         frozen one, made under the same settings, `blocks` parses it; either may then raise `MisfitError`.
@@ -31,7 +49,7 @@ class Encoded(AbstractContextManager["Encoded"]):
         if encoding and not encoding.binned:
             raise ValueError("only a binned encoding can be frozen")
         self._loading = Loading(source, settings, with_ids=True, encoding=encoding)
-        self.summary, self._fit = self._loading.summary, None
+        self.summary, self._fit, self._starmap = self._loading.summary, None, starmap
         self._skipped = dict(self.summary.skipped)
         with ExitStack() as files:
             if encoding is None:
@@ -51,12 +69,11 @@ class Encoded(AbstractContextManager["Encoded"]):
         """Under a frozen encoding, those read so far."""
         return self.summary.rows
 
-    def _spilling(self) -> Runs:
-        for ids, _, values in self._loading.rows():
-            packed = ids.to_frame().write_ipc(None, compat_level=pl.CompatLevel.oldest())
-            self._ids.append(np.frombuffer(packed.getbuffer(), np.uint8))
-            self._values.append(values)
-            yield ids, values
+    def _spilling(self) -> Iterator[Tallied]:
+        for ids, run in self._loading.map(_tallied, self._starmap):
+            self._ids.append(np.frombuffer(ids, np.uint8))
+            self._values.append(run.values)
+            yield run
 
     def _runs(self) -> Runs:
         if self._fit:
@@ -64,7 +81,7 @@ class Encoded(AbstractContextManager["Encoded"]):
                 yield pl.read_ipc(packed.tobytes()).to_series(), self._fit.recode(values)
         else:
             self.summary.rows, self.summary.skipped = 0, dict(self._skipped)  # They are counted again.
-            yield from ((ids, values) for ids, _, values in self._loading.rows())
+            yield from self._loading.map(_without_lines, self._starmap)
 
     def blocks(self) -> Runs:
         """Ids, and values for `encode`, in the source's order and at most 4 MiB at a time."""

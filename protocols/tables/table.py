@@ -12,6 +12,7 @@ from protocols.tables.encode.encoding import MIN_LEVEL_ROWS, Encoding
 from protocols.tables.encode.expanding import Floats, encoded_cells, is_missing
 from protocols.tables.encode.fitting import Fit
 from protocols.tables.encode.spill import Spill
+from protocols.tables.encode.tallies import Tallied
 from protocols.tables.ids.keys import join_ids
 from protocols.tables.ids.repeats import unique_rows
 from protocols.tables.loading import Loading
@@ -48,7 +49,8 @@ class Table(AbstractContextManager["Table"]):
             self.rows = self.summary.rows = len(self.ids)
             self.days = None if settings.date is None else self._filled(settings.date, "data.date", "date")
             self.weights = None if settings.weight is None else self._weights(settings.weight)
-            self._fit = Fit(loading, self._runs(), settings, binned=binned)
+            runs = (Tallied.of(*run, loading.parsers) for run in self._runs())
+            self._fit = Fit(loading, runs, settings, binned=binned)
             on_failure.pop_all()
         self.encoding = self._fit.encoding
 

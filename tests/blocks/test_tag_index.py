@@ -9,7 +9,7 @@ def test_rows_past_memory_come_back_sorted_and_are_found(tmp_path, monkeypatch, 
     monkeypatch.setattr(tag_index, "RUN_BYTES", 4000)
     tags = np.random.default_rng(4).integers(0, 1 << 64, (rows, 2), np.uint64)
     table = np.column_stack([np.r_[tags, tags[:9]], np.arange(rows + min(rows, 9), dtype=np.uint64)])
-    blocks = list(tag_index.sorted_by_tag(np.array_split(table, 70), tmp_path))
+    blocks = list(map(tag_index.sort_rows, tag_index.ranges_by_tag(np.array_split(table, 70), tmp_path)))
     assert np.array_equal(np.concatenate([table[:0], *blocks]), table[np.argsort(table[:, 0], kind="stable")])
     tag_index.write_index(tmp_path, blocks, rows, 3)
     found = tag_index.TagIndex(tmp_path).find(np.r_[tags[9:], tags + 1])

@@ -1,36 +1,69 @@
 """Row-parallel work on a real two-node Ray cluster on loopback."""
 
-import os
-import signal
+import asyncio
+import contextlib
+import secrets
+import subprocess
 import tempfile
-from pathlib import Path
+import time
+from collections import Counter
 
+import numpy as np
+import polars as pl
 import pytest
 
+from protocols.blocks.published import digests
+from protocols.blocks.published.data import take_up
+from protocols.blocks.sealed import sealer
+from protocols.blocks.sealed.layers import SUPERSEDED_FILE
+from protocols.crypto import curve, pads
+from protocols.join.sealed.preparing import _EncodedRows
+from protocols.tables import loading
+from protocols.tables.encode.tallies import NumberTally
+from protocols.tables.read import chunks
+from protocols.tables.read.delimited import DelimitedFile
 from run_party import CATALOG
+from runtime.compute import workers
+from runtime.compute.workers import Workers
+from runtime.config.schema import WorkerSettings
+from runtime.errors import BlindjoinError, InputError
+from runtime.publication import Publication, Request
 from runtime.sim.experiments import trials
 from runtime.sim.experiments.design import Point
+from tests.published.provider import Provider
 from tests.support.commands import ROOT
-from tests.support.hosts import Hosts, wait_for
-from tests.support.joins import assert_joined, join_folder, random_tables
+from tests.support.hosts import Hosts
+
+pytest.importorskip("ray", reason="needs the ray extra")
+
+WORK = {
+    "parsing the file": (DelimitedFile, "_parse"),
+    "hashing rows": (digests, "entries_of"),
+    "indexing": (digests, "count_ids"),
+    "comparing": (digests, "differences"),
+    "parsing cells": (loading._RowParser, "parse"),
+    "tallying": (NumberTally, "of"),
+    "sealing": (pads, "seal"),
+}
 
 
-@pytest.fixture
-def cluster(monkeypatch, tmp_path):
-    # Left alone, Ray looks for a public address, and its dashboard process asks cloud metadata
-    # services where it runs, even with usage statistics off. This cluster does neither.
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    monkeypatch.setenv("HOME", str(tmp_path))  # Ray keeps its access token there.
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    pytest.importorskip("ray", reason="needs the ray extra")
-    from ray._private.node import Node
-    from ray.cluster_utils import Cluster
+@pytest.fixture(scope="module")
+def cluster():
+    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as folder:
+        # Left alone, Ray looks for a public address, and its dashboard process asks cloud metadata
+        # services where it runs, even with usage statistics off. This cluster does neither.
+        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        patch.setenv("RAY_AUTH_MODE", "token")
+        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
+        patch.setenv("HOME", folder)
+        patch.setenv("RAY_TMPDIR", folder)
+        patch.setenv("PYTHONPATH", str(ROOT))
+        from ray._private.node import Node
+        from ray.cluster_utils import Cluster
 
-    monkeypatch.setattr(Node, "start_api_server", lambda *_arguments, **_keywords: None)
-    node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 << 20}
-    with tempfile.TemporaryDirectory() as folder:
-        monkeypatch.setenv("RAY_TMPDIR", folder)
+        patch.setattr(Node, "start_api_server", lambda *_arguments, **_keywords: None)
+        node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 << 20}
         nodes = Cluster(initialize_head=True, head_node_args={**node, "include_dashboard": False})
         try:
             nodes.add_node(**node)
@@ -39,43 +72,143 @@ def cluster(monkeypatch, tmp_path):
             nodes.shutdown()
 
 
-def busy_workers(node):
-    """The processes of a node of this test's cluster that are in one of our tasks."""
-    raylet = node.all_processes["raylet"][0].process.pid
-    children = [
-        pid for path in Path(f"/proc/{raylet}/task").glob("*/children") for pid in path.read_text().split()
-    ]
-    return [int(pid) for pid in children if b"_timed" in Path(f"/proc/{pid}/cmdline").read_bytes()]
+def workers_on(address):
+    return contextlib.closing(Workers(WorkerSettings(ray=address)))
 
 
-@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="needs Linux's /proc")
-def test_a_join_is_right_although_a_worker_is_killed_midway(cluster, tmp_path):
-    provider, client = random_tables(31, 300_000, 500, 300)
-    with Hosts(join_folder(tmp_path, provider, client)) as hosts:
-        hosts.start("cloud"), hosts.start("provider", f"workers.ray={cluster.address}")
-        wait_for(lambda: busy_workers(cluster.head_node), "work on the first node")
-        [second] = cluster.worker_nodes
-        os.kill(wait_for(lambda: busy_workers(second), "work on the second node")[0], signal.SIGKILL)
-        hosts.wait_until("provider", "published")
-        assert hosts.events("provider", "publishing failed") == []
-        hosts.run("client")
-        assert hosts.stop("provider") == 0
-    assert_joined(tmp_path, provider, client)
+@pytest.fixture(scope="module")
+def on_ray(cluster):
+    with workers_on(cluster.address) as own:
+        yield own
 
 
-@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="needs Linux's /proc")
+def call(on, function, *arguments):
+    return next(on.starmap(function, [arguments], cost_s=100))
+
+
+@contextlib.contextmanager
+def provider_in(folder, monkeypatch, on=None):
+    """With small pieces, and with any work large enough for a cluster."""
+    folder.mkdir()
+    with monkeypatch.context() as patch, contextlib.closing(Provider(folder)) as provider:
+        patch.setattr(chunks, "CHUNK_CELLS", 1024)
+        if on:
+            patch.setattr(workers, "_WORTH_STARTING_S", 0)
+            patch.setattr(provider.party.workers, "_cluster", on._cluster)
+        yield provider
+        patch.undo()
+
+
+def prepare(provider, table):
+    """All that a sealed join's publishing does before the upload."""
+
+    async def main():
+        data = await publication.once(take_up)
+        return data, await sealer.publish(publication, data, _EncodedRows(party, data))
+
+    party = provider.party
+    provider.write(table)
+    with Publication(party, "request", Request()) as publication, party.step("prepare"):
+        made = asyncio.run(main())
+        party.versions.switch(publication.release, 2)
+    return made
+
+
+def test_a_prepare_leaves_the_host_no_work_on_rows_and_gives_the_same_bytes(on_ray, tmp_path, monkeypatch):
+    generator, ids = np.random.default_rng(0), np.arange(3000)
+    first = pl.DataFrame(
+        {
+            "id": ids,
+            "amount": generator.normal(100, 20, len(ids)).round(2),
+            "job": generator.choice(["cook", "judge, retired"], len(ids)),
+            "branch": np.where(ids < 2000, "north", "south"),  # One that the first pieces do not show.
+        }
+    )
+    second = first[20:].with_columns(pl.col("amount") + (pl.col("id") % 50 == 0))
+    key, here, stored, counts = curve.fresh_scalar(), Counter(), [], []
+    monkeypatch.setattr(secrets, "randbits", lambda _bits: 1)
+    monkeypatch.setattr(curve, "fresh_scalar", lambda: key)
+    for work, (owner, name) in WORK.items():
+        original = getattr(owner, name)
+        monkeypatch.setattr(
+            owner, name, lambda *given, own=original, work=work: here.update([work]) or own(*given)
+        )
+
+    for name, on in {"host": None, "cluster": on_ray}.items():
+        with provider_in(tmp_path / name, monkeypatch, on) as provider:
+            prepare(provider, first)
+            data, table = prepare(provider, second)
+            base, delta = table.items
+            paths = [*sorted(data.table.path.glob("*.rows")), *sorted(data.head.path.glob("*.rows"))]
+            paths += [base.path / "index.rows", delta.path / SUPERSEDED_FILE]
+            stored.append((table.frozen, [path.read_bytes() for path in paths]))
+        counts.append(here.copy())
+        here.clear()
+    assert set(counts[0]) == set(WORK)
+    assert not counts[1]
+    assert stored[0] == stored[1]
+
+
+def test_a_bad_row_is_named_as_on_the_host_and_other_hashes_are_refused(on_ray, tmp_path, monkeypatch):
+    rows = "".join(f"{number},1\n" for number in range(3000))
+    with provider_in(tmp_path / "cluster", monkeypatch, on_ray) as provider:
+        with pytest.raises(InputError, match="line 3002: the row has 3 cells") as caught:
+            provider.publish(f"id,x\n{rows}a,b,c\n")
+        assert "data.delimiter" in caught.value.hint
+        monkeypatch.setattr(digests, "canary", lambda _seed: 0)
+        with pytest.raises(BlindjoinError, match="hashes rows differently"):
+            provider.publish(f"id,x\n{rows}")
+
+
+def test_a_call_whose_worker_is_killed_runs_again(on_ray, tmp_path):
+    once = f"mkdir {tmp_path}/tried && kill -9 $PPID; echo done"
+    assert call(on_ray, subprocess.check_output, ["sh", "-c", once]) == b"done\n"
+    assert (tmp_path / "tried").exists()
+
+
 @pytest.mark.parametrize(
-    ("job", "point", "settings"),
+    ("job", "settings", "work"),
     [
-        ("lookup", Point(rows=100_000, columns=1, batch=100), []),
-        ("join", Point(rows=400, columns=10, batch=30), ["join.shuffle=paillier"]),
+        ("join", [], {"published.table", "tables.loading", "sealed.rows", "sealed.tag_index"}),
+        ("lookup", [], {"published.table", "lookup.covers"}),
+        ("join", ["join.shuffle=paillier"], {"crypto.paillier"}),
     ],
-    ids=["sealing", "paillier"],
+    ids=["sealed", "lookup", "paillier"],
 )
-def test_other_row_parallel_work_runs_there_too(cluster, tmp_path, job, point, settings):
+def test_a_service_works_there_and_its_results_are_right(cluster, tmp_path, job, settings, work):
+    point, sent = Point(rows=100, columns=2, batch=60), tmp_path / "sent"
     trials.set_up(job, point, tmp_path, CATALOG)
     with Hosts(tmp_path) as hosts:
-        hosts.start("cloud"), hosts.start("provider", f"workers.ray={cluster.address}", *settings)
-        wait_for(lambda: any(map(busy_workers, cluster.list_all_nodes())), "work on the cluster")
-        hosts.run("client", *(["join.flow=shuffled"] if job == "join" else []))
+        hosts.start("cloud")
+        hosts.start(
+            "provider", f"workers.ray={cluster.address}", *settings, environment={"ALL_ON_RAY": str(sent)}
+        )
+        hosts.wait_until("provider", "published")
+        hosts.run("client", *["join.flow=shuffled"] * bool(settings))
+        assert hosts.stop("provider") == 0
     trials.trial_of(job, CATALOG).verify(tmp_path, point, CATALOG, "client")
+    assert work <= {".".join(module.split(".")[-2:]) for module in sent.read_text().split()}
+
+
+def test_a_wrong_token_is_named(cluster, monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    with workers_on(cluster.address) as own, pytest.raises(BlindjoinError, match="token is missing or wrong"):
+        call(own, abs, -1)
+
+
+def test_a_party_outlives_its_cluster_and_says_what_is_gone(cluster, monkeypatch):
+    """It takes the cluster apart, so it comes last."""
+    monkeypatch.setenv("RAY_gcs_rpc_server_reconnect_timeout_s", "1")
+    with workers_on(cluster.address) as own:
+        assert call(own, abs, -1) == 1
+        running = own._cluster.submit((time.sleep, (1000,)))
+        for node in cluster.list_all_nodes():
+            node.kill_raylet()
+        with pytest.raises(BlindjoinError, match="its Ray cluster failed"):
+            running.result()
+        monkeypatch.setenv("RAY_gcs_server_request_timeout_seconds", "3")
+        with pytest.raises(BlindjoinError, match="its host is not a node"):
+            call(own, abs, -1)
+        cluster.head_node.kill_gcs_server()
+        with pytest.raises(BlindjoinError, match="cannot be reached"):
+            call(own, abs, -1)

@@ -262,11 +262,9 @@ def test_polars_is_trusted_only_where_the_strict_parser_agrees(seed, file):
     pieces = ["a", "a", ",", ",", "\n", "\n", "\r\n", "\r", '"', '"a"', '"a,"', '""', "a,a\n", '"\n\n",\n']
     for _ in range(400):
         text = "".join(generator.choices(pieces, k=generator.randint(1, 6))).removesuffix("\r") + "\n"
-        if quick := table._parse(text, 2):
-            strict, line = table._parse_strictly(text, io.StringIO(), 2)
-            assert [cells.to_list() for cells in quick[0].columns] == [
-                list(cells) for cells in strict.columns
-            ]
-            assert (quick[0].lines.tolist(), quick[1]) == (strict.lines.tolist(), line)
+        if not table._has_strays(text.encode()) and (quick := table._parse(text.encode(), 2)):
+            strict, line = table._parse_strictly(io.StringIO(text, newline=""), io.StringIO(), 2)
+            assert [cells.to_list() for cells in quick.columns] == [list(cells) for cells in strict.columns]
+            assert (quick.lines.tolist(), 2 + text.count("\n")) == (strict.lines.tolist(), line)
             trusted += 1
     assert 20 < trusted < 380

@@ -1,5 +1,6 @@
 """Streaming, and later data under a frozen encoding: it opens as it was written, or is refused."""
 
+import itertools
 import tracemalloc
 from datetime import date, timedelta
 
@@ -16,6 +17,7 @@ from protocols.tables.read.chunks import Chunk, Reader
 from protocols.tables.read.headers import Header
 from protocols.tables.settings import DataSettings
 from protocols.tables.stream import Encoded
+from protocols.tables.table import Table
 
 BASE = pl.DataFrame(
     {
@@ -187,3 +189,26 @@ def test_an_encoding_of_the_first_release_reads_as_it_did():
     stored = f'{{"words": [{word}], "features": 1, "columns": [{{"name": "x", "kind": "number"}}]}}'
     (block,) = read_features({"x": ["1.250", None]}, DataSettings(), Encoding.model_validate_json(stored))
     assert block.features.tolist() == [[1.25], [3.5]]
+
+
+def test_pieces_parsed_side_by_side_give_what_parsing_in_order_does(file, tmp_path, monkeypatch):
+    """Later pieces bring new categories, another spelling of one, and the decimal mark."""
+    monkeypatch.setattr("protocols.tables.read.chunks.CHUNK_CELLS", 8)
+    amounts = ["1"] * 300 + ["2,5"] + ["1.250"] * 299
+    jobs = ["yes"] * 200 + [f"job{number // 300}" for number in range(399)] + ["YES"]
+    path = file("id\tamount\tjob\n" + "".join(map("{}\t{}\t{}\n".format, range(600), amounts, jobs)))
+    settings, parsed = DataSettings(id="id"), []
+
+    def far_ahead(function, calls):
+        parsed.append(len(results := list(itertools.starmap(function, calls))))
+        return iter(results)
+
+    with (
+        Table(path, settings, tmp_path, binned=True) as table,
+        Encoded(path, settings, tmp_path, None, far_ahead) as own,
+    ):
+        values = np.hstack([values for _, values in own.blocks()])
+        assert own.encoding == table.encoding
+        assert np.array_equal(values, np.hstack(list(table.values())))
+    assert values[0, -1] == 1250
+    assert max(parsed) > 5

@@ -2,9 +2,9 @@
 
 import secrets
 import time
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -14,6 +14,7 @@ from protocols.blocks.published.changes import Edits
 from protocols.blocks.published.check import Specimen, check
 from protocols.blocks.published.frames import (
     NOWHERE,
+    Packed,
     Positions,
     read_frames,
     read_positions,
@@ -39,13 +40,16 @@ from protocols.blocks.sealed.tag_index import sort_rows
 from protocols.blocks.sources import DataFile
 from protocols.crypto.masks import Words
 from protocols.tables.ids.keys import Keys, join_ids
-from protocols.tables.read.chunks import Chunk, rows_per_chunk
+from protocols.tables.read.chunks import CELL_CPU_S, Piece, rows_per_chunk
+from protocols.tables.read.headers import Header
 from protocols.tables.read.sources import check_row_limit, open_source
 from protocols.tables.settings import NORMALISATION_VERSION, DataSettings
 from protocols.tables.summary import BLANK, EMPTY_ID
 from runtime.errors import InputError
 from runtime.party import Party
 from runtime.store.store import Draft, Item, new_token
+
+Part = TypeVar("Part", pl.DataFrame, Packed)
 
 
 def placeless(settings: DataSettings) -> DataSettings:
@@ -77,16 +81,27 @@ def _specimen(facts: Head, sample: pl.DataFrame) -> Specimen:
     return Specimen(sample_reader(facts.layout, sample), facts.source.settings, facts.rows)
 
 
-def _merged(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """Small frames put together, since each has a fixed cost."""
-    held: list[pl.DataFrame] = []
-    for frame in frames:
-        held.append(frame)
-        if 2 * sum(own.height for own in held) >= rows_per_chunk(frame.width):
-            yield pl.concat(held)
+def _grouped(parts: Iterable[Part], columns: int) -> Iterator[list[Part]]:
+    """Small frames are put together, since each has a fixed cost."""
+    held: list[Part] = []
+    for part in parts:
+        held.append(part)
+        if 2 * sum(own.height for own in held) >= rows_per_chunk(columns):
+            yield held
             held = []
     if held:
-        yield pl.concat(held)
+        yield held
+
+
+def _from_file(piece: Piece, header: Header, keys: Keys) -> tuple[pl.DataFrame, dict[str, int]]:
+    chunks = piece()
+    frame = pl.concat([frame_of(chunk, header, keys) for chunk in chunks])
+    blank, rows = sum(chunk.blank_rows for chunk in chunks), sum(len(chunk.lines) for chunk in chunks)
+    return frame, {BLANK: blank, EMPTY_ID: rows - frame.height}
+
+
+def _from_store(parts: list[Packed]) -> tuple[pl.DataFrame, dict[str, int]]:
+    return pl.concat([part.frame() for part in parts]), {}
 
 
 class Builder:
@@ -102,23 +117,14 @@ class Builder:
         # A secret seed keeps anyone from choosing cells whose change would go unseen.
         seed = last.facts(Head).seed if last else secrets.randbits(62)
         reader = await run(open_source, file.path, settings)
-        keys, sampler, seen = Keys(reader, settings), Sampler(seed, settings), Counter[str]()
+        keys, sampler = Keys(reader, settings), Sampler(seed, settings)
+        runs = (partial(_from_file, piece, reader.header, keys) for piece in reader.pieces())
 
-        def chunks() -> Iterator[Chunk]:
-            for chunk in reader.read():
-                seen.update({BLANK: chunk.blank_rows, "rows": len(chunk.lines)})
-                yield chunk
-
-        def as_frame(chunk: Chunk) -> pl.DataFrame:
-            return frame_of(chunk, reader.header, keys)
-
-        def finish(draft: Draft, rows: int) -> Data:
+        def finish(draft: Draft, skipped: dict[str, int]) -> Data:
             sample = sampler.frame()
-            layout = Layout.of(reader, sample, +Counter({BLANK: seen[BLANK], EMPTY_ID: seen["rows"] - rows}))
+            layout = Layout.of(reader, sample, skipped)
             earlier = continued if continued and self._comparable(continued, layout, settings) else None
-            indexed = index_cells(
-                draft.path, self._party.store.scratch, earlier.table.path if earlier else None
-            )
+            indexed = index_cells(self._party, draft.path, earlier.table.path if earlier else None)
             facts = Head(
                 **_new_lineage(),
                 table=new_token(),
@@ -140,19 +146,11 @@ class Builder:
 
         with self._shelf.draft() as draft:
             try:
-                rows = await write_cells(
-                    self._party,
-                    draft.path,
-                    reader.name,
-                    chunks(),
-                    as_frame,
-                    seed,
-                    used_columns(reader.header, settings),
-                    sampler,
-                )
+                used = used_columns(reader.header, settings)
+                skipped = await write_cells(self._party, draft.path, reader, runs, seed, used, sampler)
             finally:
                 file.require_unchanged()  # Before any other error, which a half-written file would explain.
-            return await run(finish, draft, rows)
+            return await run(finish, draft, skipped)
 
     @staticmethod
     def _comparable(data: Data, layout: Layout, settings: DataSettings) -> bool:
@@ -167,8 +165,11 @@ class Builder:
     ) -> Data | None:
         """The new table as the next version of a lineage, unless too much of it is touched."""
         before = earlier.touched()
-        deleted = read_frames(earlier.table.path, CELLS, only=indexed.deleted, columns=[ID])
-        changed = read_frames(draft.path, CELLS, only=indexed.changed, columns=[ID])
+        starmap = partial(
+            self._party.workers.starmap, cost_s=facts.rows * len(facts.layout.names) * CELL_CPU_S
+        )
+        deleted = read_frames(earlier.table.path, CELLS, only=indexed.deleted, columns=[ID], starmap=starmap)
+        changed = read_frames(draft.path, CELLS, only=indexed.changed, columns=[ID], starmap=starmap)
         runs = [before]
         for frames in (deleted, changed):
             count = 0
@@ -186,7 +187,7 @@ class Builder:
         positions = np.union1d(indexed.changed, positions_of(entries))
         lineage = {"lineage": earlier.lineage, "lineage_began": earlier.facts.lineage_began}
         table = draft.commit(facts.table)
-        rows = read_frames(table.path, CELLS, only=positions)
+        rows = read_frames(table.path, CELLS, only=positions, starmap=starmap)
         return self._commit(table, facts.model_copy(update=lineage), sample, touched, rows, positions)
 
     def _restated(self, data: Data, new: Head) -> Data:
@@ -259,7 +260,7 @@ class Builder:
         sampler = Sampler(facts.seed, data.settings)
 
         def finish(draft: Draft) -> Data:
-            index_cells(draft.path, self._party.store.scratch, None)
+            index_cells(self._party, draft.path, None)
             sample, table = sampler.frame(), draft.commit(new_token())
             update = {
                 "table": table.name,
@@ -269,10 +270,9 @@ class Builder:
             return self._commit(table, facts.model_copy(update=_new_lineage() | update), sample, final=final)
 
         with self._shelf.draft() as draft:
-            frames, name = _merged(data.frames()), facts.layout.name
-            await write_cells(
-                self._party, draft.path, name, frames, pl.DataFrame, facts.seed, data.used, sampler
-            )
+            runs = (partial(_from_store, parts) for parts in _grouped(data.packed(), len(facts.layout.names)))
+            source = await self._party.workers.run(data.reader, False)
+            await write_cells(self._party, draft.path, source, runs, facts.seed, data.used, sampler)
             return await self._party.workers.run(finish, draft)
 
     def _commit(
@@ -287,7 +287,7 @@ class Builder:
     ) -> Data:
         """Only a `final` version is what a repeated attempt may take for its result."""
         with self._shelf.draft() as draft:
-            write_frames(draft.path, CELLS, _merged(rows))
+            write_frames(draft.path, CELLS, map(pl.concat, _grouped(rows, sample.width)))
             write_frames(draft.path, TOUCHED, [] if touched is None else [touched.to_frame(ID)])
             write_frames(draft.path, SAMPLE, [sample])
             write_positions(draft.path, SUPERSEDED, superseded)

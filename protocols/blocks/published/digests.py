@@ -99,10 +99,10 @@ def differences(old: Words, new: Words) -> tuple[Words, Words]:
 
 
 def side_by_side(blocks: Iterable[Words], others: Iterable[Words]) -> Iterator[tuple[Words, Words]]:
-    """Two sorted streams of entries, cut at the same ids. No block of the first may split an id."""
+    """Ascending ranges of entries, and sorted `others` cut at the same ids. No range may split an id."""
     rest, held = iter(others), NO_ENTRIES
     for block in blocks:
-        last, pieces = block[-1, 0], [held]
+        last, pieces = block[:, 0].max(), [held]
         while (not len(pieces[-1]) or pieces[-1][-1, 0] <= last) and (more := next(rest, None)) is not None:
             pieces.append(more)
         held = np.concatenate(pieces)

@@ -1,7 +1,9 @@
 """Data frames in array files, which give them checksums. Calls block."""
 
 import io
+import itertools
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -9,6 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from protocols.tables.read.chunks import Starmap
 from runtime.store.rowfile import RowFile, RowWriter, read_rows, write_rows
 
 Positions = NDArray[np.int64]
@@ -53,14 +56,36 @@ def write_frames(folder: Path, name: str, frames: Iterable[pl.DataFrame]) -> Non
             writer.append(packed(frame), frame.height)
 
 
+@dataclass(frozen=True)
+class Packed:
+    """Some rows of a stored frame, for any worker to unpack."""
+
+    data: bytes
+    keep: NDArray[np.bool_]
+
+    @property
+    def height(self) -> int:
+        return int(self.keep.sum())
+
+    def frame(self, columns: list[str] | None = None) -> pl.DataFrame:
+        frame = pl.read_parquet(self.data, columns=columns)
+        return frame if self.keep.all() else frame.filter(self.keep)
+
+
 def read_frames(
     folder: Path,
     name: str,
     *,
     only: Positions | None = None,
-    without: Positions = NOWHERE,
     columns: list[str] | None = None,
+    starmap: Starmap = itertools.starmap,
 ) -> Iterator[pl.DataFrame]:
+    return starmap(Packed.frame, ((own, columns) for own in read_packed(folder, name, only=only)))
+
+
+def read_packed(
+    folder: Path, name: str, *, only: Positions | None = None, without: Positions = NOWHERE
+) -> Iterator[Packed]:
     """A frame that has none of the rows in `only` is not read."""
     row = page = 0
     with RowFile(folder / f"{name}.rows") as file:
@@ -70,10 +95,12 @@ def read_frames(
             if only is not None:
                 keep &= _mask(only, row, rows)
             if only is None or keep.any():
-                data = file.read(page, page + pages).reshape(-1)[:size].tobytes()
-                frame = pl.read_parquet(data, columns=columns)
-                yield frame if keep.all() else frame.filter(keep)
+                yield Packed(file.read(page, page + pages).reshape(-1)[:size].tobytes(), keep)
             row, page = row + rows, page + pages
+
+
+def count_rows(folder: Path, name: str) -> int:
+    return int(read_rows(folder / f"{name}-sizes.rows")[:, 0].sum())
 
 
 def _mask(positions: Positions, start: int, rows: int) -> NDArray[np.bool_]:

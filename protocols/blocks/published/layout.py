@@ -4,12 +4,14 @@ A stored frame has a column for each of the file's, named by its position, and t
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import polars as pl
 from pydantic import BaseModel, ConfigDict
 
+from protocols.blocks.published.frames import Packed
 from protocols.tables.ids.keys import Keys
-from protocols.tables.read.chunks import Chunk, Reader
+from protocols.tables.read.chunks import Chunk, Piece, Reader
 from protocols.tables.read.headers import Header
 from protocols.tables.settings import DataSettings
 
@@ -57,6 +59,14 @@ def chunks_of(frames: Iterable[pl.DataFrame]) -> Iterator[Chunk]:
         for rows, origin in frame[ORIGIN].rle().struct.unnest().rows():
             yield chunk_of(frame.slice(start, rows), origin)
             start += rows
+
+
+def _unpacked(rows: Packed) -> list[Chunk]:
+    return list(chunks_of([rows.frame()]))
+
+
+def pieces_of(stored: Iterable[Packed]) -> Iterator[Piece]:
+    return (partial(_unpacked, rows) for rows in stored)
 
 
 class Layout(BaseModel):

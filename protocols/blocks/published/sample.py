@@ -10,6 +10,10 @@ NO_LIMIT = 2**64 - 1
 _CELLS = 2**20
 
 
+def sampled(frame: pl.DataFrame, seed: int, limit: int) -> pl.DataFrame:
+    return frame.filter(frame[ID].hash(seed) <= limit)
+
+
 class Sampler:
     def __init__(self, seed: int, settings: DataSettings, limit: int = NO_LIMIT) -> None:
         self.limit = limit
@@ -17,7 +21,7 @@ class Sampler:
         self._held: list[pl.DataFrame] = []
 
     def add(self, frame: pl.DataFrame) -> None:
-        self._held.append(frame.filter(frame[ID].hash(self._seed) <= self.limit))
+        self._held.append(sampled(frame, self._seed, self.limit))
         if sum(own.height for own in self._held) > 2 * self._size:
             self.frame()
 

@@ -1,9 +1,10 @@
 """Writing all rows to a table item, and finding how they differ from the last table's."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,52 +12,70 @@ import polars as pl
 from protocols.blocks.published import digests
 from protocols.blocks.published.digests import ENTRY_WORDS, POSITION
 from protocols.blocks.published.frames import NOWHERE, FrameWriter, Positions, packed, write_positions
-from protocols.blocks.published.sample import Sampler
+from protocols.blocks.published.sample import Sampler, sampled
 from protocols.blocks.published.version import CELLS, REPEATED
-from protocols.blocks.sealed.tag_index import ROWS_FILE, TagIndex, sorted_by_tag, write_index
+from protocols.blocks.sealed.tag_index import ROWS_FILE, TagIndex, ranges_by_tag, sort_rows, write_index
 from protocols.crypto.masks import Words
+from protocols.tables.read.chunks import CELL_CPU_S, Reader
 from protocols.tables.read.sources import check_row_limit
-from runtime.errors import InputError
+from runtime.errors import BlindjoinError, InputError
 from runtime.party import Party
 from runtime.store.rowfile import RowFile, RowWriter, read_blocks
 
-T = TypeVar("T")
 _UNSORTED = "unsorted.rows"
+_ENTRY_CPU_S = 2e-7  # Roughly, to sort and compare one.
+
+Unread = Callable[[], tuple[pl.DataFrame, dict[str, int]]]
+"""On any worker, it gives rows as they are stored, and how many it skipped for each reason."""
+
+
+class _Digested(NamedTuple):
+    data: bytes
+    entries: Words
+    sampled: pl.DataFrame
+    skipped: dict[str, int]
+
+
+def _digest(rows: Unread, seed: int, used: list[int], sample_limit: int, canary: int) -> _Digested:
+    if digests.canary(seed) != canary:
+        raise BlindjoinError(
+            "a node of its Ray cluster hashes rows differently", "install the same polars on every node."
+        )
+    frame, skipped = rows()
+    entries = digests.entries_of(frame, seed, used)
+    return _Digested(packed(frame), entries, sampled(frame, seed, sample_limit), skipped)
 
 
 async def write_cells(
     party: Party,
     folder: Path,
-    name: str,
-    runs: Iterable[T],
-    as_frame: Callable[[T], pl.DataFrame],
+    source: Reader,
+    runs: Iterable[Unread],
     seed: int,
     used: list[int],
     sampler: Sampler,
-) -> int:
-    """Reading, hashing and writing overlap. Returns the rows. `index_cells` then completes the table."""
+) -> Counter[str]:
+    """Reading, hashing and writing overlap. Returns the skipped rows. `index_cells` completes the table."""
 
-    def encode(run: T) -> tuple[pl.DataFrame, bytes, Words]:
-        frame = as_frame(run)
-        return frame, packed(frame), digests.entries_of(frame, seed, used)
+    def store(run: _Digested) -> None:
+        run.entries[:, POSITION] += np.uint64(cells.rows)
+        unsorted.append(run.entries)
+        cells.append(run.data, len(run.entries))
+        sampler.add(run.sampled)
+        skipped.update(run.skipped)
 
-    def store(frame: pl.DataFrame, data: bytes, entries: Words) -> None:
-        entries[:, POSITION] += np.uint64(cells.rows)
-        unsorted.append(entries)
-        cells.append(data, frame.height)
-        sampler.add(frame)
-
-    workers = party.workers
+    workers, skipped, canary = party.workers, Counter[str](), digests.canary(seed)
+    calls = workers.iterate((run, seed, used, sampler.limit, canary) for run in runs)
     with (
         FrameWriter(folder, CELLS) as cells,
         RowWriter(folder / _UNSORTED, np.uint64, ENTRY_WORDS, scratch=True) as unsorted,
     ):
-        async for encoded in workers.map(encode, workers.iterate((run,) for run in runs), cost_s=0):
-            await workers.run(store, *encoded)
-            check_row_limit(name, cells.rows)
+        async for digested in workers.map(_digest, calls, source.cells * CELL_CPU_S, frees_lock=True):
+            await workers.run(store, digested)
+            check_row_limit(source.name, cells.rows)
     if not cells.rows:
-        raise InputError(f"{name}: the table has no usable row.", "it needs a row with an id.")
-    return cells.rows
+        raise InputError(f"{source.name}: the table has no usable row.", "it needs a row with an id.")
+    return +skipped
 
 
 @dataclass(frozen=True)
@@ -68,27 +87,40 @@ class Indexed:
     """The earlier table's rows of the ids that this one lacks."""
 
 
-def index_cells(folder: Path, scratch: Path, earlier: Path | None) -> Indexed:
-    """Sort the entries into the index, and meanwhile compare them with those of an `earlier` table."""
-    ids, changed, deleted = 0, [NOWHERE], [NOWHERE]
+def _index(entries: Words, old: Words | None) -> tuple[Words, Positions, Indexed]:
+    """Of one range of ids: its entries in order, the rows whose id may repeat, and how it has changed."""
+    entries = sort_rows(entries)
+    later = ~digests.starts_of_ids(entries)
+    repeated = positions_of(entries[later | np.roll(later, -1)])
+    changed, deleted = (NOWHERE,) * 2 if old is None else map(positions_of, digests.differences(old, entries))
+    return entries, repeated, Indexed(digests.count_ids(entries), changed, deleted)
 
-    def compared(blocks: Iterable[Words]) -> Iterator[Words]:
-        nonlocal ids
-        for block, old in digests.side_by_side(blocks, read_blocks(earlier / ROWS_FILE) if earlier else ()):
-            ids += digests.count_ids(block)
-            later = ~digests.starts_of_ids(block)
-            repeated[block[later | np.roll(later, -1), POSITION]] = True
-            if earlier:
-                for runs, entries in zip((changed, deleted), digests.differences(old, block), strict=True):
-                    runs.append(positions_of(entries))
-            yield block
+
+def index_cells(party: Party, folder: Path, earlier: Path | None) -> Indexed:
+    """Sort the entries into the index, and meanwhile compare them with those of an `earlier` table."""
+    found: list[Indexed] = []
+
+    def indexed(ranges: Iterable[Words]) -> Iterator[Words]:
+        pairs = digests.side_by_side(ranges, read_blocks(earlier / ROWS_FILE) if earlier else ())
+        calls = ((entries, old if earlier else None) for entries, old in pairs)
+        for entries, rows, own in party.workers.starmap(_index, calls, len(repeated) * _ENTRY_CPU_S):
+            repeated[rows] = True
+            found.append(own)
+            yield entries
 
     with RowFile(folder / _UNSORTED) as unsorted:
-        repeated = np.zeros(unsorted.rows, np.bool_)
-        write_index(folder, compared(sorted_by_tag(unsorted.blocks(), scratch)), unsorted.rows, ENTRY_WORDS)
+        repeated, ranges = (
+            np.zeros(unsorted.rows, np.bool_),
+            ranges_by_tag(unsorted.blocks(), party.store.scratch),
+        )
+        write_index(folder, indexed(ranges), unsorted.rows, ENTRY_WORDS)
     (folder / _UNSORTED).unlink()
     write_positions(folder, REPEATED, np.flatnonzero(repeated))
-    return Indexed(ids, np.sort(np.concatenate(changed)), np.sort(np.concatenate(deleted)))
+    return Indexed(
+        sum(own.ids for own in found),
+        np.sort(np.concatenate([own.changed for own in found])),
+        np.sort(np.concatenate([own.deleted for own in found])),
+    )
 
 
 def find_entries(folder: Path, ids: pl.Series, seed: int) -> Words:

@@ -2,18 +2,26 @@
 
 import itertools
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from protocols.blocks.published.frames import NOWHERE, Positions, read_frames, read_positions
-from protocols.blocks.published.layout import ID, Layout, chunk_of, chunks_of, used_columns
+from protocols.blocks.published.frames import (
+    NOWHERE,
+    Packed,
+    Positions,
+    count_rows,
+    read_frames,
+    read_packed,
+    read_positions,
+)
+from protocols.blocks.published.layout import ID, Layout, chunk_of, pieces_of, used_columns
 from protocols.blocks.published.repeats import Repeats
 from protocols.tables.ids.keys import join_ids
 from protocols.tables.ids.repeats import suspects
-from protocols.tables.read.chunks import Chunk, Reader
+from protocols.tables.read.chunks import Piece, Reader, opened
 from protocols.tables.read.headers import Header
 from protocols.tables.settings import DataSettings
 from protocols.tables.summary import Summary
@@ -93,7 +101,7 @@ class Data:
         parts = [(self.table.path, superseded, np.setdiff1d(repeated, superseded))]
         if self.facts.overrides:
             parts.append(self._touched_part(unique))
-        return self._reader(parts, self.facts.layout.skipped)
+        return self._reader(parts, self.facts.layout.skipped, self.rows)
 
     def touched(self) -> pl.Series:
         """The ids that were added, changed or deleted since the lineage began, even if they changed back."""
@@ -101,15 +109,15 @@ class Data:
 
     def touched_reader(self, unique: bool) -> Reader:
         """The current rows of the touched ids. Their spelling is judged by the whole table's."""
-        reader = self._reader([self._touched_part(unique)], {})
+        reader = self._reader([self._touched_part(unique)], {}, count_rows(self.head.path, CELLS))
         reader.examples = list(self.sample().chunks())
         return reader
 
-    def frames(self) -> Iterator[pl.DataFrame]:
+    def packed(self) -> Iterator[Packed]:
         """All current rows, as they are stored."""
-        yield from read_frames(self.table.path, CELLS, without=self._superseded())
+        yield from read_packed(self.table.path, CELLS, without=self._superseded())
         if self.facts.overrides:
-            yield from read_frames(self.head.path, CELLS)
+            yield from read_packed(self.head.path, CELLS)
 
     def sample(self) -> Reader:
         return sample_reader(self.facts.layout, read_sample(self.head))
@@ -121,7 +129,9 @@ class Data:
         frames = read_frames(self.head.path, CELLS, columns=[ID]) if unique else ()
         return self.head.path, NOWHERE, np.flatnonzero(suspects(join_ids([frame[ID] for frame in frames])))
 
-    def _reader(self, parts: list[tuple[Path, Positions, Positions]], skipped: dict[str, int]) -> Reader:
+    def _reader(
+        self, parts: list[tuple[Path, Positions, Positions]], skipped: dict[str, int], rows: int
+    ) -> Reader:
         """A part is an item's folder, its rows to leave out, and those among which an id may repeat."""
         layout, summary = self.facts.layout, Summary(source="", skipped=dict(skipped))
         left_out = {folder: without for folder, without, _ in parts}
@@ -130,10 +140,10 @@ class Data:
             for folder, without, repeated in parts:
                 left_out[folder] = np.union1d(without, repeats.surplus(folder, CELLS, repeated))
 
-        def read() -> Iterator[Chunk]:
-            frames = (read_frames(folder, CELLS, without=without) for folder, without in left_out.items())
-            return chunks_of(itertools.chain.from_iterable(frames))
+        def cut() -> Iterator[Piece]:
+            stored = (read_packed(folder, CELLS, without=without) for folder, without in left_out.items())
+            return pieces_of(itertools.chain.from_iterable(stored))
 
-        reader = layout.reader(read)
-        reader.skipped = summary.skipped
+        reader = layout.reader(partial(opened, cut))
+        reader.skipped, reader.cut, reader.cells = summary.skipped, cut, rows * len(layout.names)
         return reader

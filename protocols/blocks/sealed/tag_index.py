@@ -68,10 +68,6 @@ def ranges_by_tag(blocks: Iterable[Words], scratch: Path) -> Iterator[Words]:
                 yield np.frombuffer(data, np.uint64).reshape(-1, columns)
 
 
-def sorted_by_tag(blocks: Iterable[Words], scratch: Path) -> Iterator[Words]:
-    return map(sort_rows, ranges_by_tag(blocks, scratch))
-
-
 class Directory:
     """Where each bucket of tags starts among about `rows` sorted rows. It takes their tags block by block."""
 

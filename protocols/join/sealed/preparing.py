@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from protocols.blocks.published.data import Data, take_up
 from protocols.blocks.sealed import copies, sealer
@@ -14,7 +15,7 @@ from protocols.join.sealed import rows
 from protocols.join.sealed.steps import PREPARE
 from protocols.roles import CLOUD
 from protocols.tables.encode.encoding import Encoding
-from protocols.tables.read.chunks import Reader
+from protocols.tables.read.chunks import CELL_CPU_S, Reader
 from protocols.tables.stream import Encoded
 from runtime.party import Party
 from runtime.publication import Publication
@@ -38,7 +39,8 @@ class _EncodedRows(Kind):
     @contextlib.contextmanager
     def read(self, source: Reader, frozen: Document | None) -> Iterator[Contents]:
         fixed = None if frozen is None else encoding_of(frozen)
-        with Encoded(source, self.data.settings, self.party.store.scratch, fixed) as encoded:
+        starmap = partial(self.party.workers.starmap, cost_s=source.cells * CELL_CPU_S)
+        with Encoded(source, self.data.settings, self.party.store.scratch, fixed, starmap) as encoded:
             if fixed is None:
                 self.party.log.info("table read", lines=encoded.summary.lines())
             yield Contents(

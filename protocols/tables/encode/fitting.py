@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from protocols.tables.encode import scaling
@@ -25,7 +24,7 @@ from protocols.tables.encode.encoding import (
     Label,
 )
 from protocols.tables.encode.expanding import Floats, is_missing
-from protocols.tables.encode.tallies import CategoryTally, NumberTally, Sample, slots
+from protocols.tables.encode.tallies import NumberTally, Sample, Tallied, slots
 from protocols.tables.loading import FREE_TEXT, Loading, too_many_classes
 from protocols.tables.parse.labels import positive_class
 from protocols.tables.parse.parsers import CategoryParser, DateParser, NumberParser, Parser
@@ -40,12 +39,12 @@ Recoder = Callable[[Floats], NDArray[Any]]
 
 
 class Fit:
-    """Takes runs of ids and parsed values, and notes in the summary what became of each column."""
+    """Takes at least one run, and notes in the summary what became of each column."""
 
     def __init__(
         self,
         loading: Loading,
-        runs: Iterable[tuple[pl.Series, Floats]],
+        runs: Iterable[Tallied],
         settings: DataSettings,
         *,
         binned: bool,
@@ -59,15 +58,13 @@ class Fit:
         self._left_out: dict[str, str] = {}
         self._rows = {parser.name: row for row, parser in enumerate(loading.parsers)}
         self._names = set(self._rows)
-        tallies = [
-            CategoryTally() if isinstance(own, CategoryParser) else NumberTally() for own in loading.parsers
-        ]
-        sample = Sample(len(tallies))
-        for ids, values in runs:
-            for tally, own in zip(tallies, values, strict=True):
-                tally.add(own)
+        tallies, sample = list[Any](), Sample(len(loading.parsers))
+        for run in runs:
+            for tally, more in zip(tallies, run.tallies, strict=False):
+                tally.add(more)
+            tallies = tallies or run.tallies
             if binned:
-                sample.add(ids, values)
+                sample.add(run.id_hashes, run.values)
         for parser, tally, own in zip(loading.parsers, tallies, sample.values(), strict=True):
             is_label = parser is loading.label
             if isinstance(tally, NumberTally):

@@ -1,7 +1,7 @@
 """Reads a table under a frozen encoding, and refuses whatever would not open as it was read."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,11 +32,12 @@ _HINT = "the table needs a new encoding."
 
 @dataclass(kw_only=True)
 class _Levels(Parser):
-    code: Callable[[str | None], float | None]
+    codes: Mapping[str | None, float]
+    key: Callable[[str | None], str | None]
 
     def parse(self, chunk: Chunk) -> Floats:
         def known(cell: str) -> float:
-            if (code := self.code(category(cell))) is None:
+            if (code := self.codes.get(self.key(category(cell)))) is None:
                 raise CellError("the category is new.")
             return float(code)
 
@@ -76,22 +77,17 @@ class Frozen:
                 (label.positive or "").casefold(): 1,
             }
             missing = missing_codes(column.name, "category", self._settings, column)
-            return _Levels(
-                position,
-                column.name,
-                missing=missing,
-                code=lambda name: classes.get(name and name.casefold()),
-            )
+            return _Levels(position, column.name, missing=missing, codes=classes, key=_class_key)
         codes = {_level_key(name): code for code, name in enumerate(column.categories)}
-        return _Levels(position, column.name, code=lambda name: codes.get(_level_key(name)))
+        return _Levels(position, column.name, codes=codes, key=_level_key)
 
-    def parse(self, chunk: Chunk) -> Floats:
-        """A row for each of the encoding's columns, in its codes."""
-        values = np.empty((len(self.parsers), len(chunk.lines)))
+    def parse(self, parsers: list[Parser], chunk: Chunk) -> Floats:
+        """A row for each of the encoding's columns, in its codes. `parsers` are its own, or copies."""
+        values = np.empty((len(parsers), len(chunk.lines)))
         try:
             for position in self._empty:
                 self._require_empty(position, chunk)
-            for row, parser, column in zip(values, self.parsers, self._encoding.columns, strict=True):
+            for row, parser, column in zip(values, parsers, self._encoding.columns, strict=True):
                 row[:] = parser.marked(chunk)
                 if column.kind != "category":
                     row[:] = self._fitted(row, column, self._words[column.name], parser, chunk)
@@ -120,6 +116,10 @@ class Frozen:
             beyond |= (distances >= WIDEST_RANGE) | (np.abs(values) >= LARGEST_INTEGER)
         parser.refuse(present & beyond, CellError("the value is beyond the range of its cell."), chunk)
         return values
+
+
+def _class_key(name: str | None) -> str | None:
+    return name and name.casefold()
 
 
 def _level_key(name: str | None) -> str | None:

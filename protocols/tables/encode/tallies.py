@@ -1,7 +1,9 @@
-"""What an encoding needs to know about a table, gathered run by run."""
+"""What an encoding needs to know about a table, gathered from each run alone, and then added up."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -9,13 +11,18 @@ from numpy.typing import NDArray
 
 from protocols.tables.encode.encoding import MIN_LEVEL_ROWS
 from protocols.tables.encode.expanding import Floats, is_missing
+from protocols.tables.parse.parsers import CategoryParser, Parser
 
 SAMPLE_ROWS = 2**16
 _SAMPLE_CELLS = 2**21
+_FIRST_VALUES = 512  # Their extremes rule most others out, which spares sorting those.
 
 
-def _lowest(held: Floats, values: Floats) -> Floats:
-    return np.sort(np.partition(np.append(held, values), len(held) - 1)[: len(held)])
+def _lowest(values: Floats) -> Floats:
+    """In order, and filled up with infinity."""
+    bound = np.sort(np.append(values[:_FIRST_VALUES], [math.inf] * MIN_LEVEL_ROWS))[:MIN_LEVEL_ROWS]
+    rest = values[_FIRST_VALUES:]
+    return np.sort(np.append(bound, rest[rest < bound[-1]]))[:MIN_LEVEL_ROWS]
 
 
 @dataclass
@@ -39,36 +46,40 @@ class NumberTally:
     def high(self) -> float:
         return float(self.highest[0])
 
-    def add(self, values: Floats) -> None:
+    @classmethod
+    def of(cls, values: Floats) -> "NumberTally":
         if (missing := is_missing(values)).any():
             values = values[~missing]
         if not len(values):
+            return cls()
+        lowest, highest, mean = _lowest(values), -_lowest(-values), float(values.mean())
+        low, high, centred = float(lowest[0]), float(highest[0]), values - mean
+        few = {low, high} if ((values == low) | (values == high)).all() else None
+        whole = bool((values == np.rint(values)).all())
+        return cls(len(values), mean, float(np.einsum("i,i", centred, centred)), whole, few, lowest, highest)
+
+    def add(self, other: "NumberTally") -> None:
+        if not other.present:
             return
-        low, high, mean = float(values.min()), float(values.max()), float(values.mean())
-        self.lowest = _lowest(self.lowest, values[values < self.lowest[-1]])
-        self.highest = -_lowest(-self.highest, -values[values > self.highest[-1]])
-        self.whole = self.whole and bool((values == np.rint(values)).all())
-        if self.few is not None:
-            self.few |= {low, high}
-            if len(self.few) > 2 or not ((values == low) | (values == high)).all():
-                self.few = None
+        self.lowest = _lowest(np.append(self.lowest, other.lowest))
+        self.highest = -_lowest(-np.append(self.highest, other.highest))
+        self.whole = self.whole and other.whole
+        both = None if self.few is None or other.few is None else self.few | other.few
+        self.few = both if both and len(both) <= 2 else None
         # Chan's update of centred sums keeps a small deviation beside a large mean.
-        centred, total, step = values - mean, self.present + len(values), mean - self.mean
-        self.squares += (
-            float(np.einsum("i,i", centred, centred)) + step**2 * self.present * len(values) / total
-        )
-        self.mean += step * (len(values) / total)
+        total, step = self.present + other.present, other.mean - self.mean
+        self.squares += other.squares + step**2 * self.present * other.present / total
+        self.mean += step * (other.present / total)
         self.present = total
 
 
 class CategoryTally:
-    def __init__(self) -> None:
-        self._counts = np.zeros(1, np.int64)  # The missing values come first.
+    def __init__(self, codes: Floats) -> None:
+        self._counts = np.bincount(slots(codes) + 1)  # The missing values come first.
 
-    def add(self, codes: Floats) -> None:
-        counts = np.bincount(slots(codes) + 1, minlength=len(self._counts))
-        counts[: len(self._counts)] += self._counts
-        self._counts = counts
+    def add(self, other: "CategoryTally") -> None:
+        shorter, longer = sorted((self._counts, other._counts), key=len)
+        self._counts = longer + np.pad(shorter, (0, len(longer) - len(shorter)))
 
     def counts(self, categories: int) -> NDArray[np.int64]:
         """Rows for each of a parser's codes, and last those with none."""
@@ -80,6 +91,23 @@ def slots(codes: Floats) -> NDArray[np.intp]:
     return np.fmax(codes, -1).astype(np.intp)
 
 
+class Tallied(NamedTuple):
+    """A run of parsed rows."""
+
+    tallies: list[Any]
+    """A `CategoryTally` or a `NumberTally` for each column."""
+    id_hashes: NDArray[np.uint64]
+    values: Floats
+
+    @classmethod
+    def of(cls, ids: pl.Series, values: Floats, parsers: Sequence[Parser]) -> "Tallied":
+        tallies = [
+            CategoryTally(own) if isinstance(parser, CategoryParser) else NumberTally.of(own)
+            for parser, own in zip(parsers, values, strict=True)
+        ]
+        return cls(tallies, ids.hash().to_numpy(), values)
+
+
 class Sample:
     """The rows whose ids have the lowest hashes, which are the same in any order of the rows."""
 
@@ -88,8 +116,7 @@ class Sample:
         self._hashes, self._values = [np.empty(0, np.uint64)], [np.empty((columns, 0))]
         self._limit = np.uint64(2**64 - 1)
 
-    def add(self, ids: pl.Series, values: Floats) -> None:
-        hashes = ids.hash().to_numpy()
+    def add(self, hashes: NDArray[np.uint64], values: Floats) -> None:
         chosen = hashes <= self._limit
         self._hashes.append(hashes[chosen])
         self._values.append(values.compress(chosen, axis=1))

@@ -1,9 +1,10 @@
 """Turns a column's cells into floats: numbers, days since 1970, or category codes. NaN is a missing value."""
 
+import copy
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -53,6 +54,10 @@ class Parser:
                 spelled | (code.value is not None and values == code.value), code.marker, values
             )
         return values
+
+    def copy(self) -> Self:
+        """One that goes on learning by itself."""
+        return replace(self, **{name: copy.copy(value) for name, value in vars(self).items()})
 
     def spelling(self) -> dict[str, Any]:
         """Fields of `Column`."""

@@ -1,7 +1,9 @@
 """What every format's reader delivers: a header, then runs of rows that know their place."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import polars as pl
@@ -10,6 +12,8 @@ from numpy.typing import NDArray
 from protocols.tables.read.headers import Header
 
 CHUNK_CELLS = 2**20
+CELL_CPU_S = 1e-7  # Roughly, for one pass over one cell.
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,24 @@ class Chunk:
         return replace(self.filter(~blank), blank_rows=self.blank_rows + int(blank.sum()))
 
 
+Piece = Callable[[], list[Chunk]]
+"""Some rows, still as bytes where the format allows. It can be pickled, and opened on any worker."""
+
+
+class Starmap(Protocol):
+    """`itertools.starmap`, or one that runs the calls on workers."""
+
+    def __call__(self, function: Callable[..., T], calls: Iterable[tuple[Any, ...]], /) -> Iterator[T]: ...
+
+
+def piece_of(chunk: Chunk) -> Piece:
+    return partial(list, (chunk,))
+
+
+def opened(pieces: Callable[[], Iterable[Piece]]) -> Iterator[Chunk]:
+    return (chunk for piece in pieces() for chunk in piece())
+
+
 @dataclass
 class Reader:
     name: str
@@ -60,8 +82,16 @@ class Reader:
     """Reason -> rows that were left out before they reached this reader."""
     examples: list[Chunk] = field(default_factory=list)
     """Other rows of the same table, which show how it spells numbers and dates."""
+    cut: Callable[[], Iterator[Piece]] | None = None
+    """Gives the same rows as `read`, and leaves the work to whoever opens them."""
+    cells: int = 0
+    """About how many it has, or 0 if that is not known."""
     _first: Chunk | None = None
     _single: bool = False
+
+    def pieces(self) -> Iterator[Piece]:
+        """All rows, any number of times."""
+        return self.cut() if self.cut and not self._single else map(piece_of, self.chunks())
 
     def chunks(self) -> Iterator[Chunk]:
         """All rows, any number of times. The first chunk, which is looked at most, is read once."""

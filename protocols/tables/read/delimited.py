@@ -13,13 +13,14 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
 import numpy as np
 import polars as pl
 
-from protocols.tables.read.chunks import Chunk, Reader, rows_per_chunk
+from protocols.tables.read.chunks import Chunk, Piece, Reader, opened, piece_of, rows_per_chunk
 from protocols.tables.read.headers import SEARCHED_ROWS, Header, find_header
 from protocols.tables.settings import DataSettings
 from protocols.tables.summary import count
@@ -27,6 +28,7 @@ from runtime.errors import InputError
 
 MAX_LINE = 2**24
 _CHARACTERS_PER_CELL = 8
+_GZIP_RATIO = 3
 _BEFORE_EMPTY_LINE = re.compile(rb"\n(?=\r?\n)")
 _ENCODING_HINT = "set data.encoding, for example to gbk, utf-16 or cp1252."
 
@@ -94,7 +96,11 @@ class DelimitedFile:
     def reader(self) -> Reader:
         titles = self._layout.title_lines
         header = Header(self._layout.names, f"{self._origin} {titles + 1}")
-        return Reader(self._path.name, "line", header, self._chunks, titles, self._delimiter != ";")
+        read, trust_point = partial(opened, self._pieces), self._delimiter != ";"
+        cells = self._path.stat().st_size * (_GZIP_RATIO if self._gzipped else 1) // _CHARACTERS_PER_CELL
+        return Reader(
+            self._path.name, "line", header, read, titles, trust_point, cut=self._pieces, cells=cells
+        )
 
     @contextmanager
     def _open(self) -> Iterator[TextIO]:
@@ -126,7 +132,7 @@ class DelimitedFile:
         line += text.count("\n", 0, fault)
         raise self._undecodable(f"{self._origin} {line}")
 
-    def _chunks(self) -> Iterator[Chunk]:
+    def _pieces(self) -> Iterator[Piece]:
         size = rows_per_chunk(self._width) * max(self._width, 8) * _CHARACTERS_PER_CELL
         with self._open() as stream:
             for _ in range(self._layout.header_lines):
@@ -135,8 +141,20 @@ class DelimitedFile:
             while text := stream.read(size) + self._line(stream):
                 if '"' in text and _count(text.encode(errors="replace"), '"') % 2:
                     text += self._until_quote_closes(stream)
-                chunk, line = self._parse(text, line) or self._parse_strictly(text, stream, line)
-                yield chunk.without_blank_rows()
+                data = self._utf8(text if text.endswith("\n") else text + "\n", line)
+                if self._has_strays(data):  # Only parsing it shows where its last row ends.
+                    chunk, line = self._parse_strictly(io.StringIO(text, newline=""), stream, line)
+                    yield piece_of(chunk.without_blank_rows())
+                else:
+                    del text
+                    yield partial(self._open_block, data, line)
+                    line += _count(data, "\n")
+
+    def _open_block(self, data: bytes, line: int) -> list[Chunk]:
+        """`data` holds whole rows, the first of them at `line`."""
+        if (chunk := self._parse(data, line)) is None:
+            chunk, _ = self._parse_strictly(io.StringIO(data.decode(), newline="\n"), io.StringIO(), line)
+        return [chunk.without_blank_rows()]
 
     def _until_quote_closes(self, stream: TextIO) -> str:
         lines: list[str] = []
@@ -146,22 +164,20 @@ class DelimitedFile:
                 break
         return "".join(lines)
 
-    def _parse(self, text: str, line: int) -> tuple[Chunk, int] | None:
-        """The block's rows and the next line's number, if polars reads it without loss."""
-        text = text if text.endswith("\n") else text + "\n"
-        data, quoted = self._utf8(text, line), '"' in text
-        schema = {str(position): pl.String for position in range(self._width)}
+    def _parse(self, data: bytes, line: int) -> Chunk | None:
+        """The block's rows, if polars reads it without loss."""
+        quoted, schema = b'"' in data, {str(position): pl.String for position in range(self._width)}
         try:
             source, empty = (self._delimiter.join(schema) + "\n").encode() + data, "" if quoted else None
             frame = pl.read_csv(source, separator=self._delimiter, schema=schema, null_values=empty)
         except pl.exceptions.PolarsError:
             return None
-        if self._has_strays(data) or self._has_short_rows(data, frame):
+        if self._has_short_rows(data, frame):
             return None
         lines, spans = _count(data, "\n"), np.ones(len(frame), int)
         if lines != len(frame):
             spans += frame.select(pl.sum_horizontal(pl.all().str.count_matches("\n"))).to_series().to_numpy()
-        return Chunk(frame.get_columns(), line + spans.cumsum() - spans, self._origin), line + lines
+        return Chunk(frame.get_columns(), line + spans.cumsum() - spans, self._origin)
 
     def _has_strays(self, data: bytes) -> bool:
         """Whether some quote or carriage return is where RFC 4180 has none."""
@@ -190,8 +206,8 @@ class DelimitedFile:
         empty_lines = len(_BEFORE_EMPTY_LINE.findall(b"\n" + data)) - len(_BEFORE_EMPTY_LINE.findall(cells))
         return lacking != empty_lines * (self._width - 1)
 
-    def _parse_strictly(self, text: str, stream: TextIO, line: int) -> tuple[Chunk, int]:
-        lines = io.StringIO(text, newline="").readlines()
+    def _parse_strictly(self, block: TextIO, stream: TextIO, line: int) -> tuple[Chunk, int]:
+        lines = block.readlines()
         # A quoted cell may go on beyond its block.
         further = enumerate(iter(lambda: self._line(stream), ""), line + len(lines))
         source = itertools.chain(lines, (self._utf8(more, number).decode() for number, more in further))

@@ -108,4 +108,4 @@ def _open_typed(name: str, names: list[str], rows: int, table: pl.LazyFrame) -> 
                 lines = np.arange(part.height, dtype=np.int64) + start + offset + 1
                 yield Chunk(part.get_columns(), lines, f"{name}, row")
 
-    return Reader(name, "row", Header(names, name), read)
+    return Reader(name, "row", Header(names, name), read, cells=rows * len(names))
