@@ -1,12 +1,9 @@
 """A sealed table of format 1 has the rows of a base. It lacks a directory and its tie to the data."""
 
-from collections import deque
-
 from protocols.blocks.published.data import Data
-from protocols.blocks.sealed import copies, tag_index
+from protocols.blocks.sealed import copies, downloads, tag_index
 from protocols.blocks.sealed.layers import LayerFacts
 from runtime.store.migrations import Document
-from runtime.store.rowfile import read_blocks
 from runtime.store.store import Item
 
 
@@ -14,7 +11,7 @@ def as_base(item: Item, data: Data, subject: str, frozen: Document) -> Item:
     """For a table that was sealed from the very file that `data` holds. If interrupted, it can run again."""
     offer = copies.Offer(**item.document["offer"])
     (item.path / tag_index.DIRECTORY_FILE).unlink(missing_ok=True)
-    deque(copies.checked_tags(read_blocks(item.path / tag_index.ROWS_FILE), item.path, offer.rows), 0)
+    downloads.write_directory(item.path, offer)
     facts = LayerFacts(
         offer=offer,
         key=item.document["key"],
