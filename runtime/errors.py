@@ -2,6 +2,7 @@
 
 import errno
 from pathlib import Path
+from typing import Self
 
 
 class BlindjoinError(Exception):
@@ -28,6 +29,12 @@ class InputError(BlindjoinError):
     """A bad config or input file. Its text names files and columns, so it stays with its party."""
 
     exit_status = 2
+    field: str | None = None
+    """The column at fault, if there is one."""
+
+    def about(self, field: str) -> Self:
+        self.field = field
+        return self
 
     @property
     def reason(self) -> str:
@@ -52,6 +59,10 @@ class ProtocolError(BlindjoinError):
 
 class LinkError(BlindjoinError):
     """A peer cannot be reached, fell silent or went away."""
+
+
+class DeadlineError(LinkError):
+    """A call's time ran out. Its link stays usable."""
 
 
 class AbortedError(BlindjoinError):

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from polars import Series
 
 T = TypeVar("T")
-FEW_IDS = 8
-"""Work on so few takes less time than handing it to a thread."""
+FEW_IDS = 32
+"""Work on so few takes a millisecond or two, and a thread would only add to that."""
 POINT_CPU_S = {"ipp-crypto": 1e-5, "cryptography": 5e-5}[x25519.backend()]  # Roughly, for one point.
 
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 
+from protocols.blocks.oprf import FEW_IDS
 from protocols.blocks.sealed.clients import AsyncClient, BlockingClient
-from protocols.lookup.client import Link, open_rows
-from protocols.tables.ids.distinct import distinct
+from protocols.lookup.client import Link
 from protocols.tables.ids.normal_form import normalise_id
 from runtime.errors import InputError
 from runtime.party import Party
@@ -24,24 +25,28 @@ class AsyncLookup(AsyncClient[Link]):
     async def _link_for(self, party: Party) -> Link:
         return Link(party)
 
-    async def fetch(self, ids: Iterable[object] | int) -> Result:
+    @property
+    def links(self) -> list[Link]:
+        return [self._open]
+
+    async def fetch(self, ids: Iterable[object] | int, timeout_s: float | None = None) -> Result:
         """Each id is a value or, for a key of several columns, a tuple of them."""
         if hasattr(ids, "columns") or isinstance(ids, Mapping):
             raise InputError("fetch takes ids, not a table", "pass the id column, or a list of tuples.")
         link, given = self._open, [ids] if isinstance(ids, str | bytes | int) else list(ids)
 
-        def normalised() -> pl.Series:
+        def normalised() -> list[bytes | None]:
             keys: list[Sequence[object]] = [own if isinstance(own, tuple | list) else [own] for own in given]
-            return pl.Series([normalise_id(key, self._settings) for key in keys], dtype=pl.Binary)
+            return [normalise_id(key, self._settings) for key in keys]
 
-        unique, numbers = await link.party.workers.run(lambda: distinct(normalised()))
-        rows, missed = await open_rows(link, await link.ask(unique), numbers)
-        return Result(rows, [given[row] for row in missed])
+        keys = normalised() if len(given) <= FEW_IDS else await link.party.workers.run(normalised)
+        rows, found = await link.ask(keys, timeout_s)
+        return Result(rows, [given[row] for row in np.flatnonzero(~found)])
 
 
 class Lookup(BlockingClient[AsyncLookup]):
     _kind = AsyncLookup
 
-    def fetch(self, ids: Iterable[object] | int) -> Result:
+    def fetch(self, ids: Iterable[object] | int, timeout_s: float | None = None) -> Result:
         """Each id is a value or, for a key of several columns, a tuple of them."""
-        return self._call(self._client.fetch, ids)
+        return self._call(self._client.fetch, ids, timeout_s)

@@ -1,6 +1,7 @@
 """The client's side of a lookup."""
 
 import contextlib
+import math
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -28,7 +29,7 @@ from protocols.lookup.positions import with_dummies
 from protocols.lookup.settings import ClientLookupSettings
 from protocols.lookup.steps import ANNOUNCE, SESSION, Column
 from protocols.roles import CLOUD, PROVIDER
-from protocols.tables.ids.distinct import EMPTY, distinct
+from protocols.tables.ids.distinct import EMPTY
 from protocols.tables.records import read_query
 from protocols.tables.settings import Source
 from protocols.tables.write import write_table
@@ -67,13 +68,12 @@ class Fetched:
     columns: list[Column]
     keyed: Keyed
     layers: list[_Layer]
-    hits: Numbers
-    """Which of the ids have a record, or a deletion's marker."""
-    hit_layers: Numbers
-    hit_slots: Numbers
+    winners: Numbers
+    """For each id, the layer that has its record or a deletion's marker, or `ABSENT`."""
+    slots: Numbers
 
-    def read(self, chunk: slice) -> Words:
-        layers, slots = self.hit_layers[chunk], self.hit_slots[chunk]
+    def read(self, hits: Numbers) -> Words:
+        layers, slots = self.winners[hits], self.slots[hits]
         records = np.empty((len(slots), self.offers[0].words), np.uint64)
         for number, layer in enumerate(self.layers):
             records[layers == number] = layer.read(slots[layers == number])
@@ -84,13 +84,20 @@ def _tag_lists(party: Party) -> Shelf:
     return party.store.shelf("tags", party.config.only_peer(PROVIDER))
 
 
-class Link(OpenLink[Fetched]):
+class Rows(NamedTuple):
+    rows: pl.DataFrame
+    """In the order of the ids. A repeated id has its rows once."""
+    found: NDArray[np.bool_]
+    """For each id."""
+
+
+class Link(OpenLink[Fetched, Rows]):
     def __init__(self, party: Party) -> None:
-        super().__init__(party, self._session_with_both)
+        super().__init__(party, party.config.only_peer(PROVIDER))
         self.columns: list[Column] = []
 
     @contextlib.asynccontextmanager
-    async def _session_with_both(self) -> AsyncIterator[Ask[Fetched]]:
+    async def _session(self) -> AsyncIterator[Ask[Fetched]]:
         party, cover = self.party, self.party.config.section(ClientLookupSettings).cover
         async with open_session(party, SESSION) as session:
             provider, bits = session.with_(PROVIDER), None
@@ -106,6 +113,14 @@ class Link(OpenLink[Fetched]):
                 await provider.send(steps.CoverChoice(bits=bits))
                 yield partial(_fetch, session, layers, self.columns, bits)
                 await provider.send(queries.Done())
+
+    async def _results(self, answer: Fetched | None, calls: list[Numbers]) -> list[Rows]:
+        if answer is None:
+            return [Rows(codec.unpack(b"", self.columns), np.zeros(len(own), bool)) for own in calls]
+        with contextlib.ExitStack() as spools:
+            for layer in answer.layers:
+                spools.enter_context(layer.records)
+            return [await _open_rows(self.party, answer, numbers) for numbers in calls]
 
 
 async def _fetch(
@@ -140,8 +155,7 @@ async def _fetch(
             cloud.receive_blocks(steps.Records, (spool.rows, spool.columns)), party.workers.run
         )
         fetched.append(_Layer(asked, spool, cover.seed if cover else None))
-    hits = np.flatnonzero(winners != ABSENT)
-    return Fetched(offers, columns, keyed, fetched, hits, winners[hits], slots[hits])
+    return Fetched(offers, columns, keyed, fetched, winners, slots)
 
 
 class _Cover(NamedTuple):
@@ -175,21 +189,19 @@ def _slots_of(positions: Numbers, cover: Positions) -> Numbers:
     return np.where(cover[slots] == positions, slots, ABSENT)
 
 
-async def open_rows(link: Link, fetched: Fetched | None, numbers: Numbers) -> tuple[pl.DataFrame, Numbers]:
-    """The rows, in the order of the ids, and which of the client's rows, with these `numbers`, are misses."""
-    if fetched is None:
-        return codec.unpack(b"", link.columns), np.arange(len(numbers))
-    party, frames, live = link.party, [], [np.empty(0, np.bool_)]
-    with contextlib.ExitStack() as spools:
-        for layer in fetched.layers:
-            spools.enter_context(layer.records)
-        async for payloads in unsealing.opened(
-            party, fetched.keyed, fetched.hits, fetched.hit_layers, fetched.read, fetched.offers
-        ):
-            frames.append(await party.workers.run(records.rows_of, payloads, fetched.columns))
-            live.append(payloads[:, 0] != 0)
+async def _open_rows(party: Party, fetched: Fetched, numbers: Numbers) -> Rows:
+    """Of the ids with these numbers in the query."""
+    _, firsts = np.unique(numbers, return_index=True)
+    asked = numbers[np.sort(firsts)]
+    hits = asked[(asked != EMPTY) & (fetched.winners[asked] != ABSENT)]
+    frames, live = [], [np.empty(0, np.bool_)]
+    async for payloads in unsealing.opened(
+        party, fetched.keyed, hits, fetched.winners[hits], fetched.read, fetched.offers
+    ):
+        frames.append(await party.workers.run(records.rows_of, payloads, fetched.columns))
+        live.append(payloads[:, 0] != 0)
     rows = pl.concat(frames or [codec.unpack(b"", fetched.columns)])
-    return rows, np.flatnonzero(~np.isin(numbers, fetched.hits[np.concatenate(live)]))
+    return Rows(rows, np.isin(numbers, hits[np.concatenate(live)]))
 
 
 def misses_path(rows: Path) -> Path:
@@ -209,16 +221,15 @@ async def lookup(party: Party, source: Source, path: Path) -> NDArray[np.int64]:
     with party.step("lookup") as record:
         query = await run(read_query, source, sources.keyed_settings(config))
         party.log.info("table read", lines=query.summary.lines())
-        ids, numbers = await run(distinct, query.ids)
         async with Link(party) as link:
-            fetched = await link.ask(ids)
-        rows, missed = await open_rows(link, fetched, numbers)
+            rows, held = await link.ask(query.ids, math.inf)
+        missed = np.flatnonzero(~held)
         await together(
             run(write_table, rows, path), run(write_table, query.typed_ids[missed], misses_path(path))
         )
-        found = len(ids) - len(np.setdiff1d(numbers[missed], [EMPTY]))
-        record.note(ids=len(ids), found=found, misses=len(missed), rows=rows.height, x25519=x25519.backend())
-        record.note(result=f"{found:,} of {len(ids):,} ids found")
+        ids, found = await run(lambda: (query.ids.drop_nulls().n_unique(), query.ids.filter(held).n_unique()))
+        record.note(ids=ids, found=found, misses=len(missed), rows=rows.height, x25519=x25519.backend())
+        record.note(result=f"{found:,} of {ids:,} ids found")
     return missed
 
 

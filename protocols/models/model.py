@@ -10,9 +10,10 @@ from pydantic import BaseModel, ConfigDict
 
 from protocols.blocks.shares import Keep
 from protocols.models.record import Record
+from protocols.models.reference import Reference
 from protocols.models.scorecard.card import Card
 from protocols.models.trees.forest import Forest
-from protocols.tables.encode.encoding import Encoding
+from protocols.tables.encode.encoding import NO_RECORD, Encoding
 from protocols.tables.encode.expanding import bin_bytes, raw_features
 from protocols.tables.encode.novelty import Novelty
 from runtime.errors import InputError
@@ -77,6 +78,16 @@ class Part(BaseModel):
         linear = self.linear(encoding)
         return lambda values: linear(raw_features(values, encoding))
 
+    def no_record(self, encoding: Encoding) -> float:
+        """The score of a person whom the owner lacks. A join has zeros there: the first bin, and the mean."""
+        bins = np.full((1, len(encoding.feature_columns)), NO_RECORD, np.uint8)
+        if self.forest:
+            return float(self.forest.score(bins)[0])
+        if self.card:
+            return float(self.card.logits(bins, encoding)[0])
+        means = np.array([word.shift for word in encoding.words[: encoding.features]])
+        return self.absence + float(self.linear(encoding)(means))
+
 
 class ModelHalf(Stored, Part):
     """The halves' scores add up to the logit or, for a number, to the prediction in the label's units."""
@@ -95,6 +106,8 @@ class ModelHalf(Stored, Part):
     """Of the columns that it was trained on."""
     baseline: Part | None = None
     """At the client of a sealed join: a whole model of the same kind, on its own columns alone."""
+    reference: Reference | None = None
+    """At the client of a sealed join."""
     record: Record | None = None
     """A model of release 0.1.0 has none."""
 
@@ -102,13 +115,16 @@ class ModelHalf(Stored, Part):
     def novelty(self) -> Novelty:
         return Novelty(self.encoding)
 
-    @cached_property
-    def score(self) -> Callable[[Floats], Floats]:
-        score = self.scorer(self.encoding)
+    def averaging(self, score: Callable[[Floats], Floats]) -> Callable[[Floats], Floats]:
         return score if self.card else self.novelty.averaging(score)  # A card has points for `other`.
 
-    def combine(self, own_score: Floats, provider_score: Floats) -> Floats:
-        return prediction("logistic" if self.logistic else "linear", own_score + provider_score)
+    @cached_property
+    def score(self) -> Callable[[Floats], Floats]:
+        return self.averaging(self.scorer(self.encoding))
+
+    def prediction(self, total: Floats) -> Floats:
+        """From the sum of all owners' scores."""
+        return prediction("logistic" if self.logistic else "linear", total)
 
     def save(self, store: Store, partner: str) -> Item:
         with shelf(store, partner).draft() as draft:

@@ -1,46 +1,69 @@
-"""Scores from Python, on a link that stays open."""
+"""Scores from Python, on links that stay open."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-import numpy as np
 import polars as pl
 
 from protocols.blocks.sealed.clients import AsyncClient, BlockingClient
-from protocols.predict.client import Batch, Link, load_half, partial_scores
-from protocols.tables.features import parse_record
+from protocols.predict.client import scoring_for
+from protocols.predict.drift import Drift
+from protocols.predict.link import Link
+from protocols.predict.scoring import Answers, Scoring
 from protocols.tables.settings import Source
 from runtime.party import Party
 
 
-class AsyncScorer(AsyncClient[Link]):
-    """It keeps the model that it started with."""
+class AsyncScorer(AsyncClient[Scoring]):
+    """It keeps the model that it started with. `timeout_s` bounds a call's wait for the providers."""
 
-    async def _link_for(self, party: Party) -> Link:
-        return Link(party, await party.workers.run(load_half, party))
+    async def _link_for(self, party: Party) -> Scoring:
+        return await party.workers.run(scoring_for, party)
 
-    async def score(self, record: Mapping[str, object]) -> float | None:
-        """The score of one record, which holds the id and the client's columns. None if it is not found."""
-        link = self._open
-        key, values = parse_record(record, self._settings, link.half.encoding)
-        if key is None:
-            return None
-        theirs = await partial_scores(link.party, await link.ask(pl.Series([key], dtype=pl.Binary)))
-        return None if np.isnan(theirs[0]) else float(link.half.combine(link.half.score(values), theirs)[0])
+    @property
+    def links(self) -> list[Link]:
+        return self._open.links
 
-    async def score_table(self, source: Source) -> pl.DataFrame:
-        """The id columns, `score` and `found`, for each row of a file or a data frame."""
-        link = self._open
-        batch = await link.party.workers.run(Batch.read, source, self._config, link.half)
-        return await batch.scored(link.party, link.half, await link.ask(batch.ids))
+    @property
+    def scoring(self) -> Scoring:
+        return self._open
+
+    @property
+    def drift(self) -> Drift:
+        """Of all rows of `answer` and `score_table` so far."""
+        return self._open.drift
+
+    async def score(self, record: Mapping[str, object], timeout_s: float | None = None) -> float | None:
+        """The score of a record, which holds the id and the client's columns. None if it is not found."""
+        return await self._open.score(record, timeout_s)
+
+    async def answer(
+        self, records: Sequence[Mapping[str, object]], timeout_s: float | None = None
+    ) -> Answers:
+        """The fields of `scores.csv` for each record, also where a provider is down."""
+        return await self._open.answer(records, timeout_s)
+
+    async def score_table(self, source: Source, timeout_s: float | None = None) -> pl.DataFrame:
+        """The fields of `scores.csv`, for each row of a file or a data frame."""
+        scoring = self._open
+        return (await scoring.table(await scoring.party.workers.run(scoring.read, source), timeout_s))[0]
 
 
 class Scorer(BlockingClient[AsyncScorer]):
     _kind = AsyncScorer
 
-    def score(self, record: Mapping[str, object]) -> float | None:
-        """The score of one record, which holds the id and the client's columns. None if it is not found."""
-        return self._call(self._client.score, record)
+    @property
+    def drift(self) -> Drift:
+        """Of all rows of `answer` and `score_table` so far."""
+        return self._client.drift
 
-    def score_table(self, source: Source) -> pl.DataFrame:
-        """The id columns, `score` and `found`, for each row of a file or a data frame."""
-        return self._call(self._client.score_table, source)
+    def score(self, record: Mapping[str, object], timeout_s: float | None = None) -> float | None:
+        """The score of a record, which holds the id and the client's columns. None if it is not found."""
+        return self._call(self._client.score, record, timeout_s)
+
+    def answer(self, records: Sequence[Mapping[str, object]], timeout_s: float | None = None) -> Answers:
+        """The fields of `scores.csv` for each record, also where a provider is down."""
+        return self._call(self._client.answer, records, timeout_s)
+
+    def score_table(self, source: Source, timeout_s: float | None = None) -> pl.DataFrame:
+        """The fields of `scores.csv`, for each row of a file or a data frame."""
+        return self._call(self._client.score_table, source, timeout_s)

@@ -15,11 +15,10 @@ from protocols.blocks.sealed import sealer
 from protocols.blocks.sealed.downloads import SUBJECTS_KEPT
 from protocols.blocks.sealed.sealer import Block, Contents, Kind, Sealer
 from protocols.crypto import sealing
-from protocols.models import disclosure, registry
-from protocols.models.disclosure import Disclosure
+from protocols.models import registry
 from protocols.models.model import ModelHalf
-from protocols.predict import upgrading
-from protocols.predict.steps import RECORD_WORDS
+from protocols.predict import steps, upgrading
+from protocols.predict.payloads import Payloads
 from protocols.roles import CLIENT
 from protocols.tables.features import read_features
 from protocols.tables.read.chunks import Reader
@@ -29,41 +28,29 @@ from runtime.session import Session
 from runtime.store.migrations import Document
 from runtime.store.store import holding
 
-_DELETED = np.array([np.nan]).view(np.uint64)
-
-
-def _subject(client: str, model: str, rounding: Disclosure | None) -> str:
-    """A table is reused for as long as its subject is, so that names all which decides its scores."""
-    return f"{client}/{model}" + (
-        f"/{rounding.centre}+{rounding.step}k" if rounding and rounding.step else ""
-    )
-
 
 @dataclass(frozen=True)
 class _Scores(Kind):
     data: Data
-    client: str
-    half: ModelHalf
-    rounding: Disclosure | None
+    payloads: Payloads
     job = "predict"
 
     @property
     def subject(self) -> str:
-        return _subject(self.client, self.half.id, self.rounding)
+        return self.payloads.subject
 
     @contextlib.contextmanager
     def read(self, source: Reader, frozen: Document | None) -> Iterator[Contents]:
-        for column in self.half.encoding.feature_columns:
+        encoding, absent = self.payloads.half.encoding, steps.absent(bool(self.payloads.reasons))
+        for column in encoding.feature_columns:
             if source.header.find(column.name, "the model") not in self.data.used:
                 raise InputError(f'data.columns or data.drop leaves out its column "{column.name}".')
 
         def blocks() -> Iterator[Block]:
-            for block in read_features(source, self.data.settings, self.half.encoding):
-                scores = self.half.score(block.values)
-                scores = self.rounding.rounded(scores) if self.rounding else scores
-                yield block.ids, scores[:, None].view(np.uint64)
+            for block in read_features(source, self.data.settings, encoding):
+                yield block.ids, self.payloads.words(block.values)
 
-        yield Contents({}, RECORD_WORDS, blocks, sealing.seal, (_DELETED,))
+        yield Contents({}, len(absent) + sealing.CHECK_WORDS, blocks, sealing.seal, (absent,))
 
     def require_like(self, before: Data) -> None:
         """Columns that each pass the check may together move a model's scores."""
@@ -76,7 +63,7 @@ class _Scores(Kind):
         with self.read(self.data.sample(), None) as contents:
             return pl.concat(
                 [
-                    pl.Series(np.ravel(values).view(np.float64))
+                    pl.Series(values.view(np.float64)[:, 0])
                     for _, values in contents.blocks()
                     if values is not None
                 ]
@@ -97,10 +84,10 @@ async def publish(publication: Publication) -> None:
             half := await run(ModelHalf.load, party.store, client, model)
         ):
             try:
-                rounding = await run(disclosure.in_force, party, client, half, data)
-                if rounding and rounding.waits:
+                payloads = await run(Payloads.of, party, client, half, data)
+                if payloads.rounding and payloads.rounding.waits:
                     continue
-                scores = _Scores(data, client, half, rounding)
+                scores = _Scores(data, payloads)
                 if before and not publication.request.force:
                     await run(scores.require_like, before)
                 await sealer.publish(publication, data, scores)
@@ -118,8 +105,8 @@ async def publish(publication: Publication) -> None:
     sealer.report(publication, data.id, data.rows, 0)
 
 
-async def seal_if_new(session: Session, half: ModelHalf) -> str:
-    """At a model's first use. Returns its table's subject.
+async def seal_if_new(session: Session, half: ModelHalf) -> Payloads:
+    """At a model's first use.
 
     A client's tables are sealed one at a time, and sessions share the work.
     """
@@ -140,18 +127,18 @@ async def seal_if_new(session: Session, half: ModelHalf) -> str:
                 versions.switches,
                 await party.workers.run(require_published, party),
             )
-            with holding(data.items), Sealer(party, data, _Scores(data, client, half, rounding)) as own:
+            with holding(data.items), Sealer(party, data, _Scores(data, payloads)) as own:
                 items = (await own.table()).items
                 await party.workers.run(versions.amend, switches, "predict", subject, items, newest)
             session.record.note(sealed_rows=own.sealed_rows, sealing_s=round(time.monotonic() - started, 4))
 
     try:
-        if rounding := await party.workers.run(disclosure.in_force, party, client, half):
-            rounding.require_approved(half.id)
-        subject = _subject(client, half.id, rounding)
-        if subject not in versions.current["predict"]:
+        payloads = await party.workers.run(Payloads.of, party, client, half)
+        if payloads.rounding:
+            payloads.rounding.require_approved(half.id)
+        if (subject := payloads.subject) not in versions.current["predict"]:
             await party.memory(Locks).run_to_end(seal, "predict", client)
     except InputError as error:
         party.log.error("the data does not fit a model", model=half.id, error=error.message)
         raise RefusedError("its data no longer fits this model, and its log says why; train again") from None
-    return subject
+    return payloads

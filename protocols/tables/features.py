@@ -76,20 +76,22 @@ def read_features(
     return Stream(blocks(), summary)
 
 
+def cells_of(record: Mapping[str, object], names: list[str], setting: str) -> list[object]:
+    """Its keys may differ from the `names` that `setting` gives as a table's header may."""
+    if not hasattr(record, "keys"):
+        raise InputError("the record is not usable.", "pass a dict of the id and the model's columns.")
+    if all(name in record for name in names):
+        return [record[name] for name in names]
+    header, given = Header(list(dict(record)), "the record"), list(dict(record).values())
+    return [given[header.find(name, setting)] for name in names]
+
+
 def parse_record(
     record: Mapping[str, object], settings: DataSettings, encoding: Encoding
 ) -> tuple[bytes | None, Floats]:
     """One row's id, and its values of shape (columns, 1), for `raw_features` and `bin_bytes`."""
-    if not hasattr(record, "keys"):
-        raise InputError("the record is not usable.", "pass a dict of the id and the model's columns.")
-    columns = encoding.feature_columns
-    wanted = [(name, "data.id") for name in settings.id] + [(column.name, _MODEL) for column in columns]
-    if all(name in record for name, _ in wanted):
-        cells = [record[name] for name, _ in wanted]
-    else:
-        header, given = Header(list(dict(record)), "the record"), list(dict(record).values())
-        cells = [given[header.find(name, setting)] for name, setting in wanted]
-    parts, cells, values = cells[: len(settings.id)], cells[len(settings.id) :], np.empty((len(columns), 1))
+    columns, parts = encoding.feature_columns, cells_of(record, settings.id, "data.id")
+    cells, values = cells_of(record, [column.name for column in columns], _MODEL), np.empty((len(columns), 1))
     spellings = _spellings(cells, columns, settings)
     for row, (column, cell) in enumerate(zip(columns, cells, strict=True)):
         try:

@@ -7,6 +7,7 @@ from protocols.blocks import shares
 from protocols.blocks.shares import StoredJoin
 from protocols.models import disclosure, holdout, model, registry
 from protocols.models.model import ModelHalf, ModelKind
+from protocols.models.reference import Reference
 from protocols.models.scorecard.card import Scale
 from protocols.privacy import budget
 from protocols.privacy.level import accepted, own_level
@@ -135,6 +136,9 @@ async def train(party: Party) -> ModelHalf:
             own = replace(own, choices={**own.choices, PROVIDER: theirs})
             fitted = await training.compute(session, shape, own, baseline)
             half = keeping.half_of(session, shape, own, fitted, baseline)
+            if own.join.sealed:
+                reference = await run(Reference.of, table.values(), table.weights, own.encoding, half.score)
+                half = half.model_copy(update={"reference": reference})
             item = await run(half.save, party.store, provider)
             verdict = await session.receive(PROVIDER, steps.Verdict)
         # Only now is it known that the provider has stored its half as well.

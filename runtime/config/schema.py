@@ -58,9 +58,11 @@ class Grant(Settings):
     per: Literal["day", "month", "ever"] = "month"
     """The period, by the calendar, in UTC."""
     names: bool = True
-    """For `profile`: whether the client sees the columns' names."""
+    """For `profile` and reasons: whether the client sees the columns' names."""
     edges: bool = False
     """For `profile`: whether it sees what each bin holds: its edges, level or special code."""
+    reasons: int = Field(default=0, ge=0, le=4)
+    """For `predict`: how many of this side's columns each score may name as its reasons."""
 
     @model_validator(mode="before")
     @classmethod
@@ -77,6 +79,8 @@ class Limits(Settings):
     """How long to wait for a live peer that neither sends nor computes."""
     session_s: float = Field(default=86_400, ge=1)
     """The deadline of a whole session."""
+    call_s: float = Field(default=30, gt=0)
+    """The deadline of one call to `Scorer`, `Lookup` or `serve`. Each id adds a millisecond."""
     drain_s: float = Field(default=30, ge=0)
     """How long a service that is told to stop lets running sessions finish."""
     sessions: int = Field(default=256, ge=1)

@@ -56,9 +56,8 @@ def test_versions_shares_models_sealed_scores_and_quotas(sample):
         "provider.privacy.epsilon=exact",
     )["steps"]
     # The last digit of a sum depends on the processor.
-    assert_frame_equal(
-        polars.read_csv(folder / "out" / "client" / "scores.csv"), before, rel_tol=1e-12, abs_tol=0
-    )
+    after = polars.read_csv(folder / "out" / "client" / "scores.csv")
+    assert_frame_equal(after[:, : before.width], before, rel_tol=1e-12, abs_tol=0)
     assert steps["prepare"]["reused"]
     assert not steps["predict"].get("sealed_rows")
     verify(sample, "predict", "join")

@@ -38,6 +38,18 @@ BANK = pl.DataFrame(
 ).sample(fraction=1, shuffle=True, seed=1)
 APPLICANTS = BANK.drop("bad")
 ONE = APPLICANTS.filter(id=IDS[300]).row(0, named=True)
+REASONS = [f"reason_{number}" for number in (1, 2, 3, 4)]
+FIELDS = [
+    "score",
+    "found",
+    "fallback_score",
+    *REASONS,
+    "unusual",
+    "no_record",
+    "unavailable",
+    "model",
+    "data_version",
+]
 
 
 def plain(rows, bureau=BUREAU, link=lambda logit: 1 / (1 + (-logit).exp())):
@@ -125,7 +137,7 @@ def test_the_job_scores_every_row_in_order_as_typed(hosts):
     typed.select("job", "id", "age").write_csv(hosts.folder / "later.csv")
     hosts.run("client", "predict.path=later.csv")
     scores = pl.read_csv(hosts.folder / "out/client/scores.csv", schema_overrides={"id": pl.String})
-    assert scores.columns == ["id", "score", "found"] and scores["id"].equals(typed["id"])
+    assert scores.columns == ["id", *FIELDS] and scores["id"].equals(typed["id"])
     assert scores["found"].to_list() == [True, False, False, True, True]
     assert_close(scores["score"], plain(rows))
     assert sessions(hosts, 1)[0]["ids"] == 3
@@ -134,7 +146,7 @@ def test_the_job_scores_every_row_in_order_as_typed(hosts):
     assert 'no column "age"' in hosts.run("client", "predict.path=later.csv", status=2).stderr
     rows.clear().write_csv(hosts.folder / "later.csv")
     hosts.run("client", "predict.path=later.csv")
-    assert (hosts.folder / "out/client/scores.csv").read_text() == "id,score,found\n"
+    assert (hosts.folder / "out/client/scores.csv").read_text() == ",".join(["id", *FIELDS]) + "\n"
 
 
 def test_concurrent_clients_seal_once_and_agree_with_plain_text(hosts):

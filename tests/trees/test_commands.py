@@ -138,7 +138,7 @@ def test_a_number_with_every_row_kept(hosts):
     run_join(hosts, hosts.table.drop("bad"), "data.label=loss", "join.keep=all")
     halves, held = train(hosts, "train.trees=16", "train.depth=2"), held_out(hosts)
     assert r2_score(hosts.plain["loss"].to_numpy()[held], total(hosts, halves)[held]) > 0.85
-    assert halves[1].combine(np.array([7.0]), np.array([9.0])) == 16
+    assert halves[1].prediction(np.array([16.0])) == 16
 
 
 def test_a_label_that_would_set_the_scale_alone_is_refused_before_the_provider_hears(hosts):

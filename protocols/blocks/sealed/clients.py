@@ -3,17 +3,16 @@
 import asyncio
 import contextlib
 import logging
+import math
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
-import polars
-
 from protocols.blocks import sources
-from protocols.blocks.sealed.open_link import OpenLink
+from protocols.blocks.sealed.open_link import Failures, OpenLink, ask_all, error_of
 from protocols.roles import CLIENT
 from runtime import logs
 from runtime.config import loader
@@ -21,7 +20,7 @@ from runtime.errors import InputError
 from runtime.job import Catalog
 from runtime.party import Party
 
-L = TypeVar("L", bound=OpenLink[Any])
+L = TypeVar("L", bound=contextlib.AbstractAsyncContextManager[Any])
 T = TypeVar("T")
 C = TypeVar("C", bound="AsyncClient[Any]")
 
@@ -41,23 +40,46 @@ class AsyncClient(ABC, Generic[L]):
     async def _link_for(self, party: Party) -> L: ...
 
     @property
+    @abstractmethod
+    def links(self) -> Sequence[OpenLink[Any, Any]]:
+        """One for each provider."""
+
+    @property
+    def party(self) -> Party:
+        return self.links[0].party
+
+    @property
     def _open(self) -> L:
         if self._link is None:
             raise InputError("the link is closed", 'use the client inside "async with".')
         return self._link
 
+    @contextlib.asynccontextmanager
+    async def opened(self) -> AsyncIterator[Self]:
+        """In place of `async with` on the client itself, for one that starts while its providers are down."""
+        async with (
+            Party(self._config, logs.make_log(logging.WARNING)) as party,
+            await self._link_for(party) as self._link,
+        ):
+            try:
+                yield self
+            finally:
+                self._link = None
+
+    async def connect(self, timeout_s: float | None = None) -> Failures:
+        """To each provider that is not connected. Any call does this by itself."""
+        return (await ask_all(self.links, [[]] * len(self.links), timeout_s))[1]
+
     async def __aenter__(self) -> Self:
         async with contextlib.AsyncExitStack() as exits:
-            party = Party(self._config, logs.make_log(logging.WARNING))
-            await exits.enter_async_context(party)
-            link = await self._link_for(party)
-            await exits.enter_async_context(link)
-            await link.ask(polars.Series([], dtype=polars.Binary))
-            self._link, self._exits = link, exits.pop_all()
+            await exits.enter_async_context(self.opened())
+            failures = await self.connect(math.inf)  # A model's first use waits for its table to be sealed.
+            if len(failures) == len(self.links) or any(error.refused for error in failures.values()):
+                raise error_of(failures, self.links)
+            self._exits = exits.pop_all()
         return self
 
     async def __aexit__(self, *_details: object) -> None:
-        self._link = None
         await self._exits.aclose()
 
 

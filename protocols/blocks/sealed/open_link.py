@@ -1,23 +1,46 @@
-"""A client's session that stays open between queries, and is opened again when it ends or is outdated."""
+"""A client's link to one provider, for any number of concurrent calls, each with a deadline.
+
+Small calls are gathered into one query. A session answers one query at a time, so a call that finds it
+taken by a large one gets a session of its own. Sessions stay open, and are opened again when they end.
+"""
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+import polars as pl
 
 from protocols.blocks.sealed import queries
-from protocols.blocks.sealed.queries import Outdated, Question
-from runtime.errors import AbortedError, BlindjoinError, DamagedError, InputError, LinkError, explain
+from protocols.blocks.sealed.gathering import Gathering
+from protocols.blocks.sealed.queries import GATHERED_IDS, Outdated, Question
+from protocols.blocks.sealed.unsealing import Numbers
+from protocols.tables.ids.distinct import EMPTY, distinct
+from runtime.errors import (
+    AbortedError,
+    BlindjoinError,
+    DamagedError,
+    DeadlineError,
+    InputError,
+    LinkError,
+    explain,
+)
 from runtime.party import Party
-from runtime.tasks import cancel, drain
-
-if TYPE_CHECKING:
-    from polars import Series
+from runtime.tasks import cancel, drain, together
 
 A = TypeVar("A")
+R = TypeVar("R")
 Ask = Callable[[Question], Awaitable[A | Outdated]]
+Ids = pl.Series | list[bytes | None]
+"""In their normal form. They may repeat, and None is an empty one."""
+Failures = dict[str, BlindjoinError]
+"""By provider: why it gave no answer."""
 _ATTEMPTS = 3
 _WAIT_FOR_NEW_S = 0.04  # About what a small delta takes, and little enough not to stall a caller.
+_LARGE_CALLS = 2  # At once. Each takes all cores, and a session out of the quota.
+_ID_S = 0.001  # What each id adds to the default deadline: several times what it takes on one core.
 
 
 class _Session(Generic[A]):
@@ -35,31 +58,118 @@ class _Session(Generic[A]):
             async with opening as ask:
                 self.opened.set_result(None)
                 async for question, reply in drain(self.questions):
-                    reply.set_result(await ask(question))
+                    if not reply.cancelled():  # An id is not charged for a caller that has left.
+                        answer = await ask(question)
+                        if not reply.cancelled():
+                            reply.set_result(answer)
         except Exception as raised:
             if isinstance(error := explain(raised), DamagedError):
                 party.store.set_aside(error)
             return error
         return None
 
+    @property
+    def is_open(self) -> bool:
+        return self.opened.done() and not self.task.done()
+
+    def end(self) -> None:
+        """Once its questions are answered or, if it is still connecting, at once."""
+        self.questions.put_nowait(None)
+        if not self.opened.done():
+            self.task.cancel()
+
     async def until(self, reply: asyncio.Future[Any], seconds: float | None = None) -> None:
         """Waits for the reply, or for the end of the session."""
         await asyncio.wait([reply, self.task], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
 
 
-class OpenLink(Generic[A]):
-    """Callers take turns. After a publication, the old session answers until a new one has its table."""
+class _Line(Generic[A]):
+    """One query at a time. After a publication, the old session answers until a new one has its table."""
 
-    def __init__(
-        self, party: Party, connect: Callable[[], contextlib.AbstractAsyncContextManager[Ask[A]]]
-    ) -> None:
-        self.party = party
-        self._connect = connect
-        self._session: _Session[A] | None = None
+    def __init__(self, party: Party, open_session: Callable[[], _Session[A]]) -> None:
+        self.taken = False
+        self.session: _Session[A] | None = None
         self._successor: _Session[A] | None = None
+        self._party, self._open = party, open_session
+
+    def end(self) -> None:
+        for session in filter(None, (self.session, self._successor)):
+            session.end()
+        self.session = self._successor = None
+
+    async def ask(self, ids: pl.Series) -> A | None:
+        """The answer for distinct ids, blinded afresh at each attempt. With no ids, it only connects."""
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            session = self._ready()
+            old = session.opened.done()
+            reply = await self._attempt(session, ids)
+            if not reply.done():
+                error = None if session.task.cancelled() else session.task.result()
+                # An old session may have ended unnoticed, and a damaged table is made again.
+                lost = old and isinstance(error, LinkError | AbortedError) and not error.refused
+                if error and not (attempts_left and (lost or error.stale)):
+                    raise error
+            elif not isinstance(answer := reply.result(), Outdated):
+                return answer
+            elif answer.usable:
+                self._successor = self._open()
+                await self._successor.until(self._successor.opened, _WAIT_FOR_NEW_S)
+            else:
+                self._move_on()
+        raise BlindjoinError("the provider keeps publishing new versions", "try again.")
+
+    def _move_on(self) -> _Session[A]:
+        if self.session:
+            self.session.end()
+        self.session, self._successor = self._successor or self._open(), None
+        return self.session
+
+    def _ready(self) -> _Session[A]:
+        """A successor that failed takes over too, so that its error is raised and no old data lingers."""
+        successor = self._successor
+        if (
+            self.session is None
+            or self.session.task.done()
+            or (successor and (successor.opened.done() or successor.task.done()))
+        ):
+            return self._move_on()
+        return self.session
+
+    async def _attempt(self, session: _Session[A], ids: pl.Series) -> asyncio.Future[A | Outdated | None]:
+        if not len(ids):
+            await session.until(session.opened)
+            return session.opened
+        reply = asyncio.Future[A | Outdated | None]()
+        async with queries.question(self._party, ids, old_will_do=self._successor is not None) as question:
+            session.questions.put_nowait((question, reply))
+            try:
+                await session.until(reply)
+            except asyncio.CancelledError:
+                reply.cancel()
+                if len(ids) > GATHERED_IDS and session.opened.done():  # It would keep the line for long.
+                    session.task.cancel()
+                    self.session = None
+                raise
+        return reply
+
+
+class OpenLink(ABC, Generic[A, R]):
+    """A query's answer is an `A`, of which each call gets its `R`."""
+
+    def __init__(self, party: Party, provider: str) -> None:
+        self.party, self.provider = party, provider
+        self._lines: list[_Line[A]] = []
         self._tasks: set[asyncio.Task[BlindjoinError | None]] = set()
-        self._turn = asyncio.Lock()
+        self._small = Gathering(self._ask_together, GATHERED_IDS)
+        self._large = asyncio.Semaphore(_LARGE_CALLS)
         self._closed = False
+
+    @abstractmethod
+    def _session(self) -> contextlib.AbstractAsyncContextManager[Ask[A]]: ...
+
+    @abstractmethod
+    async def _results(self, answer: A | None, calls: list[Numbers]) -> Sequence[R]:
+        """A call is given as each of its ids' number in the query, or `EMPTY`. No ids have no answer."""
 
     async def __aenter__(self) -> Self:
         return self
@@ -67,68 +177,89 @@ class OpenLink(Generic[A]):
     async def __aexit__(self, kind: type[BaseException] | None, *_details: object) -> None:
         self._closed = True
         try:
-            if self._successor and not self._successor.opened.done():
-                self._successor.task.cancel()
-            for session in filter(None, (self._session, self._successor)):
-                session.questions.put_nowait(None)
+            for line in self._lines:
+                line.end()
             if kind is None and self._tasks:
                 await asyncio.wait(self._tasks)
         finally:
             await cancel(*self._tasks)
 
-    async def ask(self, ids: "Series") -> A | None:
-        """The answer for distinct ids, blinded afresh at each attempt. With no ids, it only connects."""
-        async with self._turn:
-            for attempts_left in reversed(range(_ATTEMPTS)):
-                if self._closed:
-                    raise InputError("the link is closed")
-                session = self._ready()
-                old = session.opened.done()
-                reply = await self._attempt(session, ids)
-                if not reply.done():
-                    error = None if session.task.cancelled() else session.task.result()
-                    # An old session may have ended unnoticed, and a damaged table is made again.
-                    lost = old and isinstance(error, LinkError | AbortedError) and not error.refused
-                    if error and not (attempts_left and (lost or error.stale)):
-                        raise error
-                elif not isinstance(answer := reply.result(), Outdated):
-                    return answer
-                elif answer.usable:
-                    self._successor = self._open()
-                    await self._successor.until(self._successor.opened, _WAIT_FOR_NEW_S)
-                else:
-                    self._move_on()
-        raise BlindjoinError("the provider keeps publishing new versions", "try again.")
+    @property
+    def is_connected(self) -> bool:
+        return any(line.session and line.session.is_open for line in self._lines)
+
+    async def ask(self, ids: Ids, timeout_s: float | None = None) -> R:
+        """With no ids, it only connects. The default deadline follows from `limits.call_s`."""
+        if timeout_s is None:
+            timeout_s = self.party.config.limits.call_s + _ID_S * len(ids)
+        try:
+            async with asyncio.timeout(timeout_s):
+                return await (self._small.call(ids) if len(ids) <= GATHERED_IDS else self._ask_alone(ids))
+        except TimeoutError:
+            cause = "gave no answer" if self.is_connected else "was not reached, or sent no table,"
+            raise DeadlineError(
+                f"{self.provider} {cause} within {timeout_s:.3g} s",
+                "try again, or allow more time with timeout_s or limits.call_s.",
+            ) from None
+
+    async def _ask_together(self, calls: list[Ids]) -> Sequence[R]:
+        known: dict[bytes, int] = {}
+        numbers = [
+            np.array([EMPTY if key is None else known.setdefault(key, len(known)) for key in ids], np.int64)
+            for ids in calls
+        ]
+        return await self._results(await self._query(pl.Series([*known], dtype=pl.Binary)), numbers)
+
+    async def _ask_alone(self, ids: Ids) -> R:
+        async with self._large:
+            unique, numbers = await self.party.workers.run(lambda: distinct(pl.Series(ids, dtype=pl.Binary)))
+            return (await self._results(await self._query(unique), [numbers]))[0]
+
+    async def _query(self, ids: pl.Series) -> A | None:
+        if (line := next((own for own in self._lines if not own.taken), None)) is None:
+            self._lines.append(line := _Line(self.party, self._open))
+        line.taken = True
+        try:
+            return await line.ask(ids)
+        finally:
+            line.taken = False
 
     def _open(self) -> _Session[A]:
-        session = _Session(self.party, self._connect())
+        if self._closed:
+            raise InputError("the link is closed")
+        session = _Session(self.party, self._session())
         self._tasks.add(session.task)
         session.task.add_done_callback(self._tasks.discard)
         return session
 
-    def _move_on(self) -> _Session[A]:
-        if self._session:
-            self._session.questions.put_nowait(None)
-        self._session, self._successor = self._successor or self._open(), None
-        return self._session
 
-    def _ready(self) -> _Session[A]:
-        """A successor that failed takes over too, so that its error is raised and no old data lingers."""
-        successor = self._successor
-        if (
-            self._session is None
-            or self._session.task.done()
-            or (successor and (successor.opened.done() or successor.task.done()))
-        ):
-            return self._move_on()
-        return self._session
+async def ask_all(
+    links: Sequence[OpenLink[Any, R]], ids: Sequence[Ids], timeout_s: float | None
+) -> tuple[list[R | None], Failures]:
+    """Each provider for its own ids, all at once. One that fails has None, and holds no other up."""
+    failures = Failures()
 
-    async def _attempt(self, session: _Session[A], ids: "Series") -> asyncio.Future[A | Outdated | None]:
-        reply = session.opened
-        async with contextlib.AsyncExitStack() as exits:
-            if len(ids):
-                reply = asyncio.Future[A | Outdated | None]()
-                question = queries.question(self.party, ids, old_will_do=self._successor is not None)
-                session.questions.put_nowait((await exits.enter_async_context(question), reply))
-            await session.until(reply)
-        return reply
+    async def ask(link: OpenLink[Any, R], own: Ids) -> R | None:
+        try:
+            return await link.ask(own, timeout_s)
+        except InputError:
+            raise
+        except BlindjoinError as error:
+            failures[link.provider] = error
+            return None
+
+    asks = [*map(ask, links, ids)]
+    return [await asks[0]] if len(asks) == 1 else [*await together(*asks)], failures
+
+
+def error_of(failures: Failures, links: Sequence[OpenLink[Any, Any]]) -> BlindjoinError:
+    """Among several providers, it names those that failed."""
+    first = next(iter(failures.values()))
+    if len(links) == 1:
+        return first
+    causes = [
+        f"{name}: " * (not own.message.startswith(name)) + own.message for name, own in failures.items()
+    ]
+    error = BlindjoinError("; ".join(causes), first.hint)
+    error.refused, error.__cause__ = first.refused, first
+    return error

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 OLD_VERSION_S = 600
 """How long a session may go on with a replaced version, while its client fetches the new one."""
+GATHERED_IDS = 256
+"""The most ids in a query that several calls share."""
 
 
 class Query(Message):
@@ -94,9 +96,12 @@ async def question(party: Party, ids: "Series", old_will_do: bool) -> AsyncItera
     blinder, unblinder = curve.fresh_blinding()
     if len(ids) <= FEW_IDS:
         yield Question(ids, as_async([curve.blind(ids.to_list(), blinder)]), unblinder, old_will_do)
-        return
-    async with ahead(oprf.map_ids(party, curve.blind, ids, blinder)) as points:
-        yield Question(ids, points, unblinder, old_will_do)
+    elif len(ids) <= GATHERED_IDS:  # Whole, so that a session can finish a query whose callers have left.
+        whole = await party.workers.run(curve.blind, ids.to_list(), blinder)
+        yield Question(ids, as_async([whole]), unblinder, old_will_do)
+    else:
+        async with ahead(oprf.map_ids(party, curve.blind, ids, blinder)) as points:
+            yield Question(ids, points, unblinder, old_will_do)
 
 
 async def ask(provider: Channel, asked: Question, layers: int) -> Keyed | Outdated:

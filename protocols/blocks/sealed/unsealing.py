@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from protocols.blocks import oprf
 from protocols.blocks.sealed.copies import Offer
-from protocols.blocks.sealed.queries import Keyed
+from protocols.blocks.sealed.queries import GATHERED_IDS, Keyed
 from protocols.crypto import sealing
 from protocols.crypto.masks import Words
 from protocols.crypto.sealing import BrokenSealError
@@ -25,7 +25,7 @@ async def opened(
     keyed: Keyed,
     hits: Numbers,
     layers: Numbers,
-    read: Callable[[slice], Words],
+    read: Callable[[Numbers], Words],
     offers: Sequence[Offer],
 ) -> AsyncIterator[Words]:
     """The payloads of the records that `read` gives for the ids numbered `hits`, from their `layers`.
@@ -37,16 +37,16 @@ async def opened(
         [bytes.fromhex(offer.version) for offer in offers],
         min(oprf.chunk_rows(count), max(1, BLOCK_BYTES // (8 * words))),
     )
+    # A gather costs polars half a millisecond however small.
+    listed = keyed.ids.to_list() if len(keyed.ids) <= GATHERED_IDS else None
 
     def call(chunk: slice) -> tuple[list[bytes], NDArray[np.uint8], Words, Words, list[bytes]]:
         own = hits[chunk], layers[chunk]
-        # A gather costs polars half a millisecond however small, and a lone id needs none.
-        ids = keyed.ids if len(keyed.ids) == 1 else keyed.ids.gather(own[0])
         return (
-            ids.to_list(),
+            [listed[hit] for hit in own[0].tolist()] if listed else keyed.ids.gather(own[0]).to_list(),
             keyed.points[own],
             keyed.tags[own],
-            read(chunk),
+            read(own[0]),
             [versions[layer] for layer in own[1].tolist()],
         )
 

@@ -48,6 +48,8 @@ class Histogram(_Record):
     weights: list[float]
     labels: list[float]
     """The weighted sum of its labels."""
+    edges: list[float] = []
+    """The score at which each group but the first begins."""
 
     @property
     def classes(self) -> Floats:
@@ -76,6 +78,8 @@ class Evaluation(_Record):
     """The joint model's AUC or R², less the client-only model's."""
     deviation: float
     """Of the noise on a count. Zero if exact."""
+    parts: dict[str, Histogram] = {}
+    """For each provider: the rows that it holds, by its part of the score."""
 
     @property
     def headline(self) -> str:

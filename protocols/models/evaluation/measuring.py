@@ -102,6 +102,10 @@ class _Tally:
             models.append((middles, np.array(totals), np.searchsorted(ends[:-1], everywhere)))
         return models
 
+    def edges(self, groups: Integers) -> Floats:
+        """Where each group but the first begins."""
+        return np.asarray((self.middles[1:] + self.middles[:-1])[np.diff(groups) > 0] / 2)
+
     def totals(self, terms: Fixed) -> Floats:
         """Opens sums over the first so many rows. Under `exact`, too few rows give zeros."""
         sums = terms.sum()
@@ -143,9 +147,12 @@ def of_classes(
         return None
     histograms = [
         Histogram(
-            scores=(middles + centre).tolist(), weights=sums.sum(axis=0).tolist(), labels=sums[1].tolist()
+            scores=(middles + centre).tolist(),
+            weights=sums.sum(axis=0).tolist(),
+            labels=sums[1].tolist(),
+            edges=(tally.edges(groups) + centre).tolist(),
         )
-        for middles, sums, _ in opened
+        for middles, sums, groups in opened
     ]
     return estimates.of_classes(histograms, totals, len(gaps) / len(weights), tally.deviation)
 
@@ -177,7 +184,8 @@ def of_numbers(
             scores=(shift + scale * middles).tolist(),
             weights=(low + high).tolist(),
             labels=(shift * (low + high) + scale * clip * (high - low)).tolist(),
+            edges=(shift + scale * tally.edges(groups)).tolist(),
         )
-        for middles, (low, high), _ in opened
+        for middles, (low, high), groups in opened
     ]
     return estimates.of_numbers(histograms, totals, clip * scale, tally.deviation)

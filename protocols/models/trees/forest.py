@@ -59,13 +59,18 @@ class Forest(_Frozen):
         rights = np.array([[[split.right] for split in level] for level in levels], np.uint32)
         return columns, rights, np.array([tree.leaves for tree in self.trees])
 
+    def places(self, bins: Bins) -> NDArray[np.uint32]:
+        """(trees, rows): the leaf that a row falls in, among the leaves of all trees."""
+        (columns, rights, leaves), block = self._arrays, np.ascontiguousarray(bins.T, np.uint32)
+        places = np.arange(len(leaves), dtype=np.uint32)[:, None]
+        for column, right in zip(columns[::-1], rights[::-1], strict=True):
+            places = places << 1 | right >> block[column] & 1
+        return places
+
     def score(self, bins: Bins) -> Floats:
         """The leaves add up exactly, so a row's score does not depend on the rows beside it."""
-        (columns, rights, leaves), sums = self._arrays, np.zeros(len(bins))
+        (_, _, leaves), sums = self._arrays, np.zeros(len(bins))
         for start in range(0, len(bins) if self.trees else 0, _BLOCK_ROWS):
-            block = np.ascontiguousarray(bins[start : start + _BLOCK_ROWS].T, np.uint32)
-            places = np.arange(len(leaves), dtype=np.uint32)[:, None]
-            for column, right in zip(columns[::-1], rights[::-1], strict=True):
-                places = places << 1 | right >> block[column] & 1
-            sums[start : start + _BLOCK_ROWS] = leaves.take(places).sum(axis=0)
+            block = slice(start, start + _BLOCK_ROWS)
+            sums[block] = leaves.take(self.places(bins[block])).sum(axis=0)
         return self.start + self.scale * sums

@@ -30,7 +30,7 @@ class CellError(InputError):
     """A cell that cannot be read. Whoever knows its line and column adds them."""
 
     def at(self, place: str, column: str) -> InputError:
-        return InputError(f'{place}, column "{column}": {self.message}', self.hint)
+        return InputError(f'{place}, column "{column}": {self.message}', self.hint).about(column)
 
 
 def trim(text: str) -> str:

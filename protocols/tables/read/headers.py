@@ -59,7 +59,7 @@ class Header:
             raise InputError(
                 f'{self.place}: there is no column "{name}", which {setting} names.',
                 f"{guess}check the name, and that the table has a header row.",
-            )
+            ).about(name)
         return [position for position in found if self.names[position] == name] or found
 
     def find(self, name: str, setting: str) -> int:
@@ -69,7 +69,7 @@ class Header:
             raise InputError(
                 f'{self.place}: columns {first + 1} and {others[0] + 1} are both named "{name}".',
                 "rename one, or leave both out with data.drop.",
-            )
+            ).about(name)
         return first
 
     def find_ids(self, settings: DataSettings) -> list[int]:
