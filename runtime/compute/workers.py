@@ -29,6 +29,8 @@ class Activity:
 
     def __init__(self) -> None:
         self.running = 0
+        self.stands_by = False
+        """Its open links wait for requests of its own callers, however long none comes."""
         self._last = 0.0
 
     def touch(self) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from runtime.compute.workers import Activity
 from runtime.config.schema import Limits
 from runtime.errors import AbortedError, BlindjoinError, LinkError, ProtocolError, explain
-from runtime.net.link import QUEUED, Abort, Frame, Link
+from runtime.net.link import QUEUED, STANDING_BY, Abort, Frame, Link
 from runtime.protocol import messages
 from runtime.protocol.machine import Event, Machine
 from runtime.protocol.messages import Envelope
@@ -225,7 +225,8 @@ class Exchange:
             # Whoever waits for the opener must not take it for idle while it waits in another's queue.
             held_up = self.seat == self._opener and any(own.peer_is_queued for own in self.links.values())
             busy = held_up or self._activity.within(2 * TICK_S)
-            await link.write(Frame.HEARTBEAT, QUEUED if self.queued else bytes([busy]))
+            beat = STANDING_BY if self._activity.stands_by and not busy else bytes([busy])
+            await link.write(Frame.HEARTBEAT, QUEUED if self.queued else beat)
 
     async def _watch(self) -> None:
         """Time is counted in ticks, so a pause of this process is not blamed on a peer."""
@@ -234,7 +235,8 @@ class Exchange:
             await asyncio.sleep(TICK_S)
             awaited = [self.links[seat] for seat in +self._waiting_on]
             stalled = awaited and not any(link.peer_is_busy for link in awaited)
-            self._idle_ticks = self._idle_ticks + 1 if stalled else 0
+            wanted = self._quiet_ticks is not None and self.links[self._opener].peer_stands_by
+            self._idle_ticks = self._idle_ticks + 1 if stalled and not wanted else 0
             if self._idle_ticks * TICK_S > limits.idle_s:
                 raise LinkError(f"{awaited[0].peer} was idle for {limits.idle_s:g} s (limits.idle_s)")
             if self._quiet_ticks is not None:

@@ -25,6 +25,8 @@ MAX_REASON = 1000
 CLOSE_S = 2.0
 QUEUED = b"\2"
 """The heartbeat of a service at which the session waits for room."""
+STANDING_BY = b"\3"
+"""That of an opener which is not busy, but wants its open link kept."""
 _MESSAGE_OVERHEAD = 512  # So that a flood of tiny messages fills the window too.
 
 Socket = web.WebSocketResponse | ClientWebSocketResponse
@@ -84,6 +86,7 @@ class Link:
         self.silent_ticks = 0
         self.peer_is_busy = False
         self.peer_is_queued = False
+        self.peer_stands_by = False
         self.passed_turn = asyncio.Event()
         self._socket = socket
         self._drop = drop
@@ -138,7 +141,8 @@ class Link:
                 self._sent_unconsumed -= int.from_bytes(body, "little")
                 self._has_credit.set()
             elif frame == Frame.HEARTBEAT:
-                self.peer_is_busy |= any(body[:1])
+                self.peer_is_busy |= any(body[:1]) and body[:1] != STANDING_BY
+                self.peer_stands_by |= body[:1] == STANDING_BY
                 self.peer_is_queued = body[:1] == QUEUED
             elif frame == Frame.TURN:
                 self.passed_turn.set()
