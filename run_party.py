@@ -8,6 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
+from protocols import serve
 from runtime.compute.usage import ONE_BLAS_THREAD
 from runtime.errors import explain
 from runtime.job import Catalog, Command, config_arguments, publishing_arguments
@@ -164,6 +165,7 @@ COMMANDS = (
         "runtime.sim.experiments.sweep:command",
     ),
     *(command for job in CATALOG.jobs.values() for command in job.commands),
+    *serve.COMMANDS,
 )
 
 

@@ -14,6 +14,7 @@ import polars
 
 import blindjoin
 from benchmarks.measuring import SLOW_LINK, in_turn, ours, ours_on_hosts, print_table, row, serving
+from benchmarks.serve import serve
 from benchmarks.trees import trees, trees_across_owners, trees_far, trees_large, trees_sealing
 from benchmarks.updates import changes, scoring_while_publishing
 from protocols.crypto import x25519
@@ -170,6 +171,7 @@ BENCHMARKS = {
         everyday,
         predict,
         lookup,
+        serve,
         aggregate,
         profile,
         scorecard,

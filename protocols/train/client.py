@@ -150,6 +150,9 @@ async def train(party: Party) -> ModelHalf:
         result = _summary(metrics, shape)
         if verdict.waits:
             result += f"; {disclosure.waiting(verdict.waits, half.id)}"
+        if serving := await run(registry.production, party.store):
+            kept = await run(registry.name_of, party.store, serving)
+            result += f"; {kept} stays in production until you promote {name}"
         record.note(name=name, kind=half.kind, **counts, metrics=metrics, **fitted.notes)
         record.note(result=result, waits_for_approval=bool(verdict.waits))
     return half

@@ -30,15 +30,21 @@ def background(command, log, **options):
             process.terminate()
 
 
-def follow_page(folder, exits, addresses, proxy, prefix):
-    """The bank goes through a proxy."""
+def follow_page(folder, exits, addresses, proxy, prefix, serving=None):
+    """The bank goes through a proxy. With an address for `serving`, it goes on to a served model."""
     page = (ROOT / "docs" / "deployment.md").read_text()
     assert page.count("```sh") + page.count("```yaml") == page.count("<!-- on ")
     for host, port in (("bureau", 7101), ("helper", 7102)):
         page = page.replace(f"{host}.example:{port}", addresses[host]).replace(
             f"0.0.0.0:{port}", addresses[host]
         )
-    write_samples(folder, 2000, 500)
+    if serving:
+        page = page.replace("127.0.0.1:8080", serving)
+    else:
+        page = re.sub(r"## 6\. .*?\n(?=## )", "", page, flags=re.S)
+    write_samples(folder, 2000, 1000)
+    known = polars.read_csv(folder / "bureau.csv")["customer_id"][0]
+    page = page.replace("100000000000000001", str(known))
     for host, table in zip(HOSTS, ("bureau.csv", None, "bank_a.csv"), strict=True):
         (folder / host).mkdir()
         if table:
@@ -47,7 +53,9 @@ def follow_page(folder, exits, addresses, proxy, prefix):
     exits.enter_context(background([*prefix("proxy"), *tunnels], folder / "proxy.log"))
 
     def on(host):
-        proxies = {"https_proxy": f"http://{proxy}", "no_proxy": ""} if host == "bank" else {}
+        proxies = (
+            {"https_proxy": f"http://{proxy}", "http_proxy": "", "no_proxy": ""} if host == "bank" else {}
+        )
         return {"cwd": folder / host, "env": user_environment(**proxies)}
 
     def run(host, script):
@@ -65,7 +73,7 @@ def follow_page(folder, exits, addresses, proxy, prefix):
         elif file:
             (folder / host / file).write_text(text)
         elif stays:
-            log, script = folder / f"{host}.log", text.replace("run-party run", "exec run-party run")
+            log, script = folder / f"{host}.log", re.sub("(run-party (run|serve))", r"exec \1", text)
             service = exits.enter_context(background([*prefix(host), "bash", "-ec", script], log, **on(host)))
             wait_for(
                 lambda log=log, service=service: '"event": "listening"' in log.read_text() or service.poll(),
@@ -75,6 +83,8 @@ def follow_page(folder, exits, addresses, proxy, prefix):
         else:
             done = run(host, text)
             assert done.returncode == 0, done.stdout + done.stderr
+            if text.startswith("curl"):
+                assert 0 < json.loads(done.stdout)["score"] < 1
 
     assert set((folder / "proxy.log").read_text().split()) == set(addresses.values())
     assert {path.parents[1].name: path.stem for path in folder.rglob("*.key")} == {
@@ -93,7 +103,7 @@ def follow_page(folder, exits, addresses, proxy, prefix):
 def test_on_loopback(tmp_path):
     with contextlib.ExitStack() as exits:
         addresses = {"bureau": free_address(), "helper": free_address()}
-        follow_page(tmp_path, exits, addresses, free_address(), lambda _host: [])
+        follow_page(tmp_path, exits, addresses, free_address(), lambda _host: [], free_address())
 
 
 def test_in_network_namespaces_at_40_ms(tmp_path):
