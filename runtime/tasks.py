@@ -40,27 +40,37 @@ async def drain(queue: asyncio.Queue[A | None]) -> AsyncIterator[A]:
 
 
 @contextlib.asynccontextmanager
-async def ahead(items: AsyncIterable[A]) -> AsyncIterator[AsyncIterator[A]]:
-    """Start on `items` now, and keep them in memory until they are wanted."""
-    queue = asyncio.Queue[A | None]()
+async def ahead_for(readers: int, items: AsyncIterable[A]) -> AsyncIterator[list[AsyncIterator[A]]]:
+    """Start on `items` now, and keep each in memory until every reader has had it."""
+    queues = [asyncio.Queue[A | None]() for _ in range(readers)]
+
+    def put(item: A | None) -> None:
+        for queue in queues:
+            queue.put_nowait(item)
 
     async def fill() -> None:
         try:
             async for item in items:
-                queue.put_nowait(item)
+                put(item)
         finally:
-            queue.put_nowait(None)
+            put(None)
 
-    async def kept() -> AsyncIterator[A]:
+    async def kept(queue: asyncio.Queue[A | None]) -> AsyncIterator[A]:
         async for item in drain(queue):
             yield item
         await filling
 
     filling = asyncio.create_task(fill())
     try:
-        yield kept()
+        yield [kept(queue) for queue in queues]
     finally:
         await cancel(filling)
+
+
+@contextlib.asynccontextmanager
+async def ahead(items: AsyncIterable[A]) -> AsyncIterator[AsyncIterator[A]]:
+    async with ahead_for(1, items) as [kept]:
+        yield kept
 
 
 async def as_async(items: Iterable[A] | AsyncIterable[A]) -> AsyncIterator[A]:

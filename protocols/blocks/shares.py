@@ -64,6 +64,9 @@ class JoinFacts(Stored):
     migrations = (_without_fillers,)
 
     version: str
+    """Of the provider's data. At the client of several, all of `versions` with a + between them."""
+    versions: dict[str, str] = Field(default_factory=dict)
+    """By the provider's seat. A provider has only its own."""
     rows: int
     """Filler rows included."""
     matches: int
@@ -101,6 +104,7 @@ class StoredJoin:
         self.carried, self.weight_units, self.segments = facts.carried, facts.weight_units, facts.segments
         self.table, self.providers, self.names = facts.table, facts.providers, facts.names
         self.sides, self.hits = [*facts.providers, CLIENT], facts.hits or {PROVIDER: facts.matches}
+        self.versions = facts.versions or {PROVIDER: facts.version}
 
     @property
     def provider_names(self) -> list[str]:

@@ -39,6 +39,11 @@ def keyed_settings(config: Config) -> DataSettings:
     return settings
 
 
+def settings_for_lone_provider(config: Config) -> DataSettings:
+    """At the client of a job that asks one provider."""
+    return keyed_settings(config).towards(config.only_peer(PROVIDER))
+
+
 def data_path(config: Config) -> Path:
     path = config.section(DataSettings).path
     if path is None:

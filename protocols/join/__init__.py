@@ -1,4 +1,4 @@
-"""Client and provider end with shares of their common rows, and learn about how many there are, not which."""
+"""Client and providers end with shares of the joined rows, and learn about how many match, not which."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -23,7 +23,7 @@ def _plan(arguments: Namespace) -> list[PartyPlan]:
 
 def _open_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "folder", type=Path, metavar="DIR", help="a simulation, which holds both sides' stores"
+        "folder", type=Path, metavar="DIR", help="a simulation, which holds all sides' stores"
     )
     parser.add_argument("-o", "--output", required=True, type=Path, metavar="FILE", help="CSV or Parquet")
     parser.add_argument("--client", metavar="NAME", help="whose join, if there are several clients")
@@ -42,7 +42,7 @@ JOB = Job(
     plan=_plan,
     commands=[
         Command(
-            "open", "Add both sides' shares of the last join", _open_arguments, f"{__name__}.opening:command"
+            "open", "Add all sides' shares of the last join", _open_arguments, f"{__name__}.opening:command"
         )
     ],
 )

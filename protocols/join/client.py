@@ -3,25 +3,26 @@
 import contextlib
 from pathlib import Path
 
-from protocols.blocks import oprf, shares, sources
-from protocols.blocks.checking import check_table
+import polars as pl
+
+from protocols.blocks import shares, sources
 from protocols.blocks.shares import StoredJoin, TableFacts
-from protocols.crypto import curve, x25519
+from protocols.crypto import x25519
 from protocols.crypto.randomness import random_permutation
-from protocols.join import common
+from protocols.join import common, keys
 from protocols.join.sealed import client as sealed
-from protocols.join.settings import flow_of
+from protocols.join.settings import ClientJoinSettings, flow_of
 from protocols.join.shuffled import client as shuffled
 from protocols.privacy import budget
 from protocols.roles import PROVIDER
 from protocols.tables.fingerprint import file_hash
 from protocols.tables.settings import DataSettings, Source
+from protocols.tables.summary import count
 from protocols.tables.table import Table
 from runtime.errors import InputError
 from runtime.part import Part
 from runtime.party import Party
 from runtime.session import open_session
-from runtime.tasks import ahead
 
 
 def _described(table: Table, source: "Source", settings: DataSettings) -> TableFacts:
@@ -33,35 +34,65 @@ def _described(table: Table, source: "Source", settings: DataSettings) -> TableF
     )
 
 
-async def join(party: Party, source: "Source | None" = None) -> StoredJoin:
-    """Join `source`, or the config's table, with the provider's, learning only about how many rows match."""
-    run, config, provider = party.workers.run, party.config, party.config.only_peer(PROVIDER)
-    shelf, is_sealed = shares.shelf(party.store, provider), flow_of(config) == "sealed"
-    flow = sealed if is_sealed else shuffled
-    with party.step("join") as record:
-        if not is_sealed and config.section(DataSettings).weight is not None:
-            raise InputError("data.weight needs join.flow: sealed", "remove it, or join by the sealed flow.")
-        source = sources.own_table(party) if source is None else source
-        table = await run(
-            Table, source, sources.keyed_settings(config), party.store.scratch, binned=is_sealed
+def _read(party: Party, source: "Source") -> tuple[Table, dict[str, pl.Series], list[str]]:
+    """The table, each provider's keys, and lines that say how they were read."""
+    config, is_sealed = party.config, flow_of(party.config) == "sealed"
+    settings, providers = sources.keyed_settings(config), config.peers_in(PROVIDER)
+    if not is_sealed and settings.weight is not None:
+        raise InputError("data.weight needs join.flow: sealed", "remove it, or join by the sealed flow.")
+    if not is_sealed and len(providers) > 1:
+        raise InputError(
+            f'{config.path}: the shuffled flow joins one provider, and "peers" holds {len(providers)}',
+            "set join.flow: sealed on all sides, or keep one provider.",
         )
+    with contextlib.ExitStack() as on_failure:
+        table = on_failure.enter_context(Table(source, settings, party.store.scratch, binned=is_sealed))
+        each = {name: keys.usable_keys(table, settings, name) for name in providers}
+        on_failure.pop_all()
+    lines = table.summary.lines()
+    lines += [
+        f"{count(own.null_count(), 'row')} with no id for {name}"
+        for name, own in each.items()
+        if own.has_nulls()
+    ]
+    if len(providers) > 1 and config.section(ClientJoinSettings).keep != "all":
+        lines.append("with several providers every row is kept, as under join.keep: all")
+    return table, each, lines
+
+
+def _result(hits: int | dict[str, int], rows: int, exact: bool) -> str:
+    about = "" if exact else "about "
+    if isinstance(hits, int):
+        return f"{about}{hits:,} of {rows:,} ids match"
+    return f"of {rows:,} ids, " + ", ".join(f"{name} holds {about}{own:,}" for name, own in hits.items())
+
+
+async def join(party: Party, source: "Source | None" = None) -> StoredJoin:
+    """Join `source`, or the config's table, with each provider's, learning only about how many rows match."""
+    run, config, partner = party.workers.run, party.config, shares.filed_under(party.config)
+    shelf, flow = shares.shelf(party.store, partner), sealed if flow_of(config) == "sealed" else shuffled
+    with party.step("join") as record:
+        source = sources.own_table(party) if source is None else source
+        table, each, lines = await run(_read, party, source)
         with contextlib.closing(table), shelf.draft() as draft:
-            party.log.info("table read", lines=table.summary.lines())
+            party.log.info("table read", lines=lines)
             described = await run(_described, table, source, config.section(DataSettings))
             # Peers see positions, so they must mean nothing.
             order = await run(random_permutation, table.rows)
-            blinder, unblinder = curve.fresh_blinding()
-            blinding = ahead(oprf.map_ids(party, curve.blind, table.ids, blinder, order))
-            async with blinding as blinded, open_session(party, flow.SESSION) as session:
-                facts = await flow.join(session, table, order, blinded, unblinder, draft.path)
+            async with (
+                keys.blinding(party, each, order) as blinded,
+                open_session(party, flow.SESSION) as session,
+            ):
+                facts = await flow.join(session, table, order, blinded, draft.path)
                 facts = facts.model_copy(update={"table": described})
                 stored = StoredJoin(await run(draft.commit, session.id, facts))
-        # Only now is it known that the provider has stored its half as well.
+        # Only now is it known that every provider has stored its shares as well.
         await run(shelf.make_current, stored.item)
-        await run(common.retain, party, provider)
-        record.estimate(matches=facts.matches)
+        await run(common.retain, party, partner)
+        hits = common.for_each(session, stored.hits)
+        record.estimate(matches=hits)
         record.note(ids=table.rows, version=facts.version, exact=facts.exact, x25519=x25519.backend())
-        record.note(result=f"{'' if facts.exact else 'about '}{facts.matches:,} of {table.rows:,} ids match")
+        record.note(result=_result(hits, table.rows, facts.exact))
     return stored
 
 
@@ -69,4 +100,10 @@ async def _run(party: Party) -> None:
     await join(party)
 
 
-PART = Part(run=_run, check=check_table, status=budget.status)
+def _check(party: Party) -> list[str]:
+    table, _, lines = _read(party, sources.data_path(party.config))
+    table.close()
+    return lines
+
+
+PART = Part(run=_run, check=_check, status=budget.status)

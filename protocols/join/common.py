@@ -1,22 +1,29 @@
 """What both flows do alike."""
 
-from typing import get_args
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar, get_args
 
 from protocols.blocks import shares
 from protocols.blocks.sealed import copies
 from protocols.blocks.sources import id_terms
 from protocols.join.settings import Flow, flow_of
 from protocols.models import model
-from protocols.roles import CLOUD
+from protocols.roles import CLOUD, PROVIDER
 from runtime.config.schema import Config
 from runtime.errors import RefusedError
 from runtime.party import Party
 from runtime.protocol.steps import Terms
-from runtime.store.store import Shelf, Store
+from runtime.session import Session
+from runtime.store.store import Item, Shelf, Store
 
 MAX_COLUMNS = 1 << 15
 LARGE_TABLE = 100_000
 """A smaller one draws only small batches, for which no worker process need stand by."""
+_IN_MEMORY = 32
+"""A base and a delta for each provider of the largest session."""
+T = TypeVar("T")
 
 
 def terms(config: Config) -> Terms:
@@ -37,6 +44,13 @@ def too_few(minimum: int) -> RefusedError:
     )
 
 
+def for_each(session: Session, values: Mapping[str, T]) -> T | dict[str, T]:
+    """For a report: the lone provider's value, or each provider's by its name."""
+    return (
+        values[PROVIDER] if PROVIDER in values else {session.peers[seat]: own for seat, own in values.items()}
+    )
+
+
 def retain(party: Party, partner: str) -> None:
     """Remove old joins with a partner, but none that a model was trained on or a session holds. It blocks."""
     joins, most = shares.shelf(party.store, partner), party.config.retention.results
@@ -49,6 +63,19 @@ def retain(party: Party, partner: str) -> None:
 
 def cloud_shelf(store: Store, flow: Flow, provider: str) -> Shelf:
     return store.shelf("layers" if flow == "sealed" else "indexes", provider)
+
+
+class _Loaded(OrderedDict[Path, Any]):
+    """The filters and directories that the cloud used last."""
+
+
+async def loaded(party: Party, item: Item, read: Callable[[Item], T]) -> T:
+    cache = party.memory(_Loaded)
+    own: T = cache.pop(item.path, None) or await party.workers.run(read, item)
+    cache[item.path] = own
+    for path in [path for path in cache if not path.is_dir()] + list(cache)[:-_IN_MEMORY]:
+        cache.pop(path, None)
+    return own
 
 
 def keep_only(store: Store, provider: str, versions: list[str]) -> None:

@@ -47,7 +47,8 @@ class ClientJoinSettings(Section):
     flow: Flow = "sealed"
     """It must be the provider's. `shuffled` shows both sides the exact number of matches."""
     keep: Literal["matched", "all"] = "matched"
-    """With `all`, each of the client's rows is in the result, with no record where the provider lacks it."""
+    """With `all`, each of the client's rows is in the result, with no record where the provider lacks it.
+    With several providers it is always `all`."""
 
     @model_validator(mode="after")
     def _one_flow(self) -> Self:

@@ -12,12 +12,12 @@ from runtime.sim.experiments.design import Point
 from runtime.sim.experiments.trials import Trial, WrongAnswerError
 
 
-def _verify(folder: Path, _point: Point, catalog: Catalog, client: str) -> dict[str, float]:
-    expected = generated.plain_join(folder).drop(generated.ID).cast(polars.Float64)
+def _verify(folder: Path, point: Point, catalog: Catalog, client: str) -> dict[str, float]:
+    expected = generated.plain_join(folder, point.providers).drop(generated.ID).cast(polars.Float64)
     opened = open_join(folder, catalog, client).select(expected.columns).cast(polars.Float64)
     first, second = (table.sort(polars.all().round(4)).to_numpy() for table in (opened, expected))
-    if first.shape != second.shape or not np.allclose(first, second, rtol=0, atol=1e-6):
-        raise WrongAnswerError("the opened shares are not the inner join")
+    if first.shape != second.shape or not np.allclose(first, second, rtol=0, atol=1e-6, equal_nan=True):
+        raise WrongAnswerError("the opened shares are not the join")
     return {}
 
 

@@ -219,7 +219,7 @@ async def lookup(party: Party, source: Source, path: Path) -> NDArray[np.int64]:
                 await session.receive(PROVIDER, steps.Stored)
 
     with party.step("lookup") as record:
-        query = await run(read_query, source, sources.keyed_settings(config))
+        query = await run(read_query, source, sources.settings_for_lone_provider(config))
         party.log.info("table read", lines=query.summary.lines())
         async with Link(party) as link:
             rows, held = await link.ask(query.ids, math.inf)
@@ -240,7 +240,9 @@ async def _run(party: Party) -> None:
 
 
 def _check(party: Party) -> list[str]:
-    return read_query(sources.data_path(party.config), sources.keyed_settings(party.config)).summary.lines()
+    return read_query(
+        sources.data_path(party.config), sources.settings_for_lone_provider(party.config)
+    ).summary.lines()
 
 
 PART = Part(run=_run, check=_check)

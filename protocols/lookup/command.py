@@ -35,7 +35,7 @@ def command(arguments: Namespace, catalog: Catalog) -> None:
                 )
             if arguments.output:
                 require_other_file(arguments.output, party.config.section(DataSettings).path)
-            table = _table(arguments.ids, sources.keyed_settings(party.config).id)
+            table = _table(arguments.ids, sources.settings_for_lone_provider(party.config).id)
             with party.store.shelf().draft() as scratch:
                 path = arguments.output or scratch.path / "rows.csv"
                 missed = await lookup(party, table, path)

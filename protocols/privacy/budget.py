@@ -1,5 +1,6 @@
 """A side's ledger of what each peer has been given, and the monthly cap on it."""
 
+import contextlib
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any, cast
@@ -59,6 +60,23 @@ async def charge_with_quota(session: Session, ids: int, cost: Cost, others: Iter
             account.charge(party.config, ids)
 
     await party.workers.run(both)
+
+
+class _Rehearsed(Exception):
+    """Rolls a transaction back."""
+
+
+async def require_affordable(session: Session, job: str, ids: int, cost: Cost) -> None:
+    """Refuse now what `charge_with_quota` would, while other providers have not charged anything yet."""
+    party, client = session.party, cast(Account, session.account).client
+
+    def rehearse() -> None:
+        with contextlib.suppress(_Rehearsed), party.store.ledger.transaction():
+            _charge(party, [client], cost)
+            Account(party.store.ledger, client, job).charge(party.config, ids)
+            raise _Rehearsed
+
+    await party.workers.run(rehearse)
 
 
 def _describe(totals: Mapping[str, Any]) -> str:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from protocols.tables.encode.encoding import Encoding
 from protocols.tables.encode.expanding import Floats, is_missing
 from protocols.tables.encode.frozen import Frozen
-from protocols.tables.ids.keys import Keys
+from protocols.tables.ids.keys import RowKeys
 from protocols.tables.parse.parsers import CategoryParser, DateParser, Parser, parse_chunk
 from protocols.tables.parse.spelling import missing_codes
 from protocols.tables.parse.survey import survey
@@ -39,7 +39,7 @@ class _RowParser:
     """Its parsers learn as they go: a new category, or a decimal mark."""
 
     source: str
-    keys: Keys | None
+    keys: RowKeys | None
     parsers: list[Parser]
     labelled: bool
     frozen: Frozen | None
@@ -77,8 +77,9 @@ class Loading:
     ) -> None:
         self.reader = open_source(source, settings)
         header = self.reader.header
-        keys = Keys(self.reader, settings) if with_ids else None
+        keys = RowKeys(self.reader, settings) if with_ids else None
         ids = [header.find(name, "data.id") for name in settings.id]
+        ids += keys.other_positions if keys else []
         labels = [] if settings.label is None else [header.find(settings.label, "data.label")]
         if set(labels) & set(ids):
             raise InputError(f'{header.place}: column "{settings.label}" is both data.label and in data.id.')

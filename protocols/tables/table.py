@@ -13,11 +13,12 @@ from protocols.tables.encode.expanding import Floats, encoded_cells, is_missing
 from protocols.tables.encode.fitting import Fit
 from protocols.tables.encode.spill import Spill
 from protocols.tables.encode.tallies import Tallied
-from protocols.tables.ids.keys import join_ids
+from protocols.tables.ids.keys import Keys, join_ids
 from protocols.tables.ids.repeats import unique_rows
 from protocols.tables.loading import Loading
 from protocols.tables.parse.parsers import Parser
 from protocols.tables.parse.survey import survey
+from protocols.tables.read.chunks import Chunk
 from protocols.tables.settings import ColumnKind, DataSettings, Source
 from runtime.errors import InputError
 
@@ -75,16 +76,33 @@ class Table(AbstractContextManager["Table"]):
         kinds = {parser.position: parser.declared for parser in self._loading.parsers}
         kinds[position] = kind or declared.get(position)
         [parser] = (own for own in survey(reader, kinds, settings) if own.position == position)
-        chunks = (chunk.filter(np.isin(chunk.lines, self._lines)) for chunk in reader.chunks())
-        values = np.concatenate([parser.marked(chunk) for chunk in chunks if len(chunk.lines)])
-        if len(values) != self.rows:
-            raise InputError(f"{reader.name} changed while it was read.", "run again.")
+        values = np.concatenate([parser.marked(chunk) for chunk in self._chunks()])
         return parser, np.where(is_missing(values), np.nan, values)
+
+    def ids_under(self, settings: DataSettings) -> pl.Series:
+        """The rows' keys for one provider, in the order of `ids`. An empty one is null."""
+        if not settings.by_provider:
+            return self.ids
+        keys = Keys(self._loading.reader, settings)
+        return join_ids([keys.normalised(chunk) for chunk in self._chunks()])
+
+    def _chunks(self) -> Iterator[Chunk]:
+        """The rows that were kept, read once more."""
+        reader, rows = self._loading.reader, 0
+        for chunk in reader.chunks():
+            if len((kept := chunk.filter(np.isin(chunk.lines, self._lines))).lines):
+                rows += len(kept.lines)
+                yield kept
+        if rows != self.rows:
+            raise InputError(f"{reader.name} changed while it was read.", "run again.")
+
+    def place(self, row: int) -> str:
+        return f"{self._loading.reader.unit} {self._lines[row]}"
 
     def _refuse(self, faults: NDArray[np.bool_], name: str, fault: str, hint: str) -> None:
         if faults.any():
-            reader, line = self._loading.reader, self._lines[faults.argmax()]
-            raise InputError(f'{reader.name}, {reader.unit} {line}, column "{name}": {fault}.', hint)
+            place = self.place(int(faults.argmax()))
+            raise InputError(f'{self.summary.source}, {place}, column "{name}": {fault}.', hint)
 
     def _filled(self, name: str, setting: str, kind: ColumnKind) -> Floats:
         _, values = self.column(name, setting, kind)

@@ -6,6 +6,8 @@ import numpy as np
 import polars
 from numpy.typing import NDArray
 
+from protocols.roles import PROVIDER
+from runtime.protocol.steps import seats_of
 from runtime.sim.experiments.design import Point
 
 ID, LABEL = "id", "label"
@@ -41,27 +43,49 @@ def _text(draw: np.random.Generator, rows: int, length: int) -> dict[str, polars
     return {"text": polars.Series(letters.view(f"S{length}")[:, 0]).cast(polars.String)}
 
 
-def two_tables(folder: Path, point: Point) -> list[object]:
-    """Write provider.csv and client.csv, with 18-digit ids. Returns them as inputs of `init`."""
-    draw = np.random.default_rng(point.seed)
-    common = min(round(point.batch * point.overlap), point.rows)
-    ids = 10**17 + draw.choice(8 * 10**17, point.rows + point.batch - common, replace=False)
-    weights, scores = draw.standard_normal(point.columns), np.zeros(len(ids))
+def _provider_table(
+    path: Path, prefix: str, ids: NDArray[np.int64], draw: np.random.Generator, point: Point
+) -> NDArray[np.float64]:
+    """Write it, and return what each row adds to the label's score."""
+    weights, scores = draw.standard_normal(point.columns), np.zeros(point.rows)
     step = max(1, _BLOCK_CELLS // max(1, point.columns + point.text_bytes))
-    with (folder / "provider.csv").open("wb") as file:
+    with path.open("wb") as file:
         for start in range(0, point.rows, step):
             rows = slice(start, min(start + step, point.rows))
             values = features(draw, rows.stop - start, point.columns)
             scores[rows] = values @ weights
-            block = {ID: ids[rows], **as_columns(values, "x"), **_text(draw, len(values), point.text_bytes)}
+            block = {
+                ID: ids[rows],
+                **as_columns(values, prefix),
+                **_text(draw, len(values), point.text_bytes),
+            }
             polars.DataFrame(block).write_csv(file, include_header=not start)
+    return scores
+
+
+def two_tables(folder: Path, point: Point) -> list[object]:
+    """Write client.csv and each provider's table, with 18-digit ids. Returns them as inputs of `init`.
+
+    The first provider's columns are x0, x1..., and the second's x2_0, x2_1...
+    """
+    draw = np.random.default_rng(point.seed)
+    paths = [folder / f"{seat}.csv" for seat in seats_of(PROVIDER, point.providers)]
+    common = min(round(point.batch * point.overlap), point.rows)
+    ids = 10**17 + draw.choice(8 * 10**17, point.rows + point.batch - common, replace=False)
+    first = np.r_[_provider_table(paths[0], "x", ids, draw, point), np.zeros(point.batch - common)]
     people = draw.permutation(np.r_[draw.choice(point.rows, common, replace=False), point.rows : len(ids)])
+    scores = first[people]
+    for number, path in enumerate(paths[1:], 2):
+        held, places = (draw.choice(among, common, replace=False) for among in (point.batch, point.rows))
+        own_ids = 9 * 10**17 + draw.choice(10**17, point.rows, replace=False)
+        own_ids[places] = ids[people[held]]
+        scores[held] += _provider_table(path, f"x{number}_", own_ids, draw, point)[places]
     own = features(draw, point.batch, point.client_columns)
-    outcome = labels(draw, scores[people] + own @ draw.standard_normal(point.client_columns))
+    outcome = labels(draw, scores + own @ draw.standard_normal(point.client_columns))
     polars.DataFrame({ID: ids[people], **as_columns(own, "z"), LABEL: outcome}).write_csv(
         folder / "client.csv"
     )
-    files = ["--provider", folder / "provider.csv", "--client", folder / "client.csv"]
+    files = [*(word for path in paths for word in ("--provider", path)), "--client", folder / "client.csv"]
     return [*files, "--id", ID, *(["--exact"] if point.exact else [])]
 
 
@@ -74,6 +98,11 @@ def tables_to_train_on(folder: Path, point: Point) -> list[object]:
     return [*labelled_tables(folder, point), "--kind", "regression"]
 
 
-def plain_join(folder: Path) -> polars.DataFrame:
-    provider, client = (polars.scan_csv(folder / f"{side}.csv") for side in ("provider", "client"))
-    return provider.join(client, on=ID).collect(engine="streaming")
+def plain_join(folder: Path, providers: int = 1) -> polars.DataFrame:
+    """The inner join with one provider, and the left join with several."""
+    joined = polars.scan_csv(folder / "client.csv")
+    for seat in reversed(seats_of(PROVIDER, providers)):
+        joined = polars.scan_csv(folder / f"{seat}.csv").join(
+            joined, on=ID, how="right" if providers > 1 else "inner"
+        )
+    return joined.collect(engine="streaming")

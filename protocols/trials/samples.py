@@ -45,14 +45,34 @@ def _people(count: int, seed: int) -> tuple[polars.DataFrame, polars.DataFrame]:
     return bureau, bank
 
 
+def _with_phones(bank: polars.DataFrame, seed: int) -> tuple[polars.DataFrame, polars.DataFrame]:
+    """The bank's table with a phone number for most people, and what a telco holds on half of them."""
+    draw, count = np.random.default_rng(seed), len(bank)
+    phones = polars.Series(10**8 + draw.choice(9 * 10**8, count, replace=False)).cast(polars.String)
+    strain = draw.normal(0.7 * bank["defaulted"].to_numpy())
+    telco = polars.DataFrame(
+        {
+            "subscriber": phones,
+            "months_as_customer": draw.integers(1, 120, count),
+            "late_bills": draw.poisson(np.exp(0.7 * strain - 1)),
+            "prepaid": (strain + draw.normal(size=count) > 1).astype(int),
+        }
+    )
+    given = polars.when(polars.Series(draw.random(count) < 0.9)).then(phones)
+    return bank.with_columns(phone=given), telco.sample(fraction=0.5, shuffle=True, seed=seed)
+
+
 def write_samples(folder: Path, bureau_rows: int = 50_000, bank_rows: int = 10_000, seed: int = 1) -> None:
     """Write the sample tables that `folder` lacks. The bureau knows four in five of the others' people."""
     bureau, bank = _people(bureau_rows + bureau_rows // 4, seed)
     everyone = polars.concat([bureau, bank.drop("customer_id")], how="horizontal").drop("customer_id")
+    bank_c, telco = _with_phones(bank.sample(bank_rows, shuffle=True, seed=seed + 3), seed + 3)
     tables = {
         "bureau": bureau.head(bureau_rows),
         "bank_a": bank.sample(bank_rows, shuffle=True, seed=seed),
         "bank_b": bank.sample(bank_rows // 2, shuffle=True, seed=seed + 1),
+        "bank_c": bank_c,
+        "telco": telco,
         "applicants": bank.sample(bank_rows // 10, shuffle=True, seed=seed + 2).drop("defaulted"),
         "small_bureau": bureau.head(400),
         "small_bank": polars.concat([bank.head(60), bank.tail(20)]).sample(80, shuffle=True, seed=seed),

@@ -62,16 +62,21 @@ def _check_listening(party: Party, findings: Findings, address: str) -> None:
             raise InputError(error.strerror or "it is not possible") from None
 
 
-async def _check_links(party: Party, findings: Findings, protocol: Protocol, failed: set[str]) -> None:
+async def _check_links(
+    party: Party, findings: Findings, protocol: Protocol, plural: set[str], failed: set[str]
+) -> None:
+    """A config may have several peers of a `plural` role. A protocol that seats one is tried with each."""
     config = party.config
     for role in protocol.partners(config.role):
         names = config.peers_in(role)
-        for name in names if len(names) > 1 else [""]:
+        for name in names if role in plural and len(names) > 1 else [""]:
             if (peer := name or f"the {role}") not in failed:
                 failed.add(peer)
                 with findings.checking(f"link to {peer}, for {protocol.name}"):
                     dialled = name or config.only_peer(role)
-                    members = members_for(party, protocol, [] if role in protocol.several else [dialled])
+                    one_each = {own: config.peers_in(own)[:1] for own in plural} | {role: [dialled]}
+                    chosen = [one[0] for own, one in one_each.items() if one and own not in protocol.several]
+                    members = members_for(party, protocol, chosen)
                     hello = hello_of(party, protocol, new_token(), members, probe=True, to=dialled)
                     link = await party.dialer.dial(config, party.trust, dialled, hello)
                     await link.close()
@@ -85,7 +90,9 @@ async def check(party: Party, catalog: Catalog, show: Callable[[str], None]) -> 
     if config.listen:
         _check_listening(party, findings, config.listen)
     failed: set[str] = set()
-    for job in catalog.jobs_of(config.role):
+    jobs = catalog.jobs_of(config.role)
+    plural = {role for job in jobs for protocol in protocols_of(job) for role in protocol.several}
+    for job in jobs:
         if config.jobs or config.policy:
             in_use = job.name in config.jobs or config.grants(job.name)
         else:
@@ -97,5 +104,5 @@ async def check(party: Party, catalog: Catalog, show: Callable[[str], None]) -> 
                 details += await party.workers.run(check_input, party)
         for protocol in protocols_of(job):
             if protocol.roles[0] == config.role:
-                await _check_links(party, findings, protocol, failed)
+                await _check_links(party, findings, protocol, plural, failed)
     return findings.errors

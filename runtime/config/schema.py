@@ -188,7 +188,12 @@ class Config(Settings):
     def only_peer(self, role: str) -> str:
         names = self.peers_in(role)
         if len(names) != 1:
-            raise InputError(f'{self.path}: "peers" must hold exactly one {role}, and holds {len(names)}')
+            raise InputError(
+                f'{self.path}: "peers" must hold exactly one {role}, and holds {len(names)}',
+                f"this job works with one {role}: give it a config that lists only that one."
+                if names
+                else None,
+            )
         return names[0]
 
     def grants(self, job: str) -> bool:

@@ -253,8 +253,9 @@ class Exchange:
         raise LinkError(f"the session passed its deadline of {limits.session_s:g} s (limits.session_s)")
 
     async def _close(self, error: BlindjoinError | None) -> None:
+        # What goes wrong once every party has done its part is this party's own affair.
+        abort = Abort.of(error, self.seat) if error and not self.finished else None
         self.finished = True
-        abort = Abort.of(error, self.seat) if error else None
         try:
             await cancel(*self._background)
             await asyncio.gather(

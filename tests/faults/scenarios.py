@@ -17,6 +17,7 @@ from protocols.blocks import shares
 from protocols.models import model
 from run_party import CATALOG
 from runtime import logs
+from runtime.config import loader
 from runtime.sim.experiments import trials
 from runtime.sim.experiments.design import Point
 from runtime.store.store import Store
@@ -45,7 +46,7 @@ class Scenario:
     emptied: str | None = None
     """A service that has lost its store since."""
     changed: bool = False
-    """Whether the provider's file has had changes and deletions since."""
+    """Whether the first provider's file has had changes and deletions since."""
     outdated: bool = False
     """Whether the provider takes its version to be replaced at the first query."""
     short_messages: bool = False
@@ -57,6 +58,8 @@ class Scenario:
 SCENARIOS = {
     "join": Scenario("join", SMALL),
     "join with a delta": Scenario("join", SMALL, before=(), changed=True),
+    "join of two providers": Scenario("join", SMALL | {"providers": 2}),
+    "join of two providers with a delta": Scenario("join", SMALL | {"providers": 2}, before=(), changed=True),
     "shuffled join": Scenario("join", SMALL, SHUFFLED),
     "shuffled join again": Scenario("join", SMALL, SHUFFLED, before=()),
     "homomorphic": Scenario(
@@ -98,6 +101,7 @@ class Run(Hosts):
         self.listed = next(plan.values["jobs"] for plan in plans if "jobs" in plan.values)
         self.services = [plan.name for plan in plans if "jobs" not in plan.values]
         self.roles = {plan.role: plan.name for plan in reversed(plans)}
+        self.provider = self.roles.get("provider")
         self.settings = {
             name: ["limits.connect_s=4", "limits.drain_s=2"]
             + [override.partition(".")[2] for override in overrides if override.startswith(f"{name}.")]
@@ -108,11 +112,9 @@ class Run(Hosts):
             assert self.attempt(job_settings=scenario.before) == {}
             self.stop_services()
         if scenario.changed:
-            shutil.copy(folder / "provider.csv", folder / "earlier.csv")
-            table = polars.read_csv(folder / "provider.csv").slice(5)
-            table.with_columns(x0=polars.col("x0") + (polars.col("id") % 9 == 0)).write_csv(
-                folder / "provider.csv"
-            )
+            shutil.copy(path := folder / f"{self.provider}.csv", folder / "earlier.csv")
+            table = polars.read_csv(path).slice(5)
+            table.with_columns(x0=polars.col("x0") + (polars.col("id") % 9 == 0)).write_csv(path)
         if scenario.emptied:
             shutil.rmtree(folder / "state" / scenario.emptied)
 
@@ -146,7 +148,7 @@ class Run(Hosts):
         """Start whatever is not running, and let the jobs end. Returns the errors of those that failed."""
         environments = {name: {"FAULT": json.dumps(fault)} for name, fault in (faults or {}).items()}
         if self.scenario.outdated:
-            environments.setdefault("provider", {})["OUTDATED_ONCE"] = "1"
+            environments.setdefault(self.provider, {})["OUTDATED_ONCE"] = "1"
         for name in self.jobs + self.services if self.scenario.short_messages else ():
             environments.setdefault(name, {})["SHORT_MESSAGES"] = "1"
         self.attempted = self.listed[-1:] if last_job_alone else self.listed
@@ -172,18 +174,20 @@ class Run(Hosts):
         stale = [path for path in self._outputs() if path.read_bytes() == STALE]
         for name, job in itertools.product(self.jobs, SHELVES.keys() & self.attempted):
             with self.store(name) as store:
-                item = SHELVES[job](store, "provider").current()
+                item = SHELVES[job](
+                    store, shares.filed_under(loader.load(self.config(name), CATALOG))
+                ).current()
             stale += [item.path] if item.created < self.since else []
         assert not stale, f"left from an earlier run: {stale}"
         try:
             self._verify_in(self.folder)
         except trials.WrongAnswerError:
             # A start that fails to publish leaves the version before it serving, whole.
-            if not (or_earlier and self.scenario.changed and self.events("provider", "publishing failed")):
+            if not (or_earlier and self.scenario.changed and self.events(self.provider, "publishing failed")):
                 raise
             with tempfile.TemporaryDirectory() as view:
                 for path in self.folder.iterdir():
-                    target = path.with_name("earlier.csv") if path.name == "provider.csv" else path
+                    target = path.with_name("earlier.csv") if path.name == f"{self.provider}.csv" else path
                     (Path(view) / path.name).symlink_to(target)
                 self._verify_in(Path(view))
         if (
@@ -199,7 +203,7 @@ class Run(Hosts):
     def succeed(self, faults=None):
         if self.scenario.changed and not faults:
             self._start_all(self.services, (), {}, "listening")
-            self.run("provider", *self.settings["provider"], command="publish")
+            self.run(self.provider, *self.settings[self.provider], command="publish")
         assert self.attempt(faults) == {}, [self.log(name) for name in self.services]
         self.verify()
 

@@ -154,7 +154,12 @@ def test_the_provider_cannot_unmask_a_value_although_it_has_the_seeds(world):
         )
         assert present.min() > 1 and (opened_part(world, one.stored, side, shares.PRESENT) == 1).all()
     assert {kind for _, kind, _ in one.cloud} & {"MaskSeeds"} == set()
-    assert {kind for sender, kind, _ in one.client if sender == "cloud"} == {"Outcome", "ShareSeed"}
+    assert {kind for sender, kind, _ in one.client if sender == "cloud"} == {
+        "Terms",
+        "Layers",
+        "Outcome",
+        "ShareSeed",
+    }
 
 
 def test_the_cloud_cannot_tie_a_tag_to_a_line_of_the_clients_file(world):
@@ -216,7 +221,7 @@ def test_fillers_hide_the_count_weigh_nothing_and_are_dropped_by_open(world):
     assert len({one.stored.rows for one in ones}) > 1
     for one in ones:
         assert 195 <= one.stored.rows <= 255 and one.stored.matches == one.stored.rows - 30
-        assert field(one.provider, "Outcome", "noised_matches") == one.stored.rows
+        assert field(one.provider, "Outcome", "noised_matches") == {"provider": one.stored.rows}
         assert_same_rows(one.opened, PROVIDER.join(CLIENT, on="id").drop("id"))
         real = opened_part(world, one.stored, "client", shares.PRESENT)[:, 0] == 1
         for side in shares.SIDES:
@@ -253,7 +258,10 @@ def test_too_few_matches_are_not_counted_out(world, common, settings, minimum):
             world, *ids_alone([*PROVIDER["id"][:common], *DELETED["id"], *map(str, range(30))]), *settings
         )
     assert "9" not in str(caught.value)
-    assert [message for sender, message, _ in world.hosts.view("provider") if sender == "cloud"] == ["Ready"]
+    assert [message for sender, message, _ in world.hosts.view("provider") if sender == "cloud"] == [
+        "Terms",
+        "Ready",
+    ]
 
 
 def test_a_repeated_tag_is_refused(world, monkeypatch):

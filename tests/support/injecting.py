@@ -20,11 +20,12 @@ def install(fault, protocol, sender, receiver, message, mark, disk=None):
     """With no fault, every step that this party sends is noted in `mark`."""
     from runtime.net.exchange import Exchange
     from runtime.protocol.machine import END
+    from runtime.protocol.steps import role_of
 
     put, take, finish, mark = Exchange.put, Exchange.take, Exchange.finish, Path(mark)
 
-    def at(exchange, *step):
-        step = (exchange.protocol.name, *step[:2], step[2].removesuffix(END))
+    def at(exchange, from_seat, to_seat, name):
+        step = (exchange.protocol.name, role_of(from_seat), role_of(to_seat), name.removesuffix(END))
         if fault is None:
             with mark.open("a") as file:
                 print(*step, file=file)
@@ -35,7 +36,7 @@ def install(fault, protocol, sender, receiver, message, mark, disk=None):
             elif fault == "fill":
                 _fill(Path(disk))
             else:
-                socket = exchange.links[receiver]._socket
+                socket = exchange.links[to_seat]._socket
                 socket._writer.transport.abort()
 
     async def faulty_put(self, role, name, *rest):

@@ -1,6 +1,7 @@
 """The client's side of a sealed join."""
 
-from collections.abc import AsyncIterator, Iterator
+import asyncio
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -15,15 +16,18 @@ from protocols.crypto import pads
 from protocols.crypto.masks import Words
 from protocols.crypto.randomness import fresh_seed, random_permutation
 from protocols.crypto.x25519 import POINT_BYTES, Points
+from protocols.join import common
+from protocols.join.keys import Blinded
 from protocols.join.sealed import steps
-from protocols.join.sealed.slots import ShareWriter, Slots, facts_of, slots_of
+from protocols.join.sealed.slots import Slots, facts_of, slots_of, store_fresh_shares
 from protocols.join.settings import ClientJoinSettings
 from protocols.privacy import budget
 from protocols.privacy.counts import CountNoise
 from protocols.privacy.level import accepted, own_level
-from protocols.roles import CLOUD, PROVIDER
+from protocols.roles import CLIENT, CLOUD, PROVIDER
 from protocols.tables.encode.expanding import encode
 from protocols.tables.table import Table
+from runtime.errors import ProtocolError, RefusedError
 from runtime.session import Channel, Session
 from runtime.store.rowfile import RowWriter, write_rows
 from runtime.store.spool import Spool, block_ranges
@@ -37,12 +41,11 @@ async def join(
     session: Session,
     table: Table,
     order: NDArray[np.int64],
-    blinded: AsyncIterator[Points],
-    unblinder: bytes,
+    blinded: Mapping[str, Blinded],
     folder: Path,
 ) -> JoinFacts:
-    """`blinded` are the table's ids in `order`. This side's shares go into `folder`."""
-    party, provider, cloud = session.party, session.with_(PROVIDER), session.with_(CLOUD)
+    """`blinded` has each provider's keys in `order`, by its name. This side's shares go into `folder`."""
+    party, cloud, providers = session.party, session.with_(CLOUD), session.seats(PROVIDER)
     own_marks = await party.workers.run(
         lambda: marks.marks_of(marks.lots_of(party.store, table.ids.to_list()), table.days, table.weights)
     )
@@ -55,45 +58,65 @@ async def join(
         rows=table.rows,
         width=steps.Width(columns=len(table.encoding.words), bins=len(table.encoding.feature_columns)),
         marks=marks.carried(own_marks),
-        keep=party.config.section(ClientJoinSettings).keep,
+        keep="all" if len(providers) > 1 else party.config.section(ClientJoinSettings).keep,
         level=own_level(party.config),
     )
-    seeds = steps.MaskSeeds(client=fresh_seed(), provider=fresh_seed())
-    await provider.send(batch)
-    await provider.send(seeds)
+    seeds = {group: fresh_seed() for group in (CLIENT, *providers)}
+    keys = {seat: blinded[session.peers[seat]] for seat in providers}
+    for seat in providers:
+        await session.send(seat, batch)
+    for seat in providers:
+        own = seeds[CLIENT] if seat == providers[0] else None
+        await session.send(seat, steps.MaskSeeds(client=own, provider=seeds[seat]))
 
-    async def list_own_rows(terms: steps.Terms) -> None:
-        await budget.charge(
-            party, [session.peers[PROVIDER]], CountNoise.at(accepted(party.config, terms.level)).cost
-        )
-        await cloud.send(terms)
-        await _send_rows(cloud, slots_of(batch, terms)[0], seeds.client, table, own_marks, order, folder)
+    async def list_slots() -> tuple[steps.Terms, dict[str, list[str]], list[Slots]]:
+        terms, layers = await _agree(session)
+        own, *theirs = groups = slots_of(session, batch, terms, layers)
+        arrived = {seat: asyncio.Queue[tuple[Points, Words]]() for seat in providers}
 
-    async def learn_pads() -> tuple[steps.Terms, tuple[Points, Words]]:
-        terms = await provider.receive(steps.Terms)
-        answer = oprf.receive_answer(provider, batch.rows, len(terms.layers), unblinder)
-        return terms, (await together(answer, list_own_rows(terms)))[0]
+        async def unblind(seat: str) -> None:
+            channel, count = session.with_(seat), len(layers[seat])
+            arrived[seat].put_nowait(
+                await oprf.receive_answer(channel, batch.rows, count, keys[seat].unblinder)
+            )
 
-    _, (terms, (points, tags)) = await together(provider.send_blocks(BlindedIds, blinded), learn_pads())
-    groups = slots_of(batch, terms)
-    await cloud.send_array(steps.Tags, tags)
-    await _send_pads(cloud, groups[1], seeds.provider, points.reshape(-1, POINT_BYTES))
+        async def send() -> None:
+            await budget.charge(
+                party, map(session.peers.__getitem__, providers), CountNoise.at(terms.level).cost
+            )
+            await _send_rows(cloud, own, seeds[CLIENT], table, own_marks, order, folder)
+            for slots in theirs:
+                points, tags = await arrived[slots.group].get()
+                await cloud.send_array(steps.Tags, tags)
+                await _send_pads(cloud, slots, seeds[slots.group], points.reshape(-1, POINT_BYTES))
 
-    facts = facts_of(batch, terms, await cloud.receive(steps.Outcome), table.encoding)
-    seed = (await cloud.receive(steps.ShareSeed)).seed
+        await together(send(), *map(unblind, providers))
+        return terms, layers, groups
 
-    def store() -> None:
-        for slots in groups:
-            with ShareWriter(folder, slots) as writer:
-                writer.append(slots.fresh_shares(seed, facts.rows))
+    asking = (session.with_(seat).send_blocks(BlindedIds, keys[seat].points) for seat in providers)
+    (terms, layers, groups), *_ = await together(list_slots(), *asking)
 
-    await party.workers.run(store)
+    outcome, seed = await cloud.receive(steps.Outcome), (await cloud.receive(steps.ShareSeed)).seed
+    facts = facts_of(session, batch, terms, layers, outcome, table.encoding)
+    if outcome.too_few:
+        await session.finish()  # In good order, or the other providers would know.
+        seat, minimum = min(outcome.too_few.items())
+        raise RefusedError(f"{session.peers[seat]} refused: {common.too_few(minimum).message}")
+    await party.workers.run(store_fresh_shares, folder, groups, seed, facts.rows)
     units = None if table.weights is None else marks.Units.of(table.weights)
     return facts.model_copy(update={"weight_units": units, "segments": segments})
 
 
+async def _agree(session: Session) -> tuple[steps.Terms, dict[str, list[str]]]:
+    terms, layers = await session.receive(CLOUD, steps.Terms), await session.receive(CLOUD, steps.Layers)
+    accepted(session.party.config, terms.level)
+    if len(layers.each) != len(providers := session.seats(PROVIDER)):
+        raise ProtocolError("the layers do not fit the number of providers")
+    return terms, dict(zip(providers, layers.each, strict=True))
+
+
 async def _send_order(cloud: Channel, slots: Slots) -> NDArray[np.int64]:
-    """The provider will see which slots are picked. It must not learn what they hold."""
+    """A provider will see which slots are picked. It must not learn what they hold."""
     entries = await cloud.party.workers.run(random_permutation, slots.count)
     await cloud.send_array(steps.SlotOrder, entries.astype(np.uint32))
     return entries

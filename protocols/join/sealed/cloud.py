@@ -1,7 +1,6 @@
 """The cloud's side of the sealed flow: it files sealed rows by tag, and picks the slots that match."""
 
 import contextlib
-from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +20,7 @@ from protocols.join.sealed import needs, steps
 from protocols.join.sealed.slots import Slots, slots_of
 from protocols.privacy import noise
 from protocols.privacy.counts import CountNoise
+from protocols.privacy.level import strictest
 from protocols.roles import CLIENT, PROVIDER
 from runtime.errors import ProtocolError, StaleError
 from runtime.part import Answer
@@ -32,12 +32,11 @@ from runtime.store.store import Item, Shelf, holding
 from runtime.tasks import together
 
 _SEALED_FILE, _FILTER_FILE = "sealed.rows", "filter.rows"
-_LAYERS_IN_MEMORY = 8
 Numbers = NDArray[np.int64]
 
 
-def _shelf(session: Session) -> Shelf:
-    return common.cloud_shelf(session.party.store, "sealed", session.peers[PROVIDER])
+def _shelf(session: Session, seat: str = PROVIDER) -> Shelf:
+    return common.cloud_shelf(session.party.store, "sealed", session.peers[seat])
 
 
 def _index(folder: Path, offer: Offer) -> None:
@@ -61,18 +60,6 @@ class _Layer:
         return ranks
 
 
-class _Loaded(OrderedDict[Path, _Layer]):
-    """The filters and directories of the layers last used."""
-
-
-async def _load(session: Session, item: Item) -> _Layer:
-    loaded = session.party.memory(_Loaded)
-    loaded[item.path] = layer = loaded.pop(item.path, None) or await session.party.workers.run(_Layer, item)
-    for path in [path for path in loaded if not path.is_dir()] + list(loaded)[:-_LAYERS_IN_MEMORY]:
-        loaded.pop(path, None)
-    return layer
-
-
 async def prepare(session: Session) -> None:
     party, provider = session.party, session.with_(PROVIDER)
     keep, offers = await provider.receive(Keep), (await provider.receive(Offers)).offers
@@ -81,7 +68,7 @@ async def prepare(session: Session) -> None:
         party.config.limits.require_within("table_rows", offer.rows)
     keeper = Keeper(_shelf(session), _SEALED_FILE, lambda offer: TAG_WORDS + offer.words, _index)
     for item in await keeper.receive(provider, offers):
-        await _load(session, item)  # Spare the first client the wait.
+        await common.loaded(party, item, _Layer)  # Spare the first client the wait.
 
 
 @dataclass(frozen=True)
@@ -132,87 +119,146 @@ async def _receive_slots(client: Channel, slots: Slots, exits: contextlib.ExitSt
     return _Listed(slots, places, spool)
 
 
+@dataclass(frozen=True)
+class _Picks:
+    """One group's part of each row of the result: a slot, and any stored row to add to it."""
+
+    listed: _Listed
+    slots: Numbers
+    layers: list[_Layer]
+    stored: _Matches
+
+
 def _pick(
-    own: _Listed, theirs: _Listed, matches: _Matches, keep_all: bool, fillers: int
-) -> tuple[Numbers, Numbers, _Matches]:
-    """For each row of the result, in a fresh order: a slot of each group, and its stored row.
+    own: _Listed, theirs: list[tuple[_Listed, list[_Layer], _Matches]], keep_all: bool, fillers: int
+) -> list[_Picks]:
+    """For each row of the result, in a fresh order, a slot of each group.
 
-    No slot is picked twice, so the provider sees distinct, uniform positions whatever matched.
+    No slot is picked twice, so a provider sees distinct, uniform positions whatever matched.
     """
-    ids = np.arange(own.slots.ids) if keep_all else np.flatnonzero(matches.layers != ABSENT)
-    entries = np.r_[ids, own.slots.first_zero + np.arange(0 if keep_all else fillers)]
-    entries = entries[random_permutation(len(entries))]
-    blank = np.full(own.slots.zeros, ABSENT)
-    stored = _Matches(np.r_[matches.layers, blank][entries], np.r_[matches.ranks, blank][entries])
-    pads, lacking = entries * theirs.slots.each + stored.layers, stored.layers == ABSENT
-    pads[lacking] = theirs.slots.first_zero + np.arange(lacking.sum())
-    return own.places[entries], theirs.places[pads], stored
+    entries = np.arange(own.slots.ids)
+    if not keep_all:
+        [(_, _, matches)] = theirs
+        entries = np.r_[entries[matches.layers != ABSENT], own.slots.first_zero + np.arange(fillers)]
+    entries, blank = entries[random_permutation(len(entries))], np.full(own.slots.zeros, ABSENT)
+    picks = [_Picks(own, own.places[entries], [], _Matches(blank, blank))]
+    for listed, layers, matches in theirs:
+        stored = _Matches(np.r_[matches.layers, blank][entries], np.r_[matches.ranks, blank][entries])
+        pads, lacking = entries * listed.slots.each + stored.layers, stored.layers == ABSENT
+        pads[lacking] = listed.slots.first_zero + np.arange(lacking.sum())
+        picks.append(_Picks(listed, listed.places[pads], layers, stored))
+    return picks
 
 
-def _remainders(
-    listed: _Listed, picked: Numbers, seed: bytes, layers: list[_Layer], stored: _Matches
-) -> Iterator[Words]:
-    """A pad and its stored row add up to the value. The provider gets that, less the client's share."""
-    shape = listed.slots.shape
+def _remainders(picks: _Picks, seeds: dict[str, bytes]) -> Iterator[Words]:
+    """A pad and its stored row add up to the value. The holder gets that, less all other sides' shares."""
+    slots, stored, count = picks.listed.slots, picks.stored, len(picks.slots)
+    shape = slots.shape
     with contextlib.ExitStack() as exits:
-        files = [exits.enter_context(RowFile(layer.path)) for layer in layers]
-        shares = listed.slots.fresh_shares(seed, len(picked))
-        for (start, stop), share in zip(block_ranges(len(picked), shape.words), shares, strict=True):
-            rows = shape.subtract(listed.rows.take(picked[start:stop]), share)
+        files = [exits.enter_context(RowFile(layer.path)) for layer in picks.layers]
+        others = [slots.fresh_shares(seed, count) for side, seed in seeds.items() if side != slots.holder]
+        for start, stop in block_ranges(count, shape.words):
+            rows = picks.listed.rows.take(picks.slots[start:stop])
+            for shares in others:
+                rows = shape.subtract(rows, next(shares))
             for number, file in enumerate(files):
                 hit = stored.layers[start:stop] == number
                 rows[hit] = shape.add(rows[hit], file.take(stored.ranks[start:stop][hit])[:, TAG_WORDS:])
             yield rows
 
 
-async def join(session: Session) -> None:
-    party, provider, client = session.party, session.with_(PROVIDER), session.with_(CLIENT)
-    run, query = party.workers.run, await provider.receive(steps.Query)
-    batch, terms = query.batch, query.terms
-    session.record.note(version=terms.layers[-1], ids=batch.rows)
-    party.config.limits.require_within("batch_ids", batch.rows)
-    party.config.limits.require_within("batch_cells", batch.rows * max(batch.width.columns, batch.width.bins))
-    items = [item for version in terms.layers if (item := _shelf(session).get(version))]
-    if len(items) < len(terms.layers):
-        raise StaleError(
-            f"it lacks version {terms.layers[-1]}; the provider will send it again, so run again"
-        )
+def _stored_layers(session: Session, seat: str, query: steps.Query) -> list[Item]:
+    items = [item for version in query.layers if (item := _shelf(session, seat).get(version))]
+    if len(items) < len(query.layers):
+        raise StaleError(f"it lacks version {query.layers[-1]}; the {seat} will send it again, so run again")
     if any(
-        offer and offer.words != terms.width.shape.words
+        offer and offer.words != query.width.shape.words
         for offer in (item.facts(copies.Kept).offer for item in items)
     ):
-        raise ProtocolError("provider describes another table than it stored")
-    with holding(items), contextlib.ExitStack() as exits:
-        await session.reserve(*needs.at_cloud(slots_of(batch, terms)))
-        layers = [await _load(session, item) for item in items]
-        await provider.send(steps.Ready())
+        raise ProtocolError(f"{seat} describes another table than it stored")
+    return items
 
-        if await client.receive(steps.Terms) != terms:
-            raise ProtocolError("client and provider name different terms")
-        own_slots, their_slots = slots_of(batch, terms)
-        own = await _receive_slots(client, own_slots, exits)
-        tags = await client.receive_array(steps.Tags, (batch.rows, len(layers), TAG_WORDS), np.uint64)
-        matches, theirs = await together(
-            run(_match, layers, tags), _receive_slots(client, their_slots, exits)
-        )
 
-        hiding, count = CountNoise.at(terms.level), int((matches.layers != ABSENT).sum())
-        fillers = noise.fillers(hiding)
-        if not hiding.reaches(count + fillers, query.min_matches):
-            raise common.too_few(query.min_matches)
-        session.record.note(matches=count)
-        own_picked, their_picked, stored = await run(
-            _pick, own, theirs, matches, batch.keep == "all", fillers
-        )
-        outcome, seed = steps.Outcome(rows=len(own_picked), noised_matches=count + fillers), fresh_seed()
-        await client.send(outcome)
-        await client.send(steps.ShareSeed(seed=seed))
-        await provider.send(outcome)
-        for listed, picked, own_layers in ((own, own_picked, []), (theirs, their_picked, layers)):
-            await provider.send_array(steps.Picked, picked.astype(np.uint32))
-            await provider.send_blocks(
-                steps.Remainder, party.workers.iterate(_remainders(listed, picked, seed, own_layers, stored))
+def _outcome(rows: int, counts: dict[str, int], too_few: dict[str, int], seats: list[str]) -> steps.Outcome:
+    return steps.Outcome(
+        rows=rows,
+        noised_matches={seat: counts[seat] for seat in seats if seat not in too_few},
+        too_few={seat: too_few[seat] for seat in seats if seat in too_few},
+    )
+
+
+async def _share_out(session: Session, picks: list[_Picks], outcomes: dict[str, steps.Outcome]) -> None:
+    seeds = {side: fresh_seed() for side in outcomes}
+
+    async def tell(side: str) -> None:
+        channel = session.with_(side)
+        await channel.send(outcomes[side])
+        await channel.send(steps.ShareSeed(seed=seeds[side]))
+        for own in picks:
+            if own.listed.slots.holder == side:
+                await channel.send_array(steps.Picked, own.slots.astype(np.uint32))
+                await channel.send_blocks(
+                    steps.Remainder, session.party.workers.iterate(_remainders(own, seeds))
+                )
+
+    await tell(CLIENT)
+    await together(*map(tell, session.seats(PROVIDER)))
+
+
+async def join(session: Session) -> None:
+    party, client, providers = session.party, session.with_(CLIENT), session.seats(PROVIDER)
+    run, queries = party.workers.run, {seat: await session.receive(seat, steps.Query) for seat in providers}
+    batch, versions = queries[providers[0]].batch, {seat: query.layers for seat, query in queries.items()}
+    if any(query.batch != batch for query in queries.values()):
+        raise ProtocolError("the providers name different batches")
+    session.record.note(version=common.for_each(session, {seat: own[-1] for seat, own in versions.items()}))
+    session.record.note(ids=batch.rows)
+    party.config.limits.require_within("batch_ids", batch.rows)
+    party.config.limits.require_within("batch_cells", batch.rows * max(batch.width.columns, batch.width.bins))
+    terms = steps.Terms(
+        widths=[query.width for query in queries.values()],
+        level=strictest(batch.level, *(query.level for query in queries.values())),
+    )
+    own_slots, *their_slots = groups = slots_of(session, batch, terms, versions)
+    items = {seat: _stored_layers(session, seat, query) for seat, query in queries.items()}
+    with holding(item for own in items.values() for item in own), contextlib.ExitStack() as exits:
+        for seat in providers:
+            await session.send(seat, terms)
+        layers = {
+            seat: [await common.loaded(party, item, _Layer) for item in items[seat]] for seat in providers
+        }
+        await session.reserve(*needs.at_cloud(groups))
+        for seat in providers:
+            await session.send(seat, steps.Ready())
+        await client.send(terms)
+        await client.send(steps.Layers(each=list(versions.values())))
+
+        own, theirs, matches = await _receive_slots(client, own_slots, exits), {}, {}
+        for slots in their_slots:
+            seat, shape = slots.group, (batch.rows, slots.each, TAG_WORDS)
+            tags = await client.receive_array(steps.Tags, shape, np.uint64)
+            matches[seat], theirs[seat] = await together(
+                run(_match, layers[seat], tags), _receive_slots(client, slots, exits)
             )
+
+        hiding = CountNoise.at(terms.level)
+        counts = {seat: int((found.layers != ABSENT).sum()) for seat, found in matches.items()}
+        noised = {seat: count + noise.fillers(hiding) for seat, count in counts.items()}
+        minimums = {seat: hiding.minimum(query.min_matches) for seat, query in queries.items()}
+        too_few = {seat: least for seat, least in minimums.items() if not hiding.reaches(noised[seat], least)}
+        if too_few and len(providers) == 1:
+            raise common.too_few(too_few[PROVIDER])
+        for seat in too_few:  # The session goes on without its rows, so that no other provider can tell.
+            matches[seat].layers[:] = ABSENT
+        session.record.note(matches=common.for_each(session, counts))
+        fillers = noised[providers[0]] - counts[providers[0]]
+        found = [(theirs[seat], layers[seat], matches[seat]) for seat in providers]
+        picks = await run(_pick, own, found, batch.keep == "all", fillers)
+        told = {CLIENT: providers} | {seat: [seat] for seat in providers}
+        rows = len(picks[0].slots)
+        await _share_out(
+            session, picks, {side: _outcome(rows, noised, too_few, seats) for side, seats in told.items()}
+        )
 
 
 ANSWERS = [Answer(steps.PREPARE, prepare), Answer(steps.SESSION, join)]

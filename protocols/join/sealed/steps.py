@@ -14,7 +14,7 @@ from protocols.join.common import MAX_COLUMNS, terms
 from protocols.privacy.level import Level
 from protocols.roles import CLIENT, CLOUD, PROVIDER
 from runtime.protocol.messages import Count, Message, Positions, Seed, Token, Words
-from runtime.protocol.steps import Group, Protocol, Repeat, Step, Together
+from runtime.protocol.steps import MAX_SEATS, ForEach, Group, Protocol, Repeat, Step, Together
 
 PREPARE = Protocol(
     name="join.upload",
@@ -48,25 +48,36 @@ class Batch(Message):
 class MaskSeeds(Message):
     """Each expands to the masks over one group's slots."""
 
-    client: Seed
+    client: Seed | None
+    """For the first provider alone."""
     provider: Seed
 
 
-class Terms(Message):
-    layers: Annotated[list[Token], Field(min_length=1, max_length=2)]
-    """The base, and then any delta."""
-    width: Width
-    level: Level
+Versions = Annotated[list[Token], Field(min_length=1, max_length=2)]
+"""A provider's base, and then any delta."""
 
 
 class Query(Message):
     batch: Batch
-    terms: Terms
-    min_matches: Rows
+    layers: Versions
+    width: Width
+    level: Level
+    min_matches: Rows | None
+
+
+class Terms(Message):
+    """All that a provider is told of the others' tables."""
+
+    widths: Annotated[list[Width], Field(min_length=1, max_length=MAX_SEATS)]
+    level: Level
 
 
 class Ready(Message):
-    """The cloud holds the layers, so the client may be charged."""
+    """The cloud holds the layers, and every party has room, so the client may be charged."""
+
+
+class Layers(Message):
+    each: Annotated[list[Versions], Field(min_length=1, max_length=MAX_SEATS)]
 
 
 class SlotOrder(Message):
@@ -83,8 +94,12 @@ class Tags(Message):
 
 
 class Outcome(Message):
+    """The client gets every provider's count, and a provider its own alone."""
+
     rows: Count
-    noised_matches: Count
+    noised_matches: dict[str, Count]
+    too_few: dict[str, Count]
+    """In place of a count: the minimum that it falls short of."""
 
 
 class ShareSeed(Message):
@@ -106,33 +121,42 @@ SESSION = Protocol(
     roles=(CLIENT, PROVIDER, CLOUD),
     step="join",
     terms=terms,
+    several=(PROVIDER,),
     table=(
         Step(CLIENT, PROVIDER, Batch),
         Step(CLIENT, PROVIDER, MaskSeeds),
         Step(PROVIDER, CLOUD, Query),
+        Step(CLOUD, PROVIDER, Terms),
         Step(CLOUD, PROVIDER, Ready),
         Together(
             "",
             Step(CLIENT, PROVIDER, BlindedIds, streamed=True),
             Group(
                 "",
-                Step(PROVIDER, CLIENT, Terms),
+                Step(CLOUD, CLIENT, Terms),
+                Step(CLOUD, CLIENT, Layers),
                 Together(
                     "",
                     Step(PROVIDER, CLIENT, TwiceBlindedIds, streamed=True),
-                    Group("the client's slots", Step(CLIENT, CLOUD, Terms), *_SLOTS),
+                    Group(
+                        "the client's slots, and then each provider's",
+                        *_SLOTS,
+                        Repeat("each provider", Step(CLIENT, CLOUD, Tags, streamed=True), *_SLOTS),
+                    ),
                 ),
             ),
         ),
-        Step(CLIENT, CLOUD, Tags, streamed=True),
-        Group("the provider's slots", *_SLOTS),
         Step(CLOUD, CLIENT, Outcome),
         Step(CLOUD, CLIENT, ShareSeed),
-        Step(CLOUD, PROVIDER, Outcome),
-        Repeat(
-            "each group",
-            Step(CLOUD, PROVIDER, Picked, streamed=True),
-            Step(CLOUD, PROVIDER, Remainder, streamed=True),
+        ForEach(
+            PROVIDER,
+            Step(CLOUD, PROVIDER, Outcome),
+            Step(CLOUD, PROVIDER, ShareSeed),
+            Repeat(
+                "each group whose masks it has",
+                Step(CLOUD, PROVIDER, Picked, streamed=True),
+                Step(CLOUD, PROVIDER, Remainder, streamed=True),
+            ),
         ),
     ),
 )

@@ -1,7 +1,7 @@
 """The client's side of a shuffled join."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from protocols.blocks.oprf import BlindedIds
 from protocols.blocks.shares import JoinFacts
 from protocols.blocks.shuffle import shuffle
 from protocols.crypto import bloom
-from protocols.crypto.x25519 import Points
+from protocols.join.keys import Blinded
 from protocols.join.shuffled import steps
 from protocols.join.shuffled.candidates import FILTER_FILE, receive_candidates, require_below, require_version
 from protocols.join.shuffled.masking import row_masks
@@ -33,25 +33,22 @@ async def join(
     session: Session,
     table: Table,
     order: NDArray[np.int64],
-    blinded: AsyncIterator[Points],
-    unblinder: bytes,
+    blinded: Mapping[str, Blinded],
     folder: Path,
 ) -> JoinFacts:
-    """`blinded` are the table's ids in `order`. This side's shares go into `folder`."""
+    """`blinded` has the provider's keys in `order`. This side's shares go into `folder`."""
     await budget.charge(session.party, [session.peers[PROVIDER]], EXACT.cost)
-    terms = await _send_ids(session, table, blinded, unblinder)
+    terms = await _send_ids(session, table, blinded[session.peers[PROVIDER]])
     matches = await _receive_shares(session, terms, table, order, folder)
     return JoinFacts(version=terms.version.id, rows=matches, matches=matches, encoding=table.encoding)
 
 
-async def _send_ids(
-    session: Session, table: Table, blinded: AsyncIterator[Points], unblinder: bytes
-) -> steps.Terms:
-    provider, cloud = session.with_(PROVIDER), session.with_(CLOUD)
+async def _send_ids(session: Session, table: Table, blinded: Blinded) -> steps.Terms:
+    provider, cloud, unblinder = session.with_(PROVIDER), session.with_(CLOUD), blinded.unblinder
     await provider.send(steps.Batch(rows=table.rows, columns=len(table.encoding.words)))
     terms = await provider.receive(steps.Terms)
     version = terms.version
-    await provider.send_blocks(BlindedIds, blinded)
+    await provider.send_blocks(BlindedIds, blinded.points)
     if terms.candidate_filter == CLOUD:
         await cloud.send(steps.Unblinder(version=version.id, scalar=unblinder))
     else:

@@ -1,9 +1,7 @@
 """The cloud's side of preparing a version, and of a join session."""
 
-from collections import OrderedDict
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
@@ -28,8 +26,6 @@ from runtime.store.spool import block_ranges
 from runtime.store.store import Item, Shelf
 from runtime.tasks import together
 
-_VERSIONS_IN_MEMORY = 8
-
 
 class _Index(Stored):
     version: steps.Version
@@ -49,10 +45,6 @@ class _Prepared:
         return cls(facts.version, facts.key, read_rows(item.path / FILTER_FILE), TagIndex(item.path))
 
 
-class _Loaded(OrderedDict[Path, _Prepared]):
-    """The filters and directories of the versions last used."""
-
-
 def _shelf(session: Session) -> Shelf:
     return common.cloud_shelf(session.party.store, "shuffled", session.peers[PROVIDER])
 
@@ -62,13 +54,7 @@ async def _load(session: Session, version: str) -> _Prepared:
     item = await party.workers.run(_shelf(session).get, version)
     if item is None:
         raise StaleError(f"it lacks version {version}; the provider will prepare afresh, so run again")
-    loaded = party.memory(_Loaded)
-    loaded[item.path] = prepared = loaded.pop(item.path, None) or await party.workers.run(
-        _Prepared.read, item
-    )
-    if len(loaded) > _VERSIONS_IN_MEMORY:
-        loaded.popitem(last=False)
-    return prepared
+    return await common.loaded(party, item, _Prepared.read)
 
 
 async def _stand_by(session: Session, version: str) -> None:

@@ -59,5 +59,27 @@ class Keys:
         return text.str.to_lowercase() if self._settings.id_case == "fold" else text
 
 
+class RowKeys(Keys):
+    """What tells a table's rows apart: `data.id` or, where that is empty, a key of `data.by_provider`."""
+
+    def __init__(self, reader: Reader, settings: DataSettings) -> None:
+        super().__init__(reader, settings)
+        self.other_positions = [
+            reader.header.find(name, f"data.by_provider.{provider}.id")
+            for provider, own in settings.by_provider.items()
+            for name in own.id or ()
+        ]
+        self._others = [Keys(reader, settings.towards(name)) for name in sorted(settings.by_provider)]
+
+    def normalised(self, chunk: Chunk) -> pl.Series:
+        ids = super().normalised(chunk)
+        for number, keys in enumerate(self._others):
+            if ids.has_nulls():
+                ids = pl.select(
+                    pl.coalesce(ids, pl.lit(bytes([0, number])) + keys.normalised(chunk))
+                ).to_series()
+        return ids
+
+
 def join_ids(parts: list[pl.Series]) -> pl.Series:
     return pl.concat(parts, rechunk=True) if parts else pl.Series("id", [], pl.Binary)

@@ -25,6 +25,8 @@ class Point(Settings):
     """A client's feature columns, beside its label."""
     overlap: float = Field(default=0.5, ge=0, le=1)
     """The part of a client's ids that the provider holds."""
+    providers: int = Field(default=1, ge=1)
+    """Each has so many rows and columns, and holds another draw of the client's ids."""
     parties: int | None = Field(default=None, ge=1)
     """Clients, which run at once (by default one), or owners (by default three)."""
     sessions: int = Field(default=1, ge=1)
