@@ -13,6 +13,7 @@ import phe
 import polars
 
 import blindjoin
+from benchmarks.load import reserved_memory, scoring_under_trainings
 from benchmarks.measuring import SLOW_LINK, in_turn, ours, ours_on_hosts, print_table, row, serving
 from benchmarks.serve import serve
 from benchmarks.trees import trees, trees_across_owners, trees_far, trees_large, trees_sealing
@@ -183,6 +184,8 @@ BENCHMARKS = {
         trees_across_owners,
         join,
         scoring_while_publishing,
+        scoring_under_trainings,
+        reserved_memory,
         changes,
     )
 }

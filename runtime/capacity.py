@@ -64,7 +64,7 @@ class Capacity:
 
     async def admit(self, exchange: Exchange, peer: str, memory: int, stored: int) -> None:
         """Return once the session may take so many bytes, which it then has until `release`. Or refuse."""
-        claim = _Claim(peer, memory + SESSION_BYTES, exchange)
+        claim = _Claim(peer, memory, exchange)
         self._waiting.append(claim)
         try:
             await self._wait(claim)

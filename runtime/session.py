@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import math
+import time
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, overload
@@ -10,6 +11,7 @@ from typing import Any, TypeVar, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from runtime.capacity import MB, SESSION_BYTES
 from runtime.errors import AbortedError, InputError, LinkError, ProtocolError
 from runtime.net.exchange import Exchange
 from runtime.net.handshake import WIRE_VERSION, Hello
@@ -66,7 +68,9 @@ class Session:
         """
         opener = self.peers[self.exchange.protocol.roles[0]]
         async with self.exchange.in_turn():
+            start, memory = time.monotonic(), memory + SESSION_BYTES
             await self.party.capacity.admit(self.exchange, opener, memory, stored)
+        self.record.note(reserved_mb=memory // MB, queued_s=round(time.monotonic() - start, 2))
 
     def settle(self) -> None:
         """What was charged so far has been served, so no later fault refunds it."""
@@ -250,6 +254,7 @@ async def take_part(
         async with exchange:
             peers = {seat: trust.names[members[seat]] for seat in protocol.known_to(exchange.seat)}
             record.session = session
+            exchange.on_queued = lambda seat: party.log.info("waiting in a peer's queue", peer=peers[seat])
             record.peers.update(peers)
 
             async def dial(seat: str) -> None:

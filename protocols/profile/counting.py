@@ -66,7 +66,7 @@ def cost(shape: Shape) -> Cost:
 
 
 def memory(shape: Shape) -> int:
-    """The bytes that a service reserves. `benchmarks/memory.py` compares them with real peaks."""
+    """The bytes that a service reserves. `benchmarks/load.py` compares them with real peaks."""
     return shape.rows * (500 + 8 * shape.columns)
 
 

@@ -1,4 +1,4 @@
-"""The bytes that a service reserves for a training. `benchmarks/memory.py` compares them with real peaks."""
+"""The bytes that a service reserves for a training. `benchmarks/load.py` compares them with real peaks."""
 
 from protocols.models.trees.plan import SEARCH_ROWS
 from protocols.models.trees.shared import MATRIX_ENTRIES

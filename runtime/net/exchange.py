@@ -34,6 +34,8 @@ class Exchange:
         self.rounds = 0
         self.on_stale: Callable[[], None] = lambda: None
         """Called as soon as another service is said to lack its side of a prepared version."""
+        self.on_queued: Callable[[str], object] = lambda _seat: None
+        """Called with a seat at which the session has begun to wait for room."""
         self.aborted_by: str | None = None
         """The seat on whose link the first abort came. The origin that it names is only that peer's word."""
         self.queued = False
@@ -230,7 +232,7 @@ class Exchange:
 
     async def _watch(self) -> None:
         """Time is counted in ticks, so a pause of this process is not blamed on a peer."""
-        limits = self._limits
+        limits, queues = self._limits, set[str]()
         for _ in range(round(limits.session_s / TICK_S)):
             await asyncio.sleep(TICK_S)
             awaited = [self.links[seat] for seat in +self._waiting_on]
@@ -244,6 +246,9 @@ class Exchange:
                 if self.draining and self._quiet_ticks >= _QUIET_TICKS:
                     raise LinkError("it is shutting down")
             for seat, link in self.links.items():
+                if link.peer_is_queued and seat not in queues:
+                    queues.add(seat)
+                    self.on_queued(seat)
                 link.peer_is_busy = False
                 link.silent_ticks += 1
                 if link.silent_ticks * TICK_S > limits.silence_s and not self._done[seat].is_set():

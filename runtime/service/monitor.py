@@ -16,6 +16,12 @@ def monitoring(party: Party, running: Callable[[], int], healthy: Callable[[], b
     """Count the party's steps from now on. Each service has its own registry, even within one process."""
     own, labels = CollectorRegistry(), ("step", "outcome")
     Gauge("blindjoin_sessions_running", "Sessions in progress.", registry=own).set_function(running)
+    for name, meaning, value in (
+        ("sessions_queued", "Those of them that wait for room.", lambda: party.capacity.queued),
+        ("memory_reserved_bytes", "Memory that batch sessions hold.", lambda: party.capacity.reserved),
+        ("memory_limit_bytes", "The most that they may hold.", lambda: party.capacity.memory),
+    ):
+        Gauge(f"blindjoin_{name}", meaning, registry=own).set_function(value)
     steps = Counter("blindjoin_steps", "Steps that have ended.", labels, registry=own)
     seconds = Counter("blindjoin_step_seconds", "Their wall time.", labels, registry=own)
     sent = Counter("blindjoin_sent_bytes", "What they sent.", labels, registry=own)

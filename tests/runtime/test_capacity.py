@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from runtime.capacity import MB, SESSION_BYTES, Capacity
+from runtime.capacity import MB, Capacity
 from runtime.compute import usage, workers
 from runtime.compute.processes import ProcessPool
 from runtime.config.schema import Limits, WorkerSettings
@@ -137,8 +137,7 @@ def test_one_peer_gets_half_and_a_large_session_is_not_starved():
 
         async def come(name, megabytes):
             links[name] = type("Idle", (), {"draining": False, "unread": 0})()
-            need = megabytes * MB - SESSION_BYTES
-            tasks[name] = asyncio.create_task(capacity.admit(links[name], name[0], need, 0))
+            tasks[name] = asyncio.create_task(capacity.admit(links[name], name[0], megabytes * MB, 0))
             await asyncio.sleep(0)
 
         async def leave(*names):
@@ -268,6 +267,7 @@ def test_a_wait_in_a_queue_is_no_idleness_to_any_party(quick_ticks):
     """The helper waits for the asker, which waits for the server."""
     table = Step("server", "asker", Served), Step("asker", "helper", Done), Step("server", "helper", Served)
     protocol = Protocol("chain", SEVERAL.roles, table, "chain")
+    told = []
 
     async def serve(session):
         await session.reserve(0)
@@ -284,11 +284,13 @@ def test_a_wait_in_a_queue_is_no_idleness_to_any_party(quick_ticks):
             capacity, other = parties["server"].capacity, type("Idle", (), {})()
             await capacity.admit(other, "other", 0, 0)
             asyncio.get_running_loop().call_later(1.8, capacity.release, other)
+            parties["asker"].log = SimpleNamespace(info=lambda *event, peer: told.append((*event, peer)))
             async with open_session(parties["asker"], protocol) as session:
                 await session.receive("server", Served)
                 await session.send("helper", Done())
 
     run(main())
+    assert told == [("waiting in a peer's queue", "server")]
 
 
 async def answer_each(session):
