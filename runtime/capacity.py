@@ -76,6 +76,17 @@ class Capacity:
         if stored:
             await self._claim_disk(claim, stored)
 
+    async def require_room_for_tables(self, provider: str, size: int) -> None:
+        kept = await self._workers.run(self._store.bytes_of, provider)
+        self._require_stored("tables_mb", kept, size, "a lower retention.versions at the provider frees some")
+
+    def _require_stored(self, key: str, spent: int, size: int, way_out: str) -> None:
+        if spent + size > (limit := getattr(self._limits(), key) * MB):
+            raise RefusedError(
+                f"it stores {_megabytes(limit)} at most for this peer: {_megabytes(spent)} are spent, and "
+                f"this session could add {_megabytes(size)}. limits.{key} raises it, and {way_out}"
+            )
+
     def release(self, exchange: Exchange) -> None:
         if claim := self._running.pop(exchange, None):
             if claim.memory >= _LARGE_BYTES:
@@ -137,7 +148,7 @@ class Capacity:
             claim.admitted.set()
 
     async def _claim_disk(self, claim: _Claim, size: int) -> None:
-        store, limit = self._store, self._limits().stored_mb * MB
+        store = self._store
         # One that ends during the count may have stored its result where the count had been already.
         others = {other for other in self._running.values() if not other.exchange.finished}
         kept, disk = await self._workers.run(
@@ -145,12 +156,7 @@ class Capacity:
         )
         others |= {other for other in self._running.values() if not other.exchange.finished}
         spent = kept + sum(other.stored for other in others if other.peer == claim.peer)
-        if spent + size > limit:
-            raise RefusedError(
-                f"it stores {_megabytes(limit)} at most for this peer: {_megabytes(spent)} are spent, and "
-                f"this session could add {_megabytes(size)}. limits.stored_mb raises it, and "
-                "its operator can remove old joins and models"
-            )
+        self._require_stored("stored_mb", spent, size, "its operator can remove old joins and models")
         if size > (free := disk.free - sum(other.stored for other in others)) // 2:
             raise BlindjoinError(
                 f"this session could store {_megabytes(size)}, which is over half of the "

@@ -81,9 +81,9 @@ def status(party: Party, catalog: Catalog, everything: bool = False) -> Iterator
             yield f"  {client}  {job_name}  {', '.join(left)}" + (
                 "" if grant.per == "ever" else f" this {grant.per}"
             )
-    if config.policy:
-        yield f"stored, of {config.limits.stored_mb:,} MB for each:"
-        yield from (f"  {client}  {store.bytes_of(client) / 1e6:,.1f} MB" for client in config.policy)
+    for peer in config.peers if config.listen else ():
+        if size := store.bytes_of(peer):
+            yield f"stored for {peer}: {size / 1e6:,.1f} MB"
     if (store.root / audit.FILE).exists():
         yield from _sessions(store.root / audit.FILE)
     # Jobs that keep something in common name the same function for it.

@@ -102,6 +102,8 @@ class Limits(Settings):
     """Rows times encoded columns that a client may bring to one session."""
     table_rows: int = Field(default=50_000_000, ge=1)
     """Rows of a peer's table that a service stores for it."""
+    tables_mb: int = Field(default=200_000, ge=1)
+    """Disk that one provider's tables, of all jobs and versions, may take in a cloud's store."""
 
     def require_within(self, key: Literal["batch_ids", "batch_cells", "table_rows"], amount: int) -> None:
         if amount > (limit := getattr(self, key)):

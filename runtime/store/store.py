@@ -24,7 +24,7 @@ from runtime.store.migrations import Document, Migration, Stored, migrated
 from runtime.store.rowfile import RowFile
 
 MIGRATIONS: list[Migration] = []
-VERSIONS = "versions"
+VERSIONS, UNFINISHED = "versions", "unfinished"
 _MANIFEST = "manifest"
 S = TypeVar("S", bound=Stored)
 
@@ -221,7 +221,8 @@ class Store:
 
     def bytes_of(self, peer: str) -> int:
         """Of the items on all shelves that bear this peer's name."""
-        shelves = [path for path in self.root.glob(f"items/*/{_safe(peer)}") if path.parent.name != VERSIONS]
+        kinds = [kind for kind in self.root.glob("items/*") if kind.name not in (VERSIONS, UNFINISHED)]
+        shelves = [kind / _safe(peer) for kind in (*kinds, *self.root.glob(f"items/{UNFINISHED}/*"))]
         size = 0
         for folder, _, names in (entry for shelf in shelves for entry in os.walk(shelf)):
             with contextlib.suppress(FileNotFoundError):  # It has just been removed.

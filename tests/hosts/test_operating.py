@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -234,6 +235,37 @@ def test_a_batch_past_the_limit_is_refused_before_any_work(serving):
         asyncio.run(announce())
 
 
+def test_a_join_past_a_services_disk_or_memory_is_refused_and_costs_no_quota(serving):
+    """A column of 100 levels makes this table 0.8 MB of shares."""
+    levels = polars.DataFrame({"id": [f"x{n}" for n in range(1000)], "bad": 0, "loan": 1})
+    levels = levels.with_columns(town=polars.format("town {}", polars.int_range(1000) % 100))
+    wide = polars.concat([CLIENT, levels], how="diagonal_relaxed").with_columns(id=polars.col("id").cast(str))
+
+    def limit(name, **limits):
+        with editing(serving.config(name)) as config:
+            config["limits"] = limits
+        serving.run(name, command="publish")
+
+    limit("provider", stored_mb=1)
+    run_join(serving, wide, "join.keep=all")
+    with pytest.raises(
+        AbortedError, match=r"provider refused.* 1 MB at most.* 0\.9\d? MB are spent.*stored_mb"
+    ):
+        run_join(serving, wide)
+    limit("cloud", memory_mb=20)
+    with pytest.raises(AbortedError, match=r"cloud refused.* it has 20 MB.*limits\.memory_mb"):
+        run_join(serving)
+    said = serving.run("provider", command="status").stdout
+    assert "999 of 1,000 sessions" in said and re.search(r"stored for client: (0\.9|1\.0) MB", said)
+
+
+def test_a_cloud_bounds_the_bytes_of_a_providers_tables(hosts):
+    random_tables(11, 15_000)[0].write_csv(hosts.folder / "provider.csv")
+    hosts.start("cloud", "limits.tables_mb=1"), hosts.start("provider")
+    assert "limits.tables_mb raises it" in hosts.wait_until("provider", "publishing failed")[0]["error"]
+    assert not list(hosts.folder.glob("state/cloud/items/**/*.rows"))
+
+
 def test_audit_log_health_and_metrics(hosts):
     address = free_address()
     hosts.start("cloud"), hosts.start("provider", f"monitor={address}")
@@ -258,6 +290,7 @@ def test_audit_log_health_and_metrics(hosts):
     assert joins["blindjoin_steps_total"] == joins["blindjoin_latency_seconds_count"] == 1
     assert joins["blindjoin_step_seconds_total"] == joins["blindjoin_latency_seconds_sum"] > 0
     assert joins["blindjoin_sent_bytes_total"] > 0
+    assert {"blindjoin_sessions_queued", "blindjoin_memory_reserved_bytes"} <= {own.name for own in samples}
     assert {"blindjoin_sessions_running", "blindjoin_latency_seconds_bucket"} <= {own.name for own in samples}
 
 

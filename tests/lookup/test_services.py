@@ -3,6 +3,7 @@
 import asyncio
 import json
 import shutil
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -277,6 +278,17 @@ def test_an_open_link_follows_versions_restarts_and_revocation(own_hosts):
         hosts.run("provider", command="publish")
         with pytest.raises(BlindjoinError, match="does not grant lookup"):
             lookup.fetch(ids)
+
+
+def test_an_open_link_holds_up_neither_services_stop(own_hosts):
+    """`stop` gives up after 60 s."""
+    with connect(own_hosts) as lookup:
+        for name in ("provider", "cloud"):
+            own_hosts.stop(name, signal.SIGKILL)
+            own_hosts.start(name, "limits.drain_s=600")
+            assert lookup.fetch(HELD[-3:]).rows.equals(expected(HELD[-3:]))
+            assert own_hosts.stop(name) == 0
+            own_hosts.start(name)
 
 
 def test_damage_is_an_error_or_is_mended_and_never_a_wrong_row(own_hosts):

@@ -103,6 +103,23 @@ def test_a_batch_over_the_quota_is_refused_before_the_cloud_gets_a_point(hosts):
     hosts.view("provider")
 
 
+@pytest.mark.parametrize(("key", "most"), [("batch_ids", 236), ("table_rows", 599)])
+def test_the_cloud_bounds_the_tags_of_either_side(hosts, key, most):
+    def limit(limits):
+        with editing(hosts.config("cloud")) as config:
+            config["limits"] = limits
+        hosts.run("cloud", command="publish")
+
+    write_ids(hosts.folder / "client.csv", HELD[:237])
+    limit({key: most})
+    said = hosts.run("client", status=None).stderr
+    limit({})
+    assert "the cloud refused" in said and f"limits.{key}" in said
+    assert not rows(hosts.view("cloud"), "ProviderTags")
+    for name in ("provider", "client"):
+        hosts.view(name)
+
+
 def test_a_table_without_ids_is_named(hosts):
     write_ids(hosts.folder / "client.csv", ["", "NA"])
     assert "client.csv: no row has an id" in hosts.run("client", status=2).stderr

@@ -17,7 +17,7 @@ from runtime.protocol.steps import Group, Repeat, Step
 from runtime.session import Channel
 from runtime.store.migrations import Stored
 from runtime.store.rowfile import RowWriter
-from runtime.store.store import Item, Shelf
+from runtime.store.store import UNFINISHED, Item, Shelf
 
 MAX_RECORD_WORDS = 1 << 19
 _LARGEST_BUCKET = 128  # With four tags a bucket on average, hashes pass this with a chance below 2^-400.
@@ -102,6 +102,9 @@ class Keeper:
             raise ProtocolError(f"{provider.peer} offers one layer twice")
         async with contextlib.AsyncExitStack() as exits:
             lacking = await run(self._lacking, offers)
+            if lacking and party.config.listen:
+                size = sum(8 * offer.rows * self.columns(offer) for offer in lacking)
+                await party.capacity.require_room_for_tables(provider.session.peers[provider.peer], size)
             for version in sorted(offer.version for offer in lacking):
                 await exits.enter_async_context(party.memory(Locks).named(str(self.shelf.path), version))
             writers: dict[Offer, RowWriter] = {}
@@ -146,7 +149,7 @@ class Keeper:
 
 
 def _unfinished(shelf: Shelf) -> Shelf:
-    return shelf.store.shelf("unfinished", *shelf.path.parts[-2:])
+    return shelf.store.shelf(UNFINISHED, *shelf.path.parts[-2:])
 
 
 def keep_only(shelf: Shelf, versions: list[str]) -> None:
