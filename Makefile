@@ -1,5 +1,4 @@
 PYTHON ?= python3
-PEERS ?= ../shared/peers
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
@@ -34,7 +33,7 @@ wire: .venv/.everything
 
 bench: .venv/.everything
 	$(INSTALL) uv
-	$(BIN)/python -m benchmarks.peers --drivers $(PEERS)
+	$(BIN)/python -m benchmarks.peers
 
 scale: .venv/.everything
 	$(BIN)/python -m benchmarks.targets

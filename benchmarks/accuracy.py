@@ -6,7 +6,6 @@ the method and the figures.
 
 import contextlib
 import json
-import subprocess
 import sys
 import tempfile
 from argparse import ArgumentParser
@@ -20,7 +19,7 @@ from scipy.stats import spearmanr
 from sklearn.metrics import roc_auc_score
 
 from benchmarks import real_tables
-from benchmarks.measuring import print_table
+from benchmarks.measuring import drive, print_table
 from benchmarks.real_tables import LABEL
 from protocols.models.model import ModelHalf
 from protocols.tables.features import read_features
@@ -83,10 +82,7 @@ def split(folder, table, matches, run):
 
 def run_peers(folders):
     if lacking := [folder for folder in folders if not (folder / "peers.json").exists()]:
-        script = Path(__file__).with_name("accuracy_peers.py")
-        subprocess.run(
-            [sys.executable, "-m", "uv", "run", "--quiet", "--no-project", script, *lacking], check=True
-        )
+        drive("plain_models", *(folder.resolve() for folder in lacking))
 
 
 @contextlib.contextmanager

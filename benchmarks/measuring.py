@@ -90,17 +90,19 @@ def changed(folder, count, seed, in_place=False):
     return os.sync()
 
 
-def peer(drivers, script, *arguments, python="3.11"):
-    """One run of a peer's driver, which checks its own answer. Its figures, as `PHASE.KEY`."""
-    command = [sys.executable, "-m", "uv", "run", "--quiet", "--no-project", "--python", python]
+def drive(name, *arguments):
+    """Runs a peer's driver in the environment that it declares. Returns what it printed."""
+    script = Path(__file__).parent / "drivers" / f"{name}.py"
+    words = [sys.executable, "-m", "uv", "run", "--quiet", "--no-project", script, *map(str, arguments)]
     with tempfile.TemporaryDirectory() as folder:
-        words = [*command, drivers.resolve() / script, *map(str, arguments)]
         done = subprocess.run(words, cwd=folder, capture_output=True, text=True)
     if done.returncode:
-        sys.exit(f"{script} failed:\n{done.stderr}")
-    result = json.loads(done.stdout.splitlines()[-1])
-    phases = result["phases"] | ({"per_tree": result["per_tree"]} if "per_tree" in result else {})
-    return {f"{phase}.{key}": value for phase, figures in phases.items() for key, value in figures.items()}
+        sys.exit(f"{name} failed:\n{done.stderr}")
+    return done.stdout
+
+
+def peer(name, *sizes):
+    return json.loads(drive(name, *sizes).splitlines()[-1])
 
 
 def in_turn(repeats, *runs):
