@@ -12,6 +12,7 @@ from protocols import serve
 from runtime.compute.usage import ONE_BLAS_THREAD
 from runtime.errors import explain
 from runtime.job import Catalog, Command, config_arguments, publishing_arguments
+from runtime.terminal import Escaping, printable
 
 JOBS = (
     "protocols.join",
@@ -188,7 +189,7 @@ def main() -> NoReturn:
     words = sys.argv[1:] or ["--help"]
     arguments = _parser().parse_args(["run", *words] if words[0].endswith((".yaml", ".yml")) else words)
     module, _, function = arguments.target.partition(":")
-    status = 0
+    status, sys.stdout = 0, Escaping(sys.stdout)
     try:
         getattr(import_module(module), function)(arguments, CATALOG)
         sys.stdout.flush()
@@ -199,7 +200,7 @@ def main() -> NoReturn:
         error = explain(raised)
         sys.stdout.flush()
         for label, text in logs.describe(error).items():
-            print(f"{label}: {text}", file=sys.stderr)
+            print(f"{label}: {printable(text)}", file=sys.stderr)
         status = error.exit_status
     os._exit(status)  # Without waiting for threads that compute for a session that has ended.
 

@@ -14,6 +14,7 @@ import structlog
 from structlog.typing import EventDict, FilteringBoundLogger
 
 from runtime.errors import BlindjoinError
+from runtime.terminal import one_line
 
 Log = FilteringBoundLogger
 PROGRESS = "progress"
@@ -36,7 +37,7 @@ class _Terminal:
             lines = event.pop("lines", [])
             details = " ".join(f"{key}={value}" for key, value in event.items() if value not in (None, {}))
             head = f"{time.strftime('%H:%M:%S')} {party}: {'' if level == 'info' else level + ': '}{text}"
-            print("\n    ".join([f"{head}  {details}".rstrip(), *lines]), file=sys.stderr)
+            print("\n    ".join(map(one_line, [f"{head}  {details}".rstrip(), *lines])), file=sys.stderr)
         raise structlog.DropEvent
 
     def _draw(self, label: str, done: int, total: int) -> None:

@@ -39,7 +39,9 @@ def command(arguments: Namespace, catalog: Catalog) -> None:
             with party.store.shelf().draft() as scratch:
                 path = arguments.output or scratch.path / "rows.csv"
                 missed = await lookup(party, table, path)
-                if not arguments.output:
+                if not arguments.output and sys.stdout.isatty():
+                    print(path.read_text("utf-8"), end="")  # With control characters escaped.
+                elif not arguments.output:
                     sys.stdout.buffer.write(path.read_bytes())
             return [int(row) + 1 for row in missed]
 

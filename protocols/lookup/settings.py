@@ -48,5 +48,5 @@ class ClientLookupSettings(Section):
     cover: Cover = "all"
     """The records among which each id hides from the provider. With a number, the provider learns a bucket of
     about so many for each id, and the cloud need not hold the table."""
-    format: Literal["csv", "parquet"] = "csv"
+    format: Literal["csv", "xlsx", "parquet"] = "csv"
     """The format of the result. Parquet keeps the types of the provider's columns."""

@@ -13,6 +13,7 @@ from runtime.protocol.steps import Protocol
 from runtime.service import control
 from runtime.session import hello_of, members_for
 from runtime.store.store import new_token
+from runtime.terminal import one_line
 
 _EXPIRY_NOTICE_DAYS = 30
 
@@ -29,11 +30,10 @@ class Findings:
             yield details
         except BlindjoinError as error:
             self.errors.append(error)
-            self._show(
-                f"FAIL  {subject}: {error.message}" + (f"\n      hint: {error.hint}" if error.hint else "")
-            )
+            lines = [f"FAIL  {subject}: {error.message}", *[f"hint: {error.hint}"] * bool(error.hint)]
         else:
-            self._show("\n      ".join([f"ok    {subject}", *details]))
+            lines = [f"ok    {subject}", *details]
+        self._show("\n      ".join(map(one_line, lines)))
 
 
 def _check_certificates(party: Party, findings: Findings) -> None:

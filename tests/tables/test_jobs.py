@@ -7,6 +7,7 @@ from decimal import Decimal
 import numpy as np
 import polars as pl
 import pytest
+from python_calamine import CalamineWorkbook
 
 from protocols.tables.encode.expanding import raw_features
 from protocols.tables.features import parse_record, read_features
@@ -181,7 +182,7 @@ def test_owners_columns_pair_whatever_their_separators(file):
     assert read_columns(file("a b,a_b,y\n1,2,3\n"), DataSettings(label="y", drop="a b"))[0].row(0) == (2, 3)
 
 
-@pytest.mark.parametrize("name", ["joined.xlsx", "joined.csv.gz", ""])
+@pytest.mark.parametrize("name", ["joined.xls", "joined.csv.gz", ""])
 def test_a_result_is_not_written_under_a_name_that_misleads(name, tmp_path):
     with pytest.raises(InputError, match="cannot hold a table"):
         write_table(pl.DataFrame({"x": [1]}), tmp_path / name)
@@ -196,6 +197,29 @@ def test_a_csv_result_cannot_run_a_formula(tmp_path):
     assert written["'=name"].to_list() == ["'" + cell for cell in formulas] + plain
     assert set(written["n"]) == {"-1.5"}
     assert path.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".tsv"])
+def test_no_formula_appears_where_a_spreadsheet_splits_otherwise(suffix, tmp_path):
+    cells = {"x;=1+1;": "x;'=1+1;", "a\n@b\t +c": "a\n'@b\t' +c", 'x;"=1': "x;'\"=1", "＝1+1": "'＝1+1"}
+    cells |= {"1;-5;+3": "1;-5;+3", "a,=1": "a,=1" if suffix == ".csv" else "a,'=1"}
+    write_table(pl.DataFrame({"n": 1, "text": list(cells)}), path := tmp_path / f"rows{suffix}")
+    written = pl.read_csv(path, separator="," if suffix == ".csv" else "\t")
+    assert written["text"].to_list() == list(cells.values())
+
+
+def test_a_workbook_keeps_text_as_text_and_values_in_their_types(tmp_path):
+    texts = ["=1+1", "{=1}", "007", "北京 é", "<r><t>a</t></r>", "https://example.org", "_x0041_\x1b", None]
+    frame = pl.DataFrame({"=text": texts, "n": -1.5, "day": date(2024, 2, 1), "flag": True, "id": 10**17 + 1})
+    write_table(frame.with_columns(born=date(1899, 1, 1)), path := tmp_path / "rows.xlsx")
+    names, *rows = CalamineWorkbook.from_path(path).get_sheet_by_index(0, load_merged_cells=False).to_python()
+    assert names == [*frame.columns, "born"]
+    assert rows == [
+        [text or "", -1.5, date(2024, 2, 1), True, str(10**17 + 1), "1899-01-01"] for text in texts
+    ]
+    for large in ({"x": ["a" * 2**15]}, {"x": np.zeros(2**20)}):
+        with pytest.raises(InputError, match=r"cell of over|a sheet holds"):
+            write_table(pl.DataFrame(large), path)
 
 
 def test_every_type_can_be_written_as_csv(tmp_path):
