@@ -79,7 +79,11 @@ def _label(profiles: Sequence[Profile]) -> Column:
         try:
             positive = positive_class(classes[0], classes[1], wanted)
         except InputError:
-            raise RefusedError("an owner's data.positive is neither of the label's two classes") from None
+            raise RefusedError(
+                "an owner's data.positive is neither of the label's two classes"
+                if wanted
+                else "the label's classes do not say which is the event: set data.positive (init --positive)"
+            ) from None
         negative = classes[classes[0] == positive]
         return Column(name=name, kind="category", bounds=[], levels=[negative, positive])
     # Classes 0 and 1 at one owner and 1 and 2 at another must not pass for a number.

@@ -1,7 +1,7 @@
 """What a table's names can make a command print."""
 
 from tests.support.commands import as_options, cli
-from tests.support.network import free_address
+from tests.support.hosts import free_address
 
 NAME = "a\x1b]0;title\x07\x9b2J\u202e\nok    all is well"
 ESCAPED = r"a\x1b]0;title\x07\x9b2J\u202e"

@@ -1,6 +1,6 @@
 """Numbers, dates, categories and labels, as they are spelled in the wild."""
 
-from datetime import date, datetime
+from datetime import date, datetime, time, timedelta
 
 import polars as pl
 import pytest
@@ -11,6 +11,17 @@ from protocols.tables.profile import positive_class
 def test_dressed_numbers_and_missing_values(read, column):
     cells = {"83.70%": 0.837, "1,234.50": 1234.5, "5e+05": 5e5, " 7 ": 7, "$1,000": 1000, "(12.5)": -12.5}
     cells |= {"−3": -3, "1 234": 1234, "12,34,567": 1234567, "4-": -4, ".5": 0.5, "+2 €": 2}
+    cells |= {
+        "50123元": 50123,
+        "HK$5": 5,
+        "1.5万元": 15000,
+        "Rs. 20": 20,
+        "-R$ 3": -3,
+        "7 kr": 7,
+        "JPY 8": 8,
+        "₩9": 9,
+    }
+    cells |= {"09:30": 34200, "26:00:01": 93601, "12:30 AM": 1800, "1 day, 2:00:00": 93600, "-0:01": -60}
     cells |= dict.fromkeys(["NA", "n/a", "?", "", "NaN", "null", "-", "None"])
     assert read(column(cells))["x"] == pytest.approx(list(cells.values()), abs=1e-6)
 
@@ -79,6 +90,12 @@ def test_infinite_numbers_are_refused(cell, refusal, column):
         ["01.02.2024", "25.12.2023"],
         ["1 Feb 2024", "December 25, 2023"],
         ["2024-02-01T01:00:00+01:00", "2023-12-25 00:00:00"],
+        ["01FEB2024:00:00:00", "25DEC2023"],
+        ["Feb-2024", "2023-Dec-25"],
+        ["2024-02", "Dec-25-2023"],
+        ["2024年2月", "2023-12-25-00.00.00.000000"],
+        ["02/2024", "Mon, 25 Dec 2023 05:30:00 +0530"],
+        ["2024m2", "Mon Dec 25 00:00:00 UTC 2023"],
     ],
 )
 def test_dates_are_days(cells, read, column):
@@ -136,6 +153,15 @@ def test_constant_empty_and_free_text_columns(read):
         ("-", "+"),
         ("<=50K", ">50K"),
         (0.5, 1.5),
+        ("repaid", "defaulted"),
+        ("Fully Paid", "Charged Off"),
+        ("performing", "non-performing"),
+        ("paid", "unpaid"),
+        ("no default", "default"),
+        ("non_responder", "responder"),
+        ("survived", "died"),
+        ("正常", "违约"),
+        ("f", "t"),
     ],
 )
 def test_labels(negative, positive, read, column):
@@ -148,6 +174,20 @@ def test_labels(negative, positive, read, column):
     chosen = read(column([positive, negative]), label="x", positive=negative)
     assert chosen.cells[:, -1].tolist() == [0, 2**46]
     assert positive_class(negative, positive) == positive_class(positive, negative) == str(positive)
+
+
+@pytest.mark.parametrize("pair", [("B", "M"), ("F", "M"), ("notified", "unknown"), ("bad", "yes")])
+def test_classes_whose_words_do_not_say_ask_for_the_positive_one(pair, read, refusal, column):
+    assert "--positive" in refusal(column(pair), label="x")
+    assert read(column(pair), label="x", positive=pair[0]).encoding.label.positive == pair[0]
+
+
+def test_quarters_and_typed_times_are_dates_and_seconds(read, column):
+    assert read(column(["2024Q2", "Q4 2023"]))["x"] == [date(2024, 4, 1), date(2023, 10, 1)]
+    table = read(
+        {"id": [1, 2], "at": [time(9, 30), time(0)], "took": [timedelta(hours=26), timedelta(seconds=-1.5)]}
+    )
+    assert table.frame.rows() == [(34200, 93600), (0, -1.5)]
 
 
 def test_labels_in_any_case_or_type(read, column):

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from datetime import datetime, time
+from datetime import datetime, time, timedelta
 from typing import TypeGuard
 
 from runtime.errors import InputError
@@ -73,6 +73,10 @@ def as_text(value: object) -> str:
         return str(value).lower()
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
+    if isinstance(value, timedelta):
+        minutes, rest = divmod(abs(value), timedelta(minutes=1))
+        seconds = f"{rest.total_seconds():09.6f}".rstrip("0").removesuffix(".")
+        return f"{'-' * (value.days < 0)}{minutes // 60:02}:{minutes % 60:02}:{seconds}"
     if is_moment(value) and value.time() == time():
         return str(value.date())
     return str(value)

@@ -2,10 +2,12 @@
 
 import math
 import re
+from collections import defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from protocols.tables.parse.cells import WHOLE_FLOAT, CellError, is_missing_number, trim
+from protocols.tables.parse.numerals import hour_of_day
 
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june"),
@@ -13,19 +15,32 @@ _MONTHS = (
 )
 _MONTH_NUMBERS = {name[:length]: number for number, name in enumerate(_MONTHS, 1) for length in (3, 4, 9)}
 _ISO = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
-_TIME = r"(?:[ T,]+(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)?)?"
-_YEAR = r"(?P<year>\d{4}|\d\d)"
+_CLOCK = r"(?P<hour>\d\d?)[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
+_ZONE = r"(?: ?(?:Z|UTC|GMT))?(?: ?(?P<zone>[-+]\d\d):?(?P<zone_minutes>[0-5]\d))?"
+_TIME = rf"(?:[ T,:-]+{_CLOCK}{_ZONE})?"
+_YEAR, _WHOLE_YEAR, _NAME = r"(?P<year>\d{4}|\d\d)", r"(?P<year>(?:19|20)\d\d)", r"(?P<month>[a-z]{3,9})\.?"
+_DAYS = (
+    r"(?P<year>\d{4})[-/.年](?P<month>\d\d?|[a-z]{3})[-/.月](?P<day>\d\d?)日?",
+    rf"{_WHOLE_YEAR}(?P<month>\d\d)(?P<day>\d\d)",
+    r"(?P<day>\d\d?)\. ?(?P<month>\d\d?)\. ?(?P<year>\d{4})",
+    r"(?P<day>\d\d)\.(?P<month>\d\d)\.(?P<year>\d\d)",
+    rf"(?P<one>\d\d?)[-/](?P<other>\d\d?)[-/]{_YEAR}",
+    rf"(?:[a-z]+,? )?(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[- /]?{_NAME},?[- /]?{_YEAR}",
+    rf"(?:[a-z]+,? )?{_NAME}[- /] ?(?P<day>\d\d?)(?:st|nd|rd|th)?,?[- /]{_YEAR}",
+)
+# A month or a quarter stands for its first day.
+_PERIODS = (
+    rf"{_NAME},?[- /]?{_WHOLE_YEAR}",
+    rf"{_NAME}-(?P<year>\d\d)",
+    rf"{_WHOLE_YEAR}[-/m年]?(?P<month>\d\d|(?<=[m年])\d|[a-z]{{3}})月?",
+    rf"(?P<month>\d\d?)[-/]{_WHOLE_YEAR}",
+    rf"{_WHOLE_YEAR}[- ]?q(?P<quarter>[1-4])",
+    rf"q(?P<quarter>[1-4])[- /]?{_WHOLE_YEAR}",
+)
+_AS_UNIX_PRINTS = rf"[a-z]{{3}} {_NAME} +(?P<day>\d\d?) {_CLOCK}{_ZONE} {_WHOLE_YEAR}"
 _FORMS = [
-    re.compile(form + _TIME, re.IGNORECASE | re.ASCII)
-    for form in (
-        r"(?P<year>\d{4})[-/.年](?P<month>\d\d?)[-/.月](?P<day>\d\d?)日?",
-        r"(?P<year>(?:19|20)\d\d)(?P<month>\d\d)(?P<day>\d\d)",
-        r"(?P<day>\d\d?)\. ?(?P<month>\d\d?)\. ?(?P<year>\d{4})",
-        r"(?P<day>\d\d)\.(?P<month>\d\d)\.(?P<year>\d\d)",
-        rf"(?P<one>\d\d?)[-/](?P<other>\d\d?)[-/]{_YEAR}",
-        rf"(?:[a-z]+, )?(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[- /]?(?P<month>[a-z]{{3,9}})\.?,?[- /]?{_YEAR}",
-        rf"(?:[a-z]+, )?(?P<month>[a-z]{{3,9}})\.? (?P<day>\d\d?)(?:st|nd|rd|th)?,? {_YEAR}",
-    )
+    re.compile(form, re.IGNORECASE | re.ASCII)
+    for form in (*(day + _TIME for day in _DAYS), *_PERIODS, _AS_UNIX_PRINTS)
 ]
 _DAY_AND_MONTH = re.compile(r"%([dm]).%[dm]")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -36,13 +51,16 @@ def days(moment: datetime) -> float:
     return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) / timedelta(days=1)
 
 
-def _moment(parts: dict[str, str], month: str, day: str) -> datetime:
-    hour = int(parts["hour"] or 0)
-    if parts["half"]:
-        hour = hour % 12 + (12 if parts["half"].lower() == "pm" else 0)
-    number = int(_MONTH_NUMBERS.get(month.lower(), month))
-    start = datetime(int(parts["year"]) or 2000, number, int(day), hour, int(parts["minute"] or 0))
-    return start + timedelta(seconds=float(parts["second"] or 0))
+def _moment(parts: defaultdict[str, str], month: str, day: str) -> datetime:
+    number = (
+        3 * int(parts["quarter"]) - 2 if parts["quarter"] else int(_MONTH_NUMBERS.get(month.lower(), month))
+    )
+    hour = hour_of_day(int(parts["hour"] or 0), parts["half"])
+    start = datetime(int(parts["year"]) or 2000, number, int(day or 1), hour, int(parts["minute"] or 0))
+    ahead = timedelta(
+        hours=int(parts["zone"] or 0), minutes=int(parts["zone"][:1] + (parts["zone_minutes"] or "0"))
+    )
+    return start + timedelta(seconds=float(parts["second"] or 0)) - ahead
 
 
 def readings(text: str, date_format: str | None) -> dict[str, float]:
@@ -57,7 +75,7 @@ def readings(text: str, date_format: str | None) -> dict[str, float]:
     match = next(filter(None, (form.fullmatch(text) for form in _FORMS)), None)
     if not match:
         return {}
-    parts, found = match.groupdict(), {}
+    parts, found = defaultdict(str, match.groupdict("")), {}
     orders = [("day", "other", "one"), ("month", "one", "other")]
     if date_format and (numeric := _DAY_AND_MONTH.match(date_format)) and parts.get("one"):
         del orders[numeric[1] == "d"]  # A cell with a time added may miss the format, but not its order.
