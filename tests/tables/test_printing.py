@@ -3,8 +3,8 @@
 from tests.support.commands import as_options, cli
 from tests.support.hosts import free_address
 
-NAME = "a\x1b]0;title\x07\x9b2J\u202e\nok    all is well"
-ESCAPED = r"a\x1b]0;title\x07\x9b2J\u202e"
+NAME = "a\x1b]0;title\x07\x9b2J\u2066\nok    all is well"
+ESCAPED = r"a\x1b]0;title\x07\x9b2J\u2066"
 
 
 def test_no_command_prints_a_control_character(tmp_path):
