@@ -2,14 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint faults installs docs wire bench scale accuracy experiments
+.PHONY: demo test lint faults mutations installs docs wire bench scale accuracy experiments
 
 demo: .venv/.product
 	@$(BIN)/run-party demo
 
 # Tests start hundreds of processes, so the code is compiled first, and they often wait, so there are three.
 test: lint
-	$(BIN)/python -m compileall -q run_party.py runtime protocols
+	$(BIN)/python -m compileall -q run_party.py blindjoin runtime protocols tests
 	$(BIN)/pytest --numprocesses=3 --dist=loadfile
 
 lint: .venv/.everything
@@ -21,6 +21,10 @@ lint: .venv/.everything
 # Every fault at every step, and the long load tests. `make test` runs a sample of them.
 faults: .venv/.everything
 	$(BIN)/pytest --numprocesses=4 tests/faults --whole
+
+# Each shuffle, mask and noise is taken out in turn, and a test must notice.
+mutations: .venv/.everything
+	$(BIN)/pytest --numprocesses=2 tests/mutations --whole
 
 installs: .venv/.everything
 	$(BIN)/pytest tests/install --whole
