@@ -12,6 +12,7 @@ from runtime.job import DEFAULT_IDS, PartyPlan
 
 QUERY_IDS = 100_000
 """A month's quota in the jobs that answer for each id: enough for real use, and no download."""
+_PERIODS = ("day", "week", "month")
 _QUERY_JOBS = ("predict", "lookup")
 
 
@@ -28,6 +29,14 @@ def two_tables(parser: ArgumentParser, noise: bool = True) -> None:
     columns: dict[str, Any] = {"action": "append", "metavar": "COL[,COL]"}
     parser.add_argument("--id", required=True, help="the id columns: once, or for each provider", **columns)
     parser.add_argument("--client-id", help="the client's id columns, if named otherwise", **columns)
+    parser.add_argument("--date", metavar="COL", help="the client's column of dates")
+    parser.add_argument(
+        "--period",
+        action="append",
+        metavar="COL:UNIT",
+        help="the provider's column that dates its snapshots, and day, week or month; or none. "
+        "Once, or for each provider",
+    )
     if noise:
         parser.add_argument("--exact", action="store_true", help="no noise: results can give people away")
 
@@ -63,6 +72,30 @@ def _for_each_provider(option: str, given: list[str], count: int) -> list[list[s
     return [columns.split(",") for columns in given * (count // len(given))]
 
 
+def _snapshots(arguments: Namespace, count: int) -> list[dict[str, str]]:
+    """Each provider's `data.date` and `data.period`."""
+    snapshots = []
+    for parts in _for_each_provider("--period", arguments.period or ["none"], count):
+        column, _, period = ",".join(parts).rpartition(":")
+        if parts != ["none"] and not (column and period in _PERIODS):
+            raise InputError("--period takes a column and day, week or month", "write it as snapshot:month.")
+        snapshots.append({"date": column, "period": period} if column else {})
+    return snapshots
+
+
+def _as_of(arguments: Namespace, periods: dict[str, str]) -> tuple[dict[str, str], dict[str, Any]]:
+    """The client's `data`, and its `data.by_provider`. A person may have one row in the longest period."""
+    longest = max(periods.values(), key=("none", *_PERIODS).index, default="none")
+    if longest == "none":
+        return {"date": arguments.date} if arguments.date else {}, {}
+    if not arguments.date:
+        raise InputError(
+            "--period needs --date", "name the column that says when each of the client's rows applied."
+        )
+    others = {name: {"period": own} for name, own in periods.items() if own != longest}
+    return {"date": arguments.date, "period": longest}, others
+
+
 def three_parties(
     arguments: Namespace, jobs: list[str], provider: Mapping[str, Any], client: Mapping[str, Any]
 ) -> list[PartyPlan]:
@@ -79,11 +112,17 @@ def three_parties(
     names, ids = seats_of(PROVIDER, count), _for_each_provider("--id", arguments.id, count)
     own_ids = _for_each_provider("--client-id", arguments.client_id, count) if arguments.client_id else ids
     tables = [existing(path, arguments) for path in arguments.provider]
-    other_ids = {name: {"id": own} for name, own in zip(names, own_ids, strict=True) if own != own_ids[0]}
+    snapshots = _snapshots(arguments, count)
+    periods = {name: own.get("period", "none") for name, own in zip(names, snapshots, strict=True)}
+    dated, by_provider = _as_of(arguments, periods if "join" in jobs else {})
+    for name, own in zip(names, own_ids, strict=True):
+        if own != own_ids[0]:
+            by_provider[name] = {"id": own, **by_provider.get(name, {})}
     client_data = {
         "path": existing(arguments.client, arguments),
         "id": own_ids[0],
-        **({"by_provider": other_ids} if other_ids else {}),
+        **dated,
+        **({"by_provider": by_provider} if by_provider else {}),
         **label_values(arguments),
     }
     grants = {
@@ -98,10 +137,10 @@ def three_parties(
             PartyPlan(
                 name,
                 PROVIDER,
-                {"data": {"path": table, "id": columns}, "policy": {"client": grants}, **provider},
+                {"data": {"path": table, "id": columns, **own}, "policy": {"client": grants}, **provider},
                 fellows=[other for other in names if other != name],
             )
-            for name, table, columns in zip(names, tables, ids, strict=True)
+            for name, table, columns, own in zip(names, tables, ids, snapshots, strict=True)
         ),
         PartyPlan("cloud", "cloud"),
         PartyPlan("client", "client", {"jobs": jobs, "data": client_data, **client}),

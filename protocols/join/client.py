@@ -9,7 +9,7 @@ from protocols.blocks import shares, sources
 from protocols.blocks.shares import StoredJoin, TableFacts
 from protocols.crypto import x25519
 from protocols.crypto.randomness import random_permutation
-from protocols.join import common, keys
+from protocols.join import common, keys, periods
 from protocols.join.sealed import client as sealed
 from protocols.join.settings import ClientJoinSettings, flow_of
 from protocols.join.shuffled import client as shuffled
@@ -50,6 +50,8 @@ def _read(party: Party, source: "Source") -> tuple[Table, dict[str, pl.Series], 
         each = {name: keys.usable_keys(table, settings, name) for name in providers}
         on_failure.pop_all()
     lines = table.summary.lines()
+    if settings.period != "none":
+        lines.append(f"{count(table.people.n_unique(), 'id')}, each with at most one row a {settings.period}")
     lines += [
         f"{count(own.null_count(), 'row')} with no id for {name}"
         for name, own in each.items()
@@ -76,6 +78,7 @@ async def join(party: Party, source: "Source | None" = None) -> StoredJoin:
         table, each, lines = await run(_read, party, source)
         with contextlib.closing(table), shelf.draft() as draft:
             party.log.info("table read", lines=lines)
+            each |= await periods.keys_as_of(party, table)
             described = await run(_described, table, source, config.section(DataSettings))
             # Peers see positions, so they must mean nothing.
             order = await run(random_permutation, table.rows)

@@ -11,6 +11,7 @@ from protocols.blocks.sources import id_terms
 from protocols.join.settings import Flow, flow_of
 from protocols.models import model
 from protocols.roles import CLOUD, PROVIDER
+from protocols.tables.settings import DataSettings
 from runtime.config.schema import Config
 from runtime.errors import RefusedError
 from runtime.party import Party
@@ -27,7 +28,10 @@ T = TypeVar("T")
 
 
 def terms(config: Config) -> Terms:
-    return {} if config.role == CLOUD else {**id_terms(config), "join.flow": flow_of(config)}
+    if config.role == CLOUD:
+        return {}
+    period = config.section(DataSettings).period  # Only a join has it: other jobs use the newest period.
+    return {**id_terms(config), "join.flow": flow_of(config), "data.period": period}
 
 
 def require_flow(config: Config, flow: Flow) -> None:

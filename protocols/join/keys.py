@@ -1,7 +1,7 @@
 """The keys under which each provider knows the client's rows, and their blinding."""
 
 import contextlib
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,7 @@ from protocols.blocks import oprf
 from protocols.crypto import curve
 from protocols.crypto.randomness import Stream, fresh_seed
 from protocols.crypto.x25519 import Points
+from protocols.tables.ids import periods
 from protocols.tables.settings import DataSettings
 from protocols.tables.table import Table
 from runtime.errors import InputError
@@ -25,14 +26,29 @@ class Blinded:
     unblinder: bytes
 
 
-def keys_for(table: Table, settings: DataSettings, provider: str) -> pl.Series:
+def keys_for(table: Table, settings: DataSettings, provider: str, held: Sequence[str] | None) -> pl.Series:
     """One for each row of the table. A null finds no record."""
-    return table.ids_under(settings.towards(provider))
+    own = settings.towards(provider)
+    people = table.ids_under(own)
+    if own.period == "none" or table.days is None:
+        return people
+    met = periods.last_ended(table.days, own.period, held)
+    if met.null_count() == len(met):
+        raise InputError(
+            f"{table.summary.source}: none of {provider}'s {own.period}s ended before any row's date.",
+            f"its first starts on {min(held or ())}. Check data.date.",
+        )
+    return periods.in_period(people, met)
 
 
-def usable_keys(table: Table, settings: DataSettings, provider: str) -> pl.Series:
-    """No key twice: the noise covers a provider's record in one row of the result, and not in many."""
-    keys = keys_for(table, settings, provider)
+def usable_keys(
+    table: Table, settings: DataSettings, provider: str, held: Sequence[str] | None = None
+) -> pl.Series:
+    """No key twice: the noise covers a provider's record in one row of the result, and not in many.
+
+    `held` has the provider's periods. Until they are known, it is taken to have them all.
+    """
+    keys = keys_for(table, settings, provider, held)
     if keys is table.ids:
         return keys
     kept = (
@@ -40,12 +56,17 @@ def usable_keys(table: Table, settings: DataSettings, provider: str) -> pl.Serie
     ) | keys.is_null()
     if settings.duplicates == "error" and not kept.all():
         row = (~kept).arg_true()[0]
-        columns = " and ".join(f'"{name}"' for name in settings.towards(provider).id)
+        own, way_out = settings.towards(provider), "Empty one of the cells"
+        columns, within = " and ".join(f'"{name}"' for name in own.id), ""
+        if own.period != "none":
+            within, way_out = f", and both rows meet the same {own.period}", "Remove one of the rows"
+        elif settings.period != "none":
+            way_out = f"{provider} has no periods: ask it for snapshots or a composite id, keep one row"
         raise InputError(
             f"{table.summary.source}, {table.place(row)}: the id for {provider}, in column {columns}, "
-            f"repeats {table.place((keys == keys.slice(row, 1)).arg_true()[0])}.",
-            "a provider's record can go to one row only. Empty one of the cells, or set data.duplicates to "
-            "first or last.",
+            f"repeats {table.place((keys == keys.slice(row, 1)).arg_true()[0])}{within}.",
+            f"a provider's record can go to one row only. {way_out}, "
+            "or set data.duplicates to first or last.",
         )
     return keys.set(~kept, None)
 

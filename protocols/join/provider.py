@@ -1,6 +1,7 @@
 """The provider's side of `join`, in either flow."""
 
 from protocols.blocks.checking import check_table
+from protocols.join import periods
 from protocols.join.sealed import preparing as sealed_preparing
 from protocols.join.sealed import provider as sealed
 from protocols.join.settings import flow_of
@@ -17,7 +18,10 @@ async def publish(publication: Publication) -> None:
 
 
 PART = Part(
-    answers=[Answer(flow.SESSION, flow.join, needs_grant=True) for flow in (sealed, shuffled)],
+    answers=[
+        *(Answer(flow.SESSION, flow.join, needs_grant=True) for flow in (sealed, shuffled)),
+        Answer(periods.SESSION, periods.answer, needs_grant=True),
+    ],
     publish=publish,
     tidy=sealed_preparing.place,
     check=check_table,

@@ -1,6 +1,7 @@
-"""The protocols of `join`: for each flow, one to prepare and one for a session."""
+"""The protocols of `join`: one that lists periods and, for each flow, a preparation and a session."""
 
+from protocols.join import periods
 from protocols.join.sealed import steps as sealed
 from protocols.join.shuffled import steps as shuffled
 
-PROTOCOLS = (sealed.PREPARE, sealed.SESSION, shuffled.PREPARE, shuffled.SESSION)
+PROTOCOLS = (periods.SESSION, sealed.PREPARE, sealed.SESSION, shuffled.PREPARE, shuffled.SESSION)

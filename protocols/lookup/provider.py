@@ -20,6 +20,7 @@ from protocols.lookup.preparing import view_of
 from protocols.lookup.settings import ProviderLookupSettings, subject_of
 from protocols.lookup.steps import ANNOUNCE, SESSION
 from protocols.roles import CLIENT, CLOUD
+from protocols.tables.ids.periods import newest_rows
 from runtime import policy
 from runtime.errors import ProtocolError, RefusedError
 from runtime.part import Answer, Part
@@ -124,10 +125,12 @@ async def _send_covers(session: Session, ids: int, bits: int, covered: list[_Cov
 
 def _check(party: Party) -> list[str]:
     config, lines = party.config, []
-    limit = config.section(ProviderLookupSettings).max_table_mb
+    limit, settings = config.section(ProviderLookupSettings).max_table_mb, sources.keyed_settings(config)
     for view in preparing.views(config):
         with tempfile.TemporaryFile(dir=party.store.scratch) as file:
-            table = records.read(sources.data_path(config), sources.keyed_settings(config), view, limit, file)
+            table = records.read(
+                newest_rows(sources.data_path(config), settings), settings, view, limit, file
+            )
         lines += [*table.summary.lines(), f"{len(table.ids):,} records of {8 * table.words:,} bytes"]
     return lines
 

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from protocols.tables.encode.encoding import Encoding
 from protocols.tables.encode.expanding import Floats, is_missing
 from protocols.tables.encode.frozen import Frozen
-from protocols.tables.ids.keys import RowKeys
+from protocols.tables.ids.keys import Keys, RowKeys
+from protocols.tables.ids.periods import row_keys
 from protocols.tables.parse.parsers import CategoryParser, DateParser, Parser, parse_chunk
 from protocols.tables.parse.spelling import missing_codes
 from protocols.tables.parse.survey import survey
@@ -39,7 +40,7 @@ class _RowParser:
     """Its parsers learn as they go: a new category, or a decimal mark."""
 
     source: str
-    keys: RowKeys | None
+    keys: Keys | None
     parsers: list[Parser]
     labelled: bool
     frozen: Frozen | None
@@ -98,7 +99,8 @@ class Loading:
         frozen = Frozen(self.reader, features + labels, settings, encoding) if encoding else None
         kinds = {place: declared.get(place) for place in features + labels}
         parsers = frozen.parsers if frozen else survey(self.reader, kinds, settings)
-        self._parser = _RowParser(self.reader.name, keys, parsers, bool(labels), frozen)
+        dated = keys and row_keys(keys, self.reader, settings)
+        self._parser = _RowParser(self.reader.name, dated, parsers, bool(labels), frozen)
         if isinstance(self.label, CategoryParser):
             self.label.fold_case = True
             self.label.missing = missing_codes(self.label.name, "category", settings)

@@ -6,7 +6,7 @@ from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Protocol, Self, TypeAlias
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from runtime.settings import ConfigPath, Section, Settings
 
@@ -49,6 +49,7 @@ Names = Annotated[list[Text], BeforeValidator(_as_list)]
 
 
 IdCase = Literal["email", "fold", "keep"]
+Period = Literal["none", "day", "week", "month"]
 
 
 class ProviderKeys(Settings):
@@ -57,6 +58,8 @@ class ProviderKeys(Settings):
     id: Annotated[Names, Field(min_length=1)] | None = None
     """The columns by which this provider knows people. They are no features."""
     id_case: IdCase | None = None
+    """As this provider has it."""
+    period: Period | None = None
     """As this provider has it."""
 
 
@@ -76,7 +79,10 @@ class DataSettings(Section):
     weight: Text | None = None
     """A column that says how much each of a client's rows counts in models and profiles. It is no feature."""
     date: Text | None = None
-    """A column of dates by which a client can hold rows out: see `train.holdout_by`. It is no feature."""
+    """The column of each row's date, for `data.period` and `train.holdout_by`. It is no feature."""
+    period: Period = "none"
+    """A provider has a [snapshot](periods.md) of each person for each such period, and each row of a client
+    meets the last that ended before its date. Both sides set it."""
     columns: Names | None = None
     """Use only these columns, beside id and label. By default, all."""
     drop: Names = Field(default_factory=list)
@@ -100,7 +106,7 @@ class DataSettings(Section):
     id_case: IdCase = "email"
     """Ignore letter case in e-mail addresses only (`email`), in all ids (`fold`), or in none (`keep`)."""
     by_provider: dict[Text, ProviderKeys] = Field(default_factory=dict)
-    """At a client: provider -> its `id` and `id_case`, where they are not those above."""
+    """At a client: provider -> its `id`, `id_case` and `period`, where they are not those above."""
 
     @field_validator("missing")
     @classmethod
@@ -127,6 +133,15 @@ class DataSettings(Section):
         if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
             raise ValueError("must be one ASCII character, or `tab`")
         return delimiter
+
+    @model_validator(mode="after")
+    def _dated(self) -> Self:
+        if self.date is None and {self.period, *(own.period for own in self.by_provider.values())} - {
+            "none",
+            None,
+        }:
+            raise ValueError("period needs date, the column that says which period a row belongs to")
+        return self
 
     def towards(self, peer: str, /) -> Self:
         own = self.by_provider.get(peer)

@@ -14,6 +14,7 @@ from protocols.tables.encode.fitting import Fit
 from protocols.tables.encode.spill import Spill
 from protocols.tables.encode.tallies import Tallied
 from protocols.tables.ids.keys import Keys, join_ids
+from protocols.tables.ids.periods import people_of
 from protocols.tables.ids.repeats import unique_rows
 from protocols.tables.loading import Loading
 from protocols.tables.parse.parsers import Parser
@@ -48,6 +49,8 @@ class Table(AbstractContextManager["Table"]):
             on_failure.push(self)
             self._load(loading, settings)
             self.rows = self.summary.rows = len(self.ids)
+            self.people = self.ids if settings.period == "none" else people_of(self.ids)
+            """Whose each row is. With periods, a person has several."""
             self.days = None if settings.date is None else self._filled(settings.date, "data.date", "date")
             self.weights = None if settings.weight is None else self._weights(settings.weight)
             runs = (Tallied.of(*run, loading.parsers) for run in self._runs())
@@ -82,7 +85,7 @@ class Table(AbstractContextManager["Table"]):
     def ids_under(self, settings: DataSettings) -> pl.Series:
         """The rows' keys for one provider, in the order of `ids`. An empty one is null."""
         if not settings.by_provider:
-            return self.ids
+            return self.people
         keys = Keys(self._loading.reader, settings)
         return join_ids([keys.normalised(chunk) for chunk in self._chunks()])
 

@@ -30,6 +30,11 @@ OWNERS = {"rows": 300, "columns": 2}
 PATIENCE = {"authority.aggregate.wait_s": 4}
 HOMOMORPHIC = {"shuffle": "paillier", "mask": "lwr", "candidate_filter": "client"}
 SHUFFLED = {"client.join.flow": "shuffled", "provider.join.flow": "shuffled"}
+DATED = {
+    f"{side}.data.{key}": value
+    for side in ("client", "provider")
+    for key, value in {"path": f"dated-{side}.csv", "date": "day", "period": "month"}.items()
+}
 NO_HANG_S = 60
 SHELVES = {"join": shares.shelf, "train": model.shelf}
 """Where the jobs whose result is in the client's store keep it."""
@@ -47,6 +52,8 @@ class Scenario:
     """A service that has lost its store since."""
     changed: bool = False
     """Whether the first provider's file has had changes and deletions since."""
+    dated: bool = False
+    """Whether it reads copies of the tables that have a date."""
     outdated: bool = False
     """Whether the provider takes its version to be replaced at the first query."""
     short_messages: bool = False
@@ -60,6 +67,7 @@ SCENARIOS = {
     "join with a delta": Scenario("join", SMALL, before=(), changed=True),
     "join of two providers": Scenario("join", SMALL | {"providers": 2}),
     "join of two providers with a delta": Scenario("join", SMALL | {"providers": 2}, before=(), changed=True),
+    "join as of a date": Scenario("join", SMALL, DATED, dated=True),
     "shuffled join": Scenario("join", SMALL, SHUFFLED),
     "shuffled join again": Scenario("join", SMALL, SHUFFLED, before=()),
     "homomorphic": Scenario(
@@ -108,6 +116,9 @@ class Run(Hosts):
             for name in self.jobs + self.services
         }
         super().__init__(folder)
+        for side, day in {"provider": "2024-01-31", "client": "2024-02-01"}.items() if scenario.dated else ():
+            table = polars.read_csv(folder / f"{side}.csv").with_columns(day=polars.lit(day))
+            table.write_csv(folder / f"dated-{side}.csv")
         if scenario.before is not None:
             assert self.attempt(job_settings=scenario.before) == {}
             self.stop_services()

@@ -22,6 +22,7 @@ from protocols.blocks.published.frames import (
     write_positions,
 )
 from protocols.blocks.published.layout import ID, Layout, frame_of, used_columns
+from protocols.blocks.published.newest import write_newest
 from protocols.blocks.published.sample import Sampler
 from protocols.blocks.published.table import Indexed, find_entries, index_cells, positions_of, write_cells
 from protocols.blocks.published.version import (
@@ -33,6 +34,7 @@ from protocols.blocks.published.version import (
     Data,
     Head,
     Source,
+    current_rows,
     read_sample,
     sample_reader,
 )
@@ -40,7 +42,8 @@ from protocols.blocks.sealed.tag_index import sort_rows
 from protocols.blocks.sources import DataFile
 from protocols.crypto.masks import Words
 from protocols.tables.ids.keys import Keys, join_ids
-from protocols.tables.read.chunks import CELL_CPU_S, Piece, rows_per_chunk
+from protocols.tables.ids.periods import people_of, row_keys
+from protocols.tables.read.chunks import CELL_CPU_S, Piece, Starmap, rows_per_chunk
 from protocols.tables.read.headers import Header
 from protocols.tables.read.sources import check_row_limit, open_source
 from protocols.tables.settings import NORMALISATION_VERSION, DataSettings
@@ -117,7 +120,7 @@ class Builder:
         # A secret seed keeps anyone from choosing cells whose change would go unseen.
         seed = last.facts(Head).seed if last else secrets.randbits(62)
         reader = await run(open_source, file.path, settings)
-        keys, sampler = Keys(reader, settings), Sampler(seed, settings)
+        keys, sampler = await run(row_keys, Keys(reader, settings), reader, settings), Sampler(seed, settings)
         runs = (partial(_from_file, piece, reader.header, keys) for piece in reader.pieces())
 
         def finish(draft: Draft, skipped: dict[str, int]) -> Data:
@@ -165,9 +168,7 @@ class Builder:
     ) -> Data | None:
         """The new table as the next version of a lineage, unless too much of it is touched."""
         before = earlier.touched()
-        starmap = partial(
-            self._party.workers.starmap, cost_s=facts.rows * len(facts.layout.names) * CELL_CPU_S
-        )
+        starmap = self._starmap(facts)
         deleted = read_frames(earlier.table.path, CELLS, only=indexed.deleted, columns=[ID], starmap=starmap)
         changed = read_frames(draft.path, CELLS, only=indexed.changed, columns=[ID], starmap=starmap)
         runs = [before]
@@ -189,6 +190,10 @@ class Builder:
         table = draft.commit(facts.table)
         rows = read_frames(table.path, CELLS, only=positions, starmap=starmap)
         return self._commit(table, facts.model_copy(update=lineage), sample, touched, rows, positions)
+
+    def _starmap(self, facts: Head) -> Starmap:
+        """For a pass over the table."""
+        return partial(self._party.workers.starmap, cost_s=facts.rows * len(facts.layout.names) * CELL_CPU_S)
 
     def _restated(self, data: Data, new: Head) -> Data:
         """Another file with the very same data. The stored rows stay, so that an id has one order of rows."""
@@ -217,6 +222,9 @@ class Builder:
         new = sort_rows(digests.entries_of(edits.rows, facts.seed, data.used))
         changed, gone = digests.differences(old, new)
         unknown = len(edits.deleted) - digests.count_ids(gone)
+        if edits.in_every_period:  # A person is unknown only if no period has them.
+            held = np.isin(digests.id_hashes(edits.deleted, facts.seed)[:, 0], gone[:, 0])
+            unknown = people_of(edits.deleted).n_unique() - people_of(edits.deleted.filter(held)).n_unique()
         differing = np.concatenate([gone[:, 0], changed[:, 0]])
         if not len(differing):
             return data, unknown
@@ -270,7 +278,12 @@ class Builder:
             return self._commit(table, facts.model_copy(update=_new_lineage() | update), sample, final=final)
 
         with self._shelf.draft() as draft:
-            runs = (partial(_from_store, parts) for parts in _grouped(data.packed(), len(facts.layout.names)))
+            runs = (
+                partial(_from_store, parts)
+                for parts in _grouped(
+                    current_rows(data.table.path, data.head.path, facts), len(facts.layout.names)
+                )
+            )
             source = await self._party.workers.run(data.reader, False)
             await write_cells(self._party, draft.path, source, runs, facts.seed, data.used, sampler)
             return await self._party.workers.run(finish, draft)
@@ -291,6 +304,10 @@ class Builder:
             write_frames(draft.path, TOUCHED, [] if touched is None else [touched.to_frame(ID)])
             write_frames(draft.path, SAMPLE, [sample])
             write_positions(draft.path, SUPERSEDED, superseded)
+            if facts.source.settings.period != "none":
+                stored = partial(current_rows, table.path, draft.path, facts)
+                periods = write_newest(draft.path, facts, stored, self._starmap(facts))
+                facts = facts.model_copy(update={"periods": periods})
             facts = facts.model_copy(update={"attempt": self._attempt if final else ""})
             return Data(table, draft.commit(new_token(), facts))
 

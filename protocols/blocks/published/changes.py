@@ -10,6 +10,7 @@ import polars as pl
 from protocols.blocks.published.layout import ID, LINE, ORIGIN, chunk_of, frame_of
 from protocols.blocks.published.version import Data, read_sample, sample_reader
 from protocols.tables.ids.keys import Keys, join_ids
+from protocols.tables.ids.periods import in_period, people_of, row_keys
 from protocols.tables.parse.cells import CellError, is_missing_number, trim
 from protocols.tables.parse.parsers import DateParser, NumberParser, Parser
 from protocols.tables.parse.series import map_cells, text_of
@@ -33,11 +34,13 @@ class Edits:
     deleted: pl.Series
     """Distinct ids."""
     empty_ids: int
+    in_every_period: bool
+    """The deletions file named people, and no dates."""
 
 
 def read_edits(data: Data, changes: Path | None, deletions: Path | None) -> Edits:
     sample = read_sample(data.head)
-    frames, deleted, empty_ids = [sample.clear()], [], 0
+    frames, deleted, empty_ids, undated = [sample.clear()], [], 0, False
     if changes:
         reader = open_source(changes, data.settings)
         conformer = _Conformer(reader, data, sample)
@@ -47,19 +50,23 @@ def read_edits(data: Data, changes: Path | None, deletions: Path | None) -> Edit
     rows = pl.concat(frames)
     if deletions:
         reader = open_source(deletions, data.settings)
-        keys = Keys(reader, data.settings)
+        keys, date = Keys(reader, data.settings), header_key(data.settings.date or "")
+        undated = bool(data.facts.periods) and date not in map(header_key, reader.header.names)
+        keys = keys if undated else row_keys(keys, reader, data.settings)
+        changed = people_of(rows[ID]) if undated else rows[ID]
         for chunk in reader.chunks():
             ids = keys.normalised(chunk)
-            if len(both := ids.is_in(rows[ID].implode()).arg_true()):
-                other = rows.row(rows[ID].index_of(ids[both[0]]) or 0, named=True)
+            if len(both := ids.is_in(changed.implode()).arg_true()):
+                other = rows.row(changed.index_of(ids[both[0]]) or 0, named=True)
                 raise InputError(
                     f"{chunk.place(both[0])}: the id to delete is also in {other[ORIGIN]} {other[LINE]}.",
                     "remove it from one of the two files.",
                 )
-            deleted.append(ids.drop_nulls())
+            named = ids.drop_nulls()
+            deleted += [in_period(named, period) for period in data.facts.periods] if undated else [named]
             empty_ids += ids.null_count()
     name = " and ".join(path.name for path in (changes, deletions) if path)
-    return Edits(name, rows, join_ids(deleted).unique(maintain_order=True), empty_ids)
+    return Edits(name, rows, join_ids(deleted).unique(maintain_order=True), empty_ids, undated)
 
 
 def _labels(names: list[str], ambiguous: set[str]) -> dict[tuple[str, int], int]:
@@ -93,7 +100,8 @@ class _Conformer:
     def __init__(self, reader: Reader, data: Data, sample: pl.DataFrame) -> None:
         self._reader, self._settings, self._schema = reader, data.settings, sample.schema
         self._table = sample_reader(data.facts.layout, sample)
-        self._keys, self._table_keys = Keys(reader, data.settings), Keys(self._table, data.settings)
+        self._keys = row_keys(Keys(reader, data.settings), reader, data.settings)
+        self._table_keys = Keys(self._table, data.settings)
         self._places = _pair_columns(reader.header, self._table.header.names)
 
     @cached_property
@@ -125,7 +133,8 @@ class _Conformer:
         }
         frame = pl.DataFrame(columns).hstack(own.select(ID, LINE, ORIGIN))
         retyped = self._table_keys.normalised(replace(chunk_of(frame, chunk.origin), ids=None))
-        self._require(retyped.eq_missing(own[ID]), self._table_keys.positions[0], chunk)
+        people = own[ID] if self._settings.period == "none" else people_of(own[ID])
+        self._require(retyped.eq_missing(people), self._table_keys.positions[0], chunk)
         return frame
 
     def _require(self, fits: pl.Series, place: int, chunk: Chunk) -> None:

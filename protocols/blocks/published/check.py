@@ -13,6 +13,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from protocols.tables.encode.expanding import Floats
+from protocols.tables.ids.periods import HANDFUL, Counts
 from protocols.tables.parse import dates, numerals
 from protocols.tables.parse.cells import category, is_missing_number
 from protocols.tables.parse.parsers import MAX_LEVELS, CategoryParser, NumberParser, Parser
@@ -24,11 +25,11 @@ from protocols.tables.settings import ColumnKind, DataSettings
 from protocols.tables.stability import Shift, between_samples
 from runtime.errors import InputError
 
-HANDFUL = 20
 MAX_PSI = 0.25
 MAX_MISSING_JUMP = 0.2
 MANY_CHANGES = 100
 _BINS = 10
+_PERIODS_SHOWN = 3
 _DEVIATIONS = 4
 _POWERS = [power for power in range(-6, 7) if power]
 
@@ -61,7 +62,7 @@ class _Column:
 def check(old: Specimen, new: Specimen, changed: Reader | None = None, name: str | None = None) -> None:
     """`changed` has, in one chunk, the rows of a changes file that make `new` of `old`."""
     findings = []
-    if abs(new.rows - old.rows) > HANDFUL and not 0.75 * old.rows <= new.rows <= 2 * old.rows:
+    if old.settings.period == new.settings.period == "none" and _resized(old.rows, new.rows):
         findings.append(f"the number of ids went from {old.rows:,} to {new.rows:,}")
     old_parsers, new_parsers = _parsers(old, new.settings), _parsers(new, new.settings)
     old_chunk, new_chunk = next(old.sample.chunks()), next(new.sample.chunks())
@@ -77,9 +78,31 @@ def check(old: Specimen, new: Specimen, changed: Reader | None = None, name: str
         elif key[0] not in present and (chosen is None or key[0] in chosen):
             found.append("is gone, or renamed")
         findings += [f'column "{parser.name}" {finding}' for finding in found]
+    _refuse(name or new.sample.name, findings)
+
+
+def check_periods(name: str, old: Counts, new: Counts) -> None:
+    """Old periods may go as new ones come."""
+    findings = [
+        f"the rows of the period from {start} went from {old[start]:,} to {rows:,}"
+        for start, rows in new.items()
+        if start in old and _resized(old[start], rows)
+    ][:_PERIODS_SHOWN]
+    if max(new) < max(old):
+        findings.append(f"the newest period went back from {max(old)} to {max(new)}")
+    if len(new) < 0.75 * len(old):
+        findings.append(f"the number of periods went from {len(old):,} to {len(new):,}")
+    _refuse(name, findings)
+
+
+def _resized(old: int, new: int) -> bool:
+    return abs(new - old) > HANDFUL and not 0.75 * old <= new <= 2 * old
+
+
+def _refuse(name: str, findings: list[str]) -> None:
     if findings:
         raise BreakError(
-            f"{name or new.sample.name} differs too much from the published data: {'; '.join(findings)}.",
+            f"{name} differs too much from the published data: {'; '.join(findings)}.",
             "correct the file. If this is meant, run the same command with --force, and train models anew.",
         )
 

@@ -8,10 +8,12 @@ from pathlib import Path
 
 from protocols.blocks.published.building import Builder, hashes_hold, read_alike, worn_out
 from protocols.blocks.published.changes import read_edits
-from protocols.blocks.published.check import BreakError
+from protocols.blocks.published.check import BreakError, Specimen, check, check_periods
+from protocols.blocks.published.newest import newest
 from protocols.blocks.published.version import SHELF, Data, Head, Source
 from protocols.blocks.sources import DataFile, keyed_settings
 from protocols.tables.fingerprint import fingerprint
+from protocols.tables.ids.periods import require_snapshots
 from protocols.tables.summary import count
 from runtime.errors import InputError, StaleError
 from runtime.party import Party
@@ -43,9 +45,9 @@ class _Last:
 
 
 def published(party: Party) -> Data | None:
-    """That of the current release. It reads two manifests."""
+    """That of the current release, or its newest period. It reads two manifests."""
     items = party.versions.items(SHELF)
-    return Data(*items) if items else None
+    return newest(Data(*items)) if items else None
 
 
 def require_published(party: Party) -> Data:
@@ -55,7 +57,7 @@ def require_published(party: Party) -> Data:
 
 
 async def take_up(publication: Publication) -> Data:
-    """For `Publication.once`."""
+    """For `Publication.once`. As `published`, it gives the newest period of data that has several."""
     party, request = publication.party, publication.request
     whole = not (request.changes or request.deletions)
     last = await party.workers.run(_last, party, verified=whole)
@@ -64,6 +66,9 @@ async def take_up(publication: Publication) -> Data:
     else:
         try:
             data = await (_from_file if whole else _from_edits)(publication, last)
+            is_new = publication.cause != "repair" and not (last.data and last.data.id == data.id)
+            if data.facts.periods and is_new and not request.force:
+                await party.workers.run(_check_periods, last.data, data)
         except BreakError as error:
             if publication.cause != "start" or not last.data:
                 raise
@@ -72,7 +77,22 @@ async def take_up(publication: Publication) -> Data:
             data = last.data
     publication.add(SHELF, "", *data.items)
     await party.workers.run(_remember, party, data, last)
-    return data
+    return newest(data)
+
+
+def _check_periods(before: Data | None, data: Data) -> None:
+    """Scores come from the newest period alone, and one bad period would hardly show among many."""
+    name, counts = data.facts.layout.name, data.facts.periods
+    known = before.facts.periods if before and before.settings.period == data.settings.period else {}
+    try:
+        require_snapshots(name, counts, data.settings.period, known)
+    except InputError as error:
+        raise BreakError(error.message, error.hint) from None
+    if known:
+        check_periods(name, known, counts)
+    if before:
+        old, new = (Specimen(own.sample(), own.settings, own.rows) for own in (newest(before), newest(data)))
+        check(old, new, name=f"the newest period of {name}")
 
 
 def _notice(publication: Publication, text: str) -> None:

@@ -1,12 +1,13 @@
 """One version of the published data: a *table* item with all rows, and a small *head* item on top of it."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from pydantic import Field
 
 from protocols.blocks.published.frames import (
     NOWHERE,
@@ -34,6 +35,7 @@ CELLS = "cells"
 REPEATED = "repeated"
 """In a table: the rows whose id may have others."""
 TOUCHED, SAMPLE = "touched", "sample"
+NEWEST_SAMPLE = "newest-sample"
 SUPERSEDED = "superseded"
 """In a head: the table's rows of the touched ids."""
 
@@ -62,6 +64,8 @@ class Head(Stored):
     seed: int
     canary: int
     sample_limit: int
+    periods: dict[str, int] = Field(default_factory=dict)
+    """Under `data.period`: the first day of each, oldest first, and its rows."""
     attempt: str = ""
     """Names the version before it and the input, so that a repeated attempt finds it."""
 
@@ -74,12 +78,21 @@ def sample_reader(layout: Layout, sample: pl.DataFrame) -> Reader:
     return layout.reader(lambda: iter([chunk_of(sample, f"{layout.name}, {layout.unit}")]))
 
 
+def current_rows(table: Path, head: Path, facts: Head) -> Iterator[Packed]:
+    """All of them, as they are stored in those folders."""
+    if facts.overrides:
+        yield from read_packed(table, CELLS, without=read_positions(head, SUPERSEDED))
+    yield from read_packed(head if facts.overrides else table, CELLS)
+
+
 class Data:
     """Cheap to open. Its methods block, and are safe from several threads. Hold `items` while reading."""
 
     def __init__(self, table: Item, head: Item) -> None:
         self.table, self.head, self.facts = table, head, head.facts(Head)
         self.items = [table, head]
+        self.all_periods = self
+        """Jobs are handed only the newest period of data that has several. This has them all."""
         self.id = self.facts.id
         """The same for as long as the lineage, the rows and their order are."""
         self.lineage = self.facts.lineage
@@ -110,17 +123,14 @@ class Data:
     def touched_reader(self, unique: bool) -> Reader:
         """The current rows of the touched ids. Their spelling is judged by the whole table's."""
         reader = self._reader([self._touched_part(unique)], {}, count_rows(self.head.path, CELLS))
-        reader.examples = list(self.sample().chunks())
+        reader.examples = list(self.all_periods.sample().chunks())
         return reader
-
-    def packed(self) -> Iterator[Packed]:
-        """All current rows, as they are stored."""
-        yield from read_packed(self.table.path, CELLS, without=self._superseded())
-        if self.facts.overrides:
-            yield from read_packed(self.head.path, CELLS)
 
     def sample(self) -> Reader:
         return sample_reader(self.facts.layout, read_sample(self.head))
+
+    def _pieces(self, stored: Iterable[Packed]) -> Iterator[Piece]:
+        return pieces_of(stored)
 
     def _superseded(self) -> Positions:
         return read_positions(self.head.path, SUPERSEDED) if self.facts.overrides else NOWHERE
@@ -136,13 +146,13 @@ class Data:
         layout, summary = self.facts.layout, Summary(source="", skipped=dict(skipped))
         left_out = {folder: without for folder, without, _ in parts}
         if any(len(repeated) for _, _, repeated in parts):
-            repeats = Repeats(layout, self.settings, self.sample(), summary)
+            repeats = Repeats(layout, self.all_periods.settings, self.all_periods.sample(), summary)
             for folder, without, repeated in parts:
                 left_out[folder] = np.union1d(without, repeats.surplus(folder, CELLS, repeated))
 
         def cut() -> Iterator[Piece]:
             stored = (read_packed(folder, CELLS, without=without) for folder, without in left_out.items())
-            return pieces_of(itertools.chain.from_iterable(stored))
+            return self._pieces(itertools.chain.from_iterable(stored))
 
         reader = layout.reader(partial(opened, cut))
         reader.skipped, reader.cut, reader.cells = summary.skipped, cut, rows * len(layout.names)

@@ -47,7 +47,7 @@ async def join(
     """`blinded` has each provider's keys in `order`, by its name. This side's shares go into `folder`."""
     party, cloud, providers = session.party, session.with_(CLOUD), session.seats(PROVIDER)
     own_marks = await party.workers.run(
-        lambda: marks.marks_of(marks.lots_of(party.store, table.ids.to_list()), table.days, table.weights)
+        lambda: marks.marks_of(marks.lots_of(party.store, table.people.to_list()), table.days, table.weights)
     )
     segments = None
     if (by := party.config.section(ProfileSettings).by) is not None:

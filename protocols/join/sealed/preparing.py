@@ -53,7 +53,7 @@ class _EncodedRows(Kind):
 
 
 async def publish(publication: Publication) -> None:
-    party, data = publication.party, await publication.once(take_up)
+    party, data = publication.party, (await publication.once(take_up)).all_periods
     table = await sealer.publish(publication, data, _EncodedRows(party, data))
     await place(party, table.layers)
     if data.rows >= common.LARGE_TABLE:

@@ -41,7 +41,7 @@ class Prepared(Stored):
 
 async def publish(publication: Publication) -> None:
     """Prepare the published data whole, unless both sides hold it already."""
-    party, data = publication.party, await publication.once(take_up)
+    party, data = publication.party, (await publication.once(take_up)).all_periods
     run, shelf, settings = party.workers.run, party.store.versions("join"), party.config.section(JoinSettings)
     recipe = [data.fingerprint or data.id, settings.shuffle, settings.mask]
     names = [item.name for item in await run(shelf.all) if item.document.get("recipe") == recipe]

@@ -34,10 +34,20 @@ def unique_rows(
         )
         if clashes.height:
             columns = " and ".join(f'"{name}"' for name in settings.id)
+            within, periods = (
+                "",
+                "if a person has a row for each day, week or month, set data.date and data.period.",
+            )
+            if settings.period != "none":
+                within, periods = (
+                    f" in the same {settings.period}",
+                    f"a person may have one row a {settings.period}.",
+                )
             raise InputError(
                 f"{reader.name}, {reader.unit} {lines[clashes['row'][0]]}: the id in column {columns} "
-                f"repeats {reader.unit} {lines[clashes['first'][0]]}.",
-                "remove one, or set data.duplicates to first or last.",
+                f"repeats {reader.unit} {lines[clashes['first'][0]]}{within}.",
+                f"{periods} If further columns tell the rows apart, add them to data.id. "
+                "Otherwise remove one, or set data.duplicates to first or last.",
             )
     kept = rows.unique("id", keep="last" if settings.duplicates == "last" else "first")
     keep[suspect] = False
