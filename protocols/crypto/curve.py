@@ -97,7 +97,7 @@ def fresh_blinding() -> tuple[bytes, bytes]:
     """
     while True:
         scalar = 8 * (2**251 + secrets.randbits(251))
-        eighth = pow(8 * scalar, -1, ORDER)
+        eighth = int(gmpy2.invert(8 * scalar, ORDER))
         eighth = max(eighth, ORDER - eighth)
         if eighth < 2**252:
             return scalar.to_bytes(POINT_BYTES, "little"), (8 * eighth).to_bytes(POINT_BYTES, "little")

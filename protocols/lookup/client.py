@@ -164,10 +164,10 @@ class _Cover(NamedTuple):
 
 
 async def _name_covers(
-    provider: Channel, ids: pl.Series, bits: int, offers: list[Offer]
+    provider: Channel, ids: queries.Distinct, bits: int, offers: list[Offer]
 ) -> Sequence[_Cover | None]:
     def buckets() -> Positions:
-        chunks = (ids[start:stop].to_list() for start, stop in block_ranges(len(ids), 8))
+        chunks = (list(ids[start:stop]) for start, stop in block_ranges(len(ids), 8))
         return np.unique(covers.prefixes(np.concatenate(list(map(covers.hashes_of, chunks))), bits))
 
     named, received = await provider.party.workers.run(buckets), []

@@ -14,3 +14,8 @@ def test_rows_past_memory_come_back_sorted_and_are_found(tmp_path, monkeypatch, 
     tag_index.write_index(tmp_path, blocks, rows, 3)
     found = tag_index.TagIndex(tmp_path).find(np.r_[tags[9:], tags + 1])
     assert found.rows[:, 0].tolist() == list(range(9, rows))
+    with tag_index.TagIndex(tmp_path).kept_open() as index:
+        for row in range(9, min(rows, 200)):
+            one, ranks = index.find(tags[row : row + 1]), found.ranks[row - 9 : row - 8]
+            assert (one.queries.tolist(), one.rows.tolist(), one.ranks.tolist()) == ([0], [[row]], [*ranks])
+            assert not len(index.find(tags[row : row + 1] + np.array([0, 1], np.uint64)).rows)

@@ -87,7 +87,7 @@ def connect(hosts, cover="all", name="client"):
 
 def arrays(view, name, dtype=np.uint32):
     return np.concatenate(
-        [np.frombuffer(next(iter(fields.values()))[1], dtype) for _, kind, fields in view if kind == name]
+        [np.frombuffer([*fields.values()][-1][1], dtype) for _, kind, fields in view if kind == name]
     )
 
 
@@ -189,7 +189,7 @@ def test_a_client_that_never_dials_the_cloud_delays_nobody(hosts):
 def test_the_provider_sees_the_same_for_hits_and_misses(hosts):
     hit, again, miss = (views(hosts, ids)[0] for ids in (HELD[:50], HELD[:50] * 2, ABSENT[:50]))
     assert shapes(hit) == shapes(again) == shapes(miss)
-    points = np.concatenate([arrays(view, "BlindedIds", "V32") for view in (hit, again, miss)])
+    points = np.concatenate([arrays(view, "Query", "V32") for view in (hit, again, miss)])
     assert len(set(points.tolist())) == 150
 
 

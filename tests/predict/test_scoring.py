@@ -175,7 +175,7 @@ def test_the_provider_sees_only_fresh_points_and_the_client_only_sealed_scores(h
         for own in (IDS[0], IDS[0], IDS[600]):
             scorer.score_table(pl.DataFrame([ONE | {"id": own}] * 2))
             views.append(hosts.view("provider"))
-    points = [view[1][2].pop("points") for view in views]
+    points = [view[0][2].pop("points") for view in views]
     assert views[0] == views[1] == views[2]
     assert len({data for _, data in points}) == 3 and all(shape == [1, 32] for shape, _ in points)
     store_model(hosts.folder)

@@ -62,7 +62,9 @@ async def fetched(
             _prune(shelf, subject, names, kept)
         return [Download(offer, TagIndex(item.path)) for offer, item in zip(offers, items, strict=True)]
 
-    with holding(items):
-        yield await run(open_all)
+    with holding(items), contextlib.ExitStack() as files:
+        for download in (opened := await run(open_all)):
+            files.enter_context(download.index.kept_open())
+        yield opened
     if newest[shelf.path, subject] != names:
         await run(_prune, shelf, subject, newest[shelf.path, subject], kept)

@@ -83,8 +83,8 @@ class Table:
         return self.layers[0].facts.frozen
 
     def is_current(self, party: Party, job: str) -> bool:
-        published = party.versions.current.get(job, {}).get(self.layers[0].facts.subject)
-        return published == list(map(party.versions.path_of, self.items))
+        published = party.versions.current.get(job, {}).get(self.layers[0].facts.subject, [])
+        return [path.rpartition("/")[2] for path in published] == [offer.version for offer in self.offers]
 
 
 def published(party: Party, job: str, subject: str) -> list[Item]:

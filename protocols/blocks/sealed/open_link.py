@@ -15,7 +15,7 @@ import polars as pl
 
 from protocols.blocks.sealed import queries
 from protocols.blocks.sealed.gathering import Gathering
-from protocols.blocks.sealed.queries import GATHERED_IDS, Outdated, Question
+from protocols.blocks.sealed.queries import GATHERED_IDS, Distinct, Outdated, Question
 from protocols.blocks.sealed.unsealing import Numbers
 from protocols.tables.ids.distinct import EMPTY, distinct
 from runtime.errors import (
@@ -97,7 +97,7 @@ class _Line(Generic[A]):
             session.end()
         self.session = self._successor = None
 
-    async def ask(self, ids: pl.Series) -> A | None:
+    async def ask(self, ids: Distinct) -> A | None:
         """The answer for distinct ids, blinded afresh at each attempt. With no ids, it only connects."""
         for attempts_left in reversed(range(_ATTEMPTS)):
             session = self._ready()
@@ -135,7 +135,7 @@ class _Line(Generic[A]):
             return self._move_on()
         return self.session
 
-    async def _attempt(self, session: _Session[A], ids: pl.Series) -> asyncio.Future[A | Outdated | None]:
+    async def _attempt(self, session: _Session[A], ids: Distinct) -> asyncio.Future[A | Outdated | None]:
         if not len(ids):
             await session.until(session.opened)
             return session.opened
@@ -208,14 +208,14 @@ class OpenLink(ABC, Generic[A, R]):
             np.array([EMPTY if key is None else known.setdefault(key, len(known)) for key in ids], np.int64)
             for ids in calls
         ]
-        return await self._results(await self._query(pl.Series([*known], dtype=pl.Binary)), numbers)
+        return await self._results(await self._query([*known]), numbers)
 
     async def _ask_alone(self, ids: Ids) -> R:
         async with self._large:
             unique, numbers = await self.party.workers.run(lambda: distinct(pl.Series(ids, dtype=pl.Binary)))
             return (await self._results(await self._query(unique), [numbers]))[0]
 
-    async def _query(self, ids: pl.Series) -> A | None:
+    async def _query(self, ids: Distinct) -> A | None:
         if (line := next((own for own in self._lines if not own.taken), None)) is None:
             self._lines.append(line := _Line(self.party, self._open))
         line.taken = True

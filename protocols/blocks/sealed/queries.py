@@ -3,9 +3,12 @@
 import contextlib
 import math
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sized
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TypeVar
+
+import numpy as np
+import polars as pl
 
 from protocols.blocks import oprf
 from protocols.blocks.oprf import FEW_IDS, BlindedIds, TwiceBlindedIds
@@ -15,29 +18,34 @@ from protocols.crypto import curve
 from protocols.crypto.curve import Tags
 from protocols.crypto.x25519 import POINT_BYTES, Points
 from protocols.roles import CLIENT, PROVIDER
+from runtime.errors import ProtocolError
 from runtime.party import Party
-from runtime.protocol.messages import Message
+from runtime.protocol.messages import Message, Octets, expect_shape
 from runtime.protocol.steps import Entry, Group, OneOf, Repeat, Step, Together
 from runtime.session import Channel
-from runtime.tasks import ahead, as_async, together
+from runtime.tasks import ahead, together
 
-if TYPE_CHECKING:
-    from polars import Series
-
+Distinct = pl.Series | list[bytes]
+"""Ids, no two of them equal. Those of a short query are a list, which is quicker to make and to read."""
+S = TypeVar("S", bound=Sized)
+T = TypeVar("T")
 OLD_VERSION_S = 600
 """How long a session may go on with a replaced version, while its client fetches the new one."""
 GATHERED_IDS = 256
-"""The most ids in a query that several calls share."""
+"""The most ids in a query that several calls share. Such a short one takes one message each way."""
 
 
 class Query(Message):
     ids: Rows
     old_will_do: bool
     """The client knows of a newer version, and is fetching it."""
+    points: Octets | None = None
+    """The blinded ids of a short query. Those of a long one follow as a stream."""
 
 
 class Accepted(Message):
-    pass
+    points: Octets | None = None
+    """Likewise."""
 
 
 class Outdated(Message):
@@ -56,6 +64,9 @@ def steps(*after_each_answer: Entry) -> Group:
     answer = Group(
         "", Step(PROVIDER, CLIENT, Accepted), Step(PROVIDER, CLIENT, TwiceBlindedIds, streamed=True)
     )
+    long = Together("double blinding", blinded, answer)
+    served = OneOf("its length", Group("short", Step(PROVIDER, CLIENT, Accepted)), Group("long", long))
+    unused = OneOf("its length", Group("short"), Group("long", blinded))
     return Group(
         "",
         Repeat(
@@ -63,8 +74,8 @@ def steps(*after_each_answer: Entry) -> Group:
             Step(CLIENT, PROVIDER, Query),
             OneOf(
                 "the version",
-                Group("still served", Together("double blinding", blinded, answer), *after_each_answer),
-                Group("replaced", blinded, Step(PROVIDER, CLIENT, Outdated)),
+                Group("still served", served, *after_each_answer),
+                Group("replaced", unused, Step(PROVIDER, CLIENT, Outdated)),
             ),
         ),
         Step(CLIENT, PROVIDER, Done),
@@ -75,7 +86,7 @@ def steps(*after_each_answer: Entry) -> Group:
 class Keyed:
     """Ids, with their H(id)^k and their tags, in the shape (ids, layers, ...)."""
 
-    ids: "Series"
+    ids: Distinct
     points: Points
     tags: Tags
 
@@ -84,34 +95,47 @@ class Keyed:
 class Question:
     """Ids that are being blinded, to be sent once."""
 
-    ids: "Series"
-    points: AsyncIterator[Points]
+    ids: Distinct
+    points: Points | AsyncIterator[Points]
     unblinder: bytes
     old_will_do: bool
 
 
 @contextlib.asynccontextmanager
-async def question(party: Party, ids: "Series", old_will_do: bool) -> AsyncIterator[Question]:
+async def question(party: Party, ids: Distinct, old_will_do: bool) -> AsyncIterator[Question]:
     """The ids must be distinct: equal ids would blind to equal points."""
     blinder, unblinder = curve.fresh_blinding()
-    if len(ids) <= FEW_IDS:
-        yield Question(ids, as_async([curve.blind(ids.to_list(), blinder)]), unblinder, old_will_do)
-    elif len(ids) <= GATHERED_IDS:  # Whole, so that a session can finish a query whose callers have left.
-        whole = await party.workers.run(curve.blind, ids.to_list(), blinder)
-        yield Question(ids, as_async([whole]), unblinder, old_will_do)
-    else:
-        async with ahead(oprf.map_ids(party, curve.blind, ids, blinder)) as points:
-            yield Question(ids, points, unblinder, old_will_do)
+    if isinstance(ids, list) or len(ids) <= GATHERED_IDS:
+        ids = list(ids)
+        yield Question(ids, await _whole(party, curve.blind, ids, blinder), unblinder, old_will_do)
+        return
+    async with ahead(oprf.map_ids(party, curve.blind, ids, blinder)) as points:
+        yield Question(ids, points, unblinder, old_will_do)
+
+
+async def _whole(party: Party, function: Callable[[S, bytes], T], items: S, scalar: bytes) -> T:
+    return (
+        function(items, scalar) if len(items) <= FEW_IDS else await party.workers.run(function, items, scalar)
+    )
 
 
 async def ask(provider: Channel, asked: Question, layers: int) -> Keyed | Outdated:
-    ids = asked.ids
+    ids, session = asked.ids, provider.session
 
     async def unblind() -> Keyed | Outdated:
-        if isinstance(reply := await provider.session.receive(provider.peer, Accepted, Outdated), Outdated):
+        if isinstance(reply := await session.receive(provider.peer, Accepted, Outdated), Outdated):
             return reply
-        return Keyed(ids, *await oprf.receive_answer(provider, len(ids), layers, asked.unblinder))
+        if (reply.points is None) == isinstance(asked.points, np.ndarray):
+            raise ProtocolError("provider does not answer a query in the form that it was asked")
+        if reply.points is None:
+            return Keyed(ids, *await oprf.receive_answer(provider, len(ids), layers, asked.unblinder))
+        expect_shape(reply.points, (len(ids), layers * POINT_BYTES), "Accepted")
+        with oprf.rejecting_bad_points(provider.peer):
+            return Keyed(ids, *await _whole(session.party, curve.unblind, reply.points, asked.unblinder))
 
+    if isinstance(asked.points, np.ndarray):
+        await provider.send(Query(ids=len(ids), old_will_do=asked.old_will_do, points=asked.points))
+        return await unblind()
     await provider.send(Query(ids=len(ids), old_will_do=asked.old_will_do))
     _, keyed = await together(provider.send_blocks(BlindedIds, asked.points), unblind())
     return keyed
@@ -128,18 +152,28 @@ async def answer(
     session.record.note(ids=total)
     session.settle()  # The client has its table.
     while query := await session.next_request(CLIENT, Query, Done):
+        if query.points is not None:
+            expect_shape(query.points, (query.ids, POINT_BYTES), "Query")
+            if query.ids > GATHERED_IDS:
+                raise ProtocolError(f"client sent more than {GATHERED_IDS} ids in a short query")
         if replaced := not table.is_current(session.party, job):
             ends = min(ends, time.monotonic() + OLD_VERSION_S)
         usable = allowed() and not (replaced and time.monotonic() > ends)
         if not usable or (replaced and not query.old_will_do):
-            async for _ in client.receive_blocks(BlindedIds, (query.ids, POINT_BYTES)):
-                pass
+            if query.points is None:
+                async for _ in client.receive_blocks(BlindedIds, (query.ids, POINT_BYTES)):
+                    pass
             await client.send(Outdated(usable=usable))
             continue
         await session.charge(query.ids)
         total += query.ids
         session.record.note(ids=total)
-        await client.send(Accepted())
-        await oprf.answer(client, query.ids, table.keys)
+        if query.points is None:
+            await client.send(Accepted())
+            await oprf.answer(client, query.ids, table.keys)
+        else:
+            with oprf.rejecting_bad_points(CLIENT):
+                points = await _whole(session.party, curve.blind_under, query.points, b"".join(table.keys))
+            await client.send(Accepted(points=points))
         yield query.ids
         session.settle()

@@ -1,11 +1,13 @@
 """Rows on disk, sorted by the tag in their first two words, with a small directory in memory."""
 
+import contextlib
 import itertools
 import math
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -120,17 +122,41 @@ class TagIndex:
     def __init__(self, folder: Path) -> None:
         self._path = folder / ROWS_FILE
         self._starts = read_rows(folder / DIRECTORY_FILE)[:, 0]
+        self._open: RowFile | None = None
+
+    @contextlib.contextmanager
+    def kept_open(self) -> Iterator[Self]:
+        """For many small searches, each of which would otherwise open the file."""
+        with RowFile(self._path) as self._open:
+            try:
+                yield self
+            finally:
+                self._open = None
+
+    def _file(self) -> contextlib.AbstractContextManager[RowFile]:
+        return contextlib.nullcontext(self._open) if self._open else RowFile(self._path)
 
     def find(self, tags: Tags) -> Found:
+        if len(tags) == 1:
+            return self._find_one(tags[0].tolist())
         buckets = _buckets(tags, (len(self._starts) - 1).bit_length() - 1)
         starts = self._starts[buckets].astype(np.int64)
         sizes = self._starts[buckets + 1] - starts
         queries = np.repeat(np.arange(len(tags)), sizes)
         ranks = np.arange(len(queries)) + np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
-        with RowFile(self._path) as file:
+        with self._file() as file:
             rows = file.take(ranks)
         same = (rows[:, 0] == tags[queries, 0]) & (rows[:, 1] == tags[queries, 1])
         return Found(queries[same], ranks[same], rows[same, 2:])
+
+    def _find_one(self, tag: list[int]) -> Found:
+        """One read, and a third of the array operations."""
+        bucket = tag[0] >> 65 - (len(self._starts) - 1).bit_length()
+        start, stop = self._starts[bucket : bucket + 2].tolist()
+        with self._file() as file:
+            rows = file.read(start, stop)
+        places = np.array([at for at, own in enumerate(rows[:, :2].tolist()) if own == tag], np.int64)
+        return Found(np.zeros_like(places), start + places, rows[places, 2:])
 
     def ranks(self, tags: Tags) -> NDArray[np.int64]:
         """Where each tag lies in the file, or `ABSENT`."""

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from protocols.blocks import oprf
 from protocols.blocks.sealed.copies import Offer
-from protocols.blocks.sealed.queries import GATHERED_IDS, Keyed
+from protocols.blocks.sealed.queries import Keyed
 from protocols.crypto import sealing
 from protocols.crypto.masks import Words
 from protocols.crypto.sealing import BrokenSealError
@@ -37,13 +37,11 @@ async def opened(
         [bytes.fromhex(offer.version) for offer in offers],
         min(oprf.chunk_rows(count), max(1, BLOCK_BYTES // (8 * words))),
     )
-    # A gather costs polars half a millisecond however small.
-    listed = keyed.ids.to_list() if len(keyed.ids) <= GATHERED_IDS else None
 
     def call(chunk: slice) -> tuple[list[bytes], NDArray[np.uint8], Words, Words, list[bytes]]:
-        own = hits[chunk], layers[chunk]
+        ids, own = keyed.ids, (hits[chunk], layers[chunk])
         return (
-            [listed[hit] for hit in own[0].tolist()] if listed else keyed.ids.gather(own[0]).to_list(),
+            [ids[hit] for hit in own[0].tolist()] if isinstance(ids, list) else ids.gather(own[0]).to_list(),
             keyed.points[own],
             keyed.tags[own],
             read(own[0]),

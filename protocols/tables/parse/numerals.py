@@ -28,6 +28,8 @@ _CLOCK = re.compile(
     r"(?::(?P<seconds>[0-5]\d(?:\.\d+)?))? ?(?P<half>[ap]m)?",
     re.IGNORECASE | re.ASCII,
 )
+# Most cells, and none that could hold a group of three.
+_PLAIN = re.compile(r"-?[0-9]+(?P<fraction>\.(?:[0-9][0-9]?|[0-9]{4,}))?")
 # Groups of three, or India's groups of two before the last.
 _GROUPED = r"[1-9][0-9]?[0-9]?(?:[G' ][0-9]{3})+|[1-9][0-9]?(?:[G][0-9]{2})+[G][0-9]{3}"
 _DIGITS = {
@@ -39,6 +41,8 @@ _LOOKALIKES = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\u2019"
 
 def readings(text: str) -> dict[str, float]:
     """Decimal mark -> the number that the text is under that mark. Empty if it is no number under either."""
+    if plain := _PLAIN.fullmatch(text):
+        return dict.fromkeys("." if plain["fraction"] else ".,", float(text))
     text = trim(text)
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).translate(_LOOKALIKES)
