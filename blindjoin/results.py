@@ -54,7 +54,9 @@ class Profile(_Result):
             {"owner": own["owner"], "name": own["name"], **each} for own in columns for each in own["bins"]
         ]
         figures = [{key: value for key, value in own.items() if key != "bins"} for own in columns]
-        tables = map(_frame, (figures, bins, document["segments"]))
+        providers = document["providers"]
+        segments = [{**each, "owner": own["owner"]} for own in providers for each in own["segments"]]
+        tables = map(_frame, (figures, bins, segments))
         return cls(document, profile_report.page(document), *tables)
 
 
@@ -75,6 +77,9 @@ def _metrics(half: ModelHalf) -> pl.DataFrame:
             "client_only": evaluation.client_only.metrics,
             "lift": {evaluation.headline: evaluation.lift},
         }
+        for provider, other in evaluation.without.items():
+            models[f"without {provider}"] = {evaluation.headline: other.metric}
+            models[f"lost without {provider}"] = {evaluation.headline: other.lost}
         rows = [
             (model, metric, own.value, *(own.interval or (None, None)))
             for model, metrics in models.items()

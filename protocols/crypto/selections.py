@@ -32,6 +32,15 @@ def _sum_narrow(sums: NDArray[np.uint16], picks: Octets, turns: Octets, result: 
         result[row] = total
 
 
+@kernel(reads("uint64", 2), reads("uint8", 2), reads("uint8"), writes("uint64"))
+def _xor_picked(sums: NDArray[np.uint64], picks: Octets, turns: Octets, result: NDArray[np.uint64]) -> None:
+    for row in range(len(picks)):
+        total, turn = np.uint64(0), turns[row]
+        for octet in range(ENTRIES // 8):
+            total ^= sums[np.uint8(8 * octet + turn), picks[row, octet]]
+        result[row] = total
+
+
 def _by_octet(table: NDArray[np.int64]) -> NDArray[np.int64]:
     """For each start and each octet of picks, the sums of the entries that it picks."""
     runs = sliding_window_view(np.concatenate([table, table[:7]]), 8, axis=0)
@@ -68,3 +77,18 @@ class Selector:
         result = np.empty((COLUMNS, len(turns)), np.int64)
         _sum_picked(self._sums, picks, turns, result)
         return result.view(np.uint64)
+
+
+class XorSelector:
+    """A `Selector` of one column of words, which it combines by exclusive or."""
+
+    def __init__(self, column: NDArray[np.uint64]) -> None:
+        self._sums = np.zeros((ENTRIES, 1), np.uint64)
+        for bit in range(8):
+            self._sums = np.hstack([self._sums, self._sums ^ np.roll(column, -bit)[:, None]])
+
+    def sums(self, picks: Octets, turns: Octets) -> NDArray[np.uint64]:
+        _require_fit(picks, turns)
+        result = np.empty(len(turns), np.uint64)
+        _xor_picked(self._sums, picks, turns, result)
+        return result

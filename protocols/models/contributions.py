@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from protocols.models.model import Floats, ModelHalf, Part
+from protocols.arrays import Floats
+from protocols.models.model import ModelHalf, Part
 from protocols.models.scorecard.card import Card
 from protocols.models.trees.forest import Forest, Tree
 from protocols.tables.encode.encoding import MAX_BINS, Encoding

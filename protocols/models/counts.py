@@ -1,16 +1,19 @@
 """Each column's rows counted by bin and class, opened to the client with Gaussian noise on each count.
 
 Each column's pairs of bin and class are shuffled and opened, and the client counts them. The noise is the
-number of dummy pairs that the dealer mixes in. That sends 10 bytes a cell, whatever the number of bins and
-classes, where a product with the 0/1 matrix of the bins sends 200. Weighted rows need that product.
+number of dummy pairs that the dealer mixes in. That sends 6 bytes a cell, and 2 for each further provider,
+whatever the number of bins and classes. A product with the 0/1 matrix of the bins sends 200 or more. Weighted
+rows need that product.
 """
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
-from numpy.typing import NDArray
 
+from protocols.arrays import Floats
 from protocols.mpc import bins as matrix
 from protocols.mpc.comparing import below
 from protocols.mpc.engine import Octets
@@ -22,7 +25,6 @@ from protocols.roles import CLIENT
 from protocols.tables.encode.encoding import MAX_BINS
 from runtime.errors import RefusedError
 
-Floats = NDArray[np.float64]
 _REACH = 8  # Deviations. The noise on a count, and on a column's sum, is held within them.
 DELTA_PER_COLUMN = 5 * math.exp(-(_REACH**2) / 2)
 """The chance that this holds back one of the two counts that a person moves, at either end, or their sum."""
@@ -86,13 +88,23 @@ class Cells:
         return dummies
 
 
-def count(bins: Fixed, classes: Fixed, cells: Cells, weights: Fixed | None = None) -> Floats:
+def _blocks(holders: Sequence[str], most: int) -> Iterator[tuple[int, int, str]]:
+    """Runs of columns that one provider shuffles."""
+    for holder, run in groupby(range(len(holders)), holders.__getitem__):
+        places = [*run]
+        yield from ((start, min(start + most, places[-1] + 1), holder) for start in places[::most])
+
+
+def count(
+    bins: Fixed, owners: Sequence[str], classes: Fixed, cells: Cells, weights: Fixed | None = None
+) -> Floats:
     """(columns, classes, width) at the client, and zeros elsewhere.
 
     `bins` is (rows, columns), mod 2^8. A row's class is from 1, and its weight from 0 to 1. By default a row
     weighs 1, and one that is not to be counted is all zeros, as a filler is.
+    Each column is shuffled by its owner, if that is a provider. Classes and weights must be the client's.
     """
-    if bins.shape[1] != cells.columns:
+    if not bins.shape[1] == len(owners) == cells.columns:
         raise ValueError("the noise is for another number of columns")
     classes = classes.within(UNBOUNDED).narrowed(0, 8)
     if weights is not None and weights.fraction:
@@ -101,15 +113,15 @@ def count(bins: Fixed, classes: Fixed, cells: Cells, weights: Fixed | None = Non
     counted = None if weights is None else weights.narrowed(0, 8).masked(0)
     classes = classes if counted is None else classes * counted
     counts, step = np.zeros((columns, cells.size)), max(_BLOCK_CELLS // (rows + cells.dummies), 1)
-    for start in range(0, columns, step):
-        block = bins[:, start : start + step].map(np.transpose)
+    for start, stop, holder in _blocks([*map(engine.holder_for, owners)], step):
+        block = bins[:, start:stop].map(np.transpose)
         block = block if counted is None else block * counted
         pairs = stack([block, stack([classes] * len(block))], axis=-1)
         if engine.is_dealer and cells.deviation:
             dummies = cells.draw_dummies(len(block))
         else:
             dummies = np.zeros((len(block), cells.dummies, 2), np.uint8)
-        opened = open_shuffled(pairs, dummies)
+        opened = open_shuffled(pairs, dummies, holder)
         if engine.seat == CLIENT:
             for target, own in zip(counts[start:], opened.view("<u2")[..., 0], strict=False):
                 table = np.bincount(own, minlength=1 << 16).reshape(256, 256)

@@ -10,9 +10,10 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.arrays import Floats
 from protocols.blocks.published.data import Data, require_published
 from protocols.models import model
-from protocols.models.model import Floats, ModelHalf
+from protocols.models.model import ModelHalf
 from protocols.privacy.accounting import rho_of
 from protocols.privacy.level import own_level
 from protocols.privacy.settings import DEFAULT_EPSILON, PrivacySettings

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from protocols.blocks.marks import CAPPED_WEIGHT, DAY, EXACT_WEIGHT, LOT, LOT_BITS, WEIGHT_BITS, Floats
+from protocols.arrays import Floats
+from protocols.blocks.marks import CAPPED_WEIGHT, DAY, EXACT_WEIGHT, LOT, LOT_BITS, WEIGHT_BITS
 from protocols.blocks.shares import StoredJoin
 from protocols.mpc.comparing import Bits, below
 from protocols.mpc.engine import Engine, Integers

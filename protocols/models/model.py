@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
+from protocols.arrays import Floats
 from protocols.blocks.shares import Keep
 from protocols.models.record import Record
 from protocols.models.reference import Reference
@@ -20,7 +20,6 @@ from runtime.errors import InputError
 from runtime.store.migrations import Stored
 from runtime.store.store import Item, Shelf, Store
 
-Floats = NDArray[np.float64]
 ModelKind = Literal["logistic", "linear", "trees", "scorecard"]
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from protocols.blocks.shares import TableFacts
-from protocols.models.evaluation.estimates import Evaluation
+from protocols.models.evaluation.estimates import Evaluation, Without
 
 
 class Spent(BaseModel, frozen=True, extra="forbid", defer_build=True):
@@ -17,6 +17,7 @@ class Spent(BaseModel, frozen=True, extra="forbid", defer_build=True):
 class Record(BaseModel, frozen=True, extra="forbid", defer_build=True):
     trained: str
     partner: str
+    """The client or, at the client, its providers."""
     settings: dict[str, Any]
     """By their keys in a config. Those that were left to the product have the value that it chose."""
     matches: int
@@ -27,4 +28,17 @@ class Record(BaseModel, frozen=True, extra="forbid", defer_build=True):
     """None under `exact`."""
     table: TableFacts | None = None
     evaluation: Evaluation | None = None
-    """Only the client has these two."""
+    hit_rates: dict[str, float] = {}
+    """For each provider, the part of the table's rows that it holds. Only the client has these three."""
+
+    def worth(self) -> dict[str, dict[str, Any]]:
+        """For each provider: its hit rate, the AUC or R² without it, and how much of that is then lost."""
+        without = dict.fromkeys(self.hit_rates, Without(metric=None, lost=None))
+        if measured := self.evaluation:
+            alone = Without(metric=measured.client_only.metrics[measured.headline], lost=measured.lift)
+            without = measured.without or dict.fromkeys(self.hit_rates, alone)
+        return {
+            name: {"hit_rate": rate, "without": own["metric"], "lost": own["lost"]}
+            for name, rate in self.hit_rates.items()
+            for own in [without[name].model_dump(mode="json")]
+        }

@@ -3,9 +3,10 @@
 A computation is one function that all parties run, each with its own `Engine`. A shared value is an array of
 integers at each party, and the arrays add up to it. The dealer's never depends on the data.
 
-engine      what talks or draws randomness, and all that holds for two sides only
+engine      what talks or draws randomness
 fixed       shared numbers: input, sums, products, truncation, opening
 comparing   shared bits: comparison, selection, clamping, median, maximum
+tables      a public table's entries at places that nobody knows
 curves      the sigmoid and other functions from a lookup table; histograms
 bins        the 0/1 matrix of shared bins, and sums by bin
 noising     noise for differential privacy

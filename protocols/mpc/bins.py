@@ -10,7 +10,7 @@ import numpy as np
 
 from protocols.crypto import one_hots
 from protocols.mpc.engine import Engine, Integers
-from protocols.mpc.fixed import UNBOUNDED, Bound, Fixed, Masked, concatenate, mask, product, stack
+from protocols.mpc.fixed import UNBOUNDED, Bound, Fixed, Masked, concatenate, mask, no_share, product, stack
 
 _BLOCK_OCTETS = 1 << 21  # Of the matrix, in one message.
 _SPLIT_CELLS = 1 << 22
@@ -25,30 +25,40 @@ def shared_bins(engine: Engine, share: Integers) -> Fixed:
     return Fixed(engine, share, fraction=0, bound=UNBOUNDED, ring=8)
 
 
-def blocks(bins: Fixed, widths: Sequence[int], ring: int) -> Iterator[tuple[slice, Masked]]:
-    """The matrix mod 2^16 or 2^32, a few rows at a time. Each entry is sent three times.
+def blocks(
+    bins: Fixed, widths: Sequence[int], ring: int, holder: str | None = None
+) -> Iterator[tuple[slice, Masked]]:
+    """The matrix mod 2^16 or 2^32, a few rows at a time.
 
     A bin is the sides' piece plus the dealer's. The dealer shares the unit vector of its piece, and the
-    sides rotate their shares by theirs.
+    sides rotate their shares by theirs. Each entry is sent once, and twice more for each provider.
+    If the bins are those of the client or of the provider `holder`, these two alone do that and share the
+    mask. Each other provider is then sent an entry just once.
     """
+    builders = bins.engine.pair(holder) if holder else bins.engine
     engine, runs, dtype = bins.engine, np.array(widths, np.int64), np.dtype(f"uint{ring}")
     step, many = max(_BLOCK_OCTETS // (sum(widths) * dtype.itemsize), 1), _SPLIT_CELLS // len(widths)
     for first in range(0, len(bins), many):
         [pieces] = engine.split(bins.own[first : first + many])
         for start in range(0, len(pieces), step):
             piece = pieces[start : start + step]
+            entries = own_mask = no_share((len(piece), sum(widths)), ring)
             if engine.is_dealer:
-                share = engine.deal(one_hots.unit_vectors(piece, runs, dtype))
-            else:
-                share = one_hots.rotated(engine.deal(np.empty((len(piece), runs.sum()), dtype)), piece, runs)
+                builders.deal(one_hots.unit_vectors(piece, runs, dtype))
+            elif builders.takes_part:
+                entries = one_hots.rotated(builders.deal(entries), piece, runs)
+            if builders.takes_part:
+                entries, own_mask = builders.mask_among_sides(entries)
+            entries = engine.pass_on(entries, holder) if holder else entries
             rows = slice(first + start, first + start + len(piece))
-            yield rows, Masked(engine, *engine.mask_among_sides(share), fraction=0, bound=1, ring=ring)
+            yield rows, Masked(engine, entries, own_mask, fraction=0, bound=1, ring=ring)
 
 
-def matrix(bins: Fixed, widths: Sequence[int]) -> Masked:
-    """The whole matrix mod 2^32, for many products. An entry takes 8 bytes at a side."""
-    whole = Masked.empty(bins.engine, (len(bins), sum(widths)), 0, 32)
-    for rows, block in blocks(bins, widths, 32):
+def matrix(bins: Fixed, widths: Sequence[int], holder: str | None = None) -> Masked:
+    """The whole matrix mod 2^32, for many products. An entry takes 8 bytes at a side that shares its mask."""
+    engine = bins.engine.pair(holder) if holder else bins.engine
+    whole = Masked.empty(bins.engine, (len(bins), sum(widths)), 0, 32, shares_mask=engine.takes_part)
+    for rows, block in blocks(bins, widths, 32, holder):
         whole[rows] = block
     return whole
 

@@ -115,7 +115,7 @@ def absolute(values: Fixed) -> Fixed:
 def floor(values: Fixed) -> Fixed:
     """Rounded down, mod 2^8. A value within `engine.rounding` / 64 of an integer may go either way."""
     engine = values.engine
-    [piece] = engine.split(values.within(UNBOUNDED).narrowed(6, 16).own)
+    piece, _ = values.within(UNBOUNDED).pieces(6, 16)
     wholes, rests = (engine.shares(own.astype(np.uint8)) for own in np.divmod(piece, 64))
     [no_carry] = below(Fixed(engine, rests, fraction=0, bound=UNBOUNDED, ring=8), (64,))
     return Fixed(engine, wholes, fraction=0, bound=UNBOUNDED, ring=8) + (~no_carry).counted().narrowed(0, 8)

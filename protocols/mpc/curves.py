@@ -5,13 +5,14 @@ from functools import cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
+from protocols.arrays import Floats
 from protocols.crypto.matrices import dots
-from protocols.crypto.selections import ENTRIES, NarrowSelector, Selector
+from protocols.crypto.selections import ENTRIES
 from protocols.mpc.comparing import Bits, below, clamp
 from protocols.mpc.engine import Engine, Integers
 from protocols.mpc.fixed import UNBOUNDED, Fixed, encode, product
+from protocols.mpc.tables import Table
 
 SATURATED = 15.5
 """What a logit beyond about 14 becomes."""
@@ -20,7 +21,6 @@ _INPUT_BITS = 11  # With five more for the range of ±16: an octet for the table
 _VALUE_BITS, _ROOT_BITS = 22, 16
 _COARSE_BITS = 3
 _HISTOGRAM_ROWS = 10_000  # Their counts stay in the lowest quarter of 16 bits.
-Floats = NDArray[np.float64]
 
 
 def _logistic(logits: Floats) -> Floats:
@@ -32,7 +32,7 @@ def _softplus(logits: Floats) -> Floats:
 
 
 @cache
-def _selector(curve: Callable[[Floats], Floats]) -> Selector:
+def _table(curve: Callable[[Floats], Floats]) -> Table:
     """For each entry: a line's height and slope, and the root of the curve's slope.
 
     What lies within an entry is the sum of two uniform octets. The line is unbiased over these.
@@ -44,7 +44,7 @@ def _selector(curve: Callable[[Floats], Floats]) -> Selector:
     exact = heights @ (odds * (within - 255)) / (odds @ (within - 255) ** 2)
     slopes, roots = np.rint(exact), np.sqrt(np.ldexp(abs(exact), _INPUT_BITS - _VALUE_BITS))
     table = [encode(heights @ odds - 255 * slopes), encode(slopes), encode(roots, _ROOT_BITS)]
-    return Selector(np.column_stack(table).view(np.int64))
+    return Table(np.column_stack(table).view(np.int64))
 
 
 def _look_up(
@@ -52,19 +52,15 @@ def _look_up(
 ) -> tuple[Fixed, Fixed]:
     """A curve that stays under `most`, and the root of its slope with a random sign.
 
-    The sides sum the table over their shares of a unit vector at the dealer's entry, rotated by their own
-    entry. That leaves shares of the right line, up to a sign that only the dealer knows.
+    The table gives the sides shares of the right line, up to a sign that the dealer knows.
     """
     engine, inputs = logits.engine, logits.within(UNBOUNDED).narrowed(_INPUT_BITS, 16)
     [piece] = engine.split(clamp(inputs, under, SATURATED).own.reshape(-1))
     entries, within = (piece >> 8).astype(np.uint8), (piece & 255).astype(np.uint64)
-    picks, signs = engine.deal_unit_vectors(entries)
+    sums, signs = _table(curve).signed(engine, entries)
     if engine.is_dealer:
-        sums, factors = np.zeros((3, len(piece)), np.uint64), np.stack([signs, signs * within])
-        engine.deal(factors)
+        engine.deal(factors := np.stack([signs, signs * within]))
     else:
-        sums = _selector(curve).sums(picks, entries)
-        sums *= signs
         sums[0] += sums[1] * within
         factors = engine.deal(sums[:2])
     terms = engine.split(sums[:2])[0] * factors
@@ -83,11 +79,11 @@ def sigmoid(logits: Fixed) -> tuple[Fixed, Fixed]:
 
 
 @cache
-def _coarse_selector(fraction: int) -> NarrowSelector:
+def _coarse_table(fraction: int) -> Table:
     """An entry's rounding error is carried to the next, so that small probabilities are right on average."""
     heights = np.ldexp(1 / (1 + np.exp(-np.ldexp(np.arange(-128, 128), -_COARSE_BITS))), fraction)
     table = np.roll(np.diff(np.rint(heights.cumsum()), prepend=0), 128)
-    return NarrowSelector(table.astype(np.int64))
+    return Table(table.astype(np.int64)[:, None])
 
 
 def coarse_sigmoid(logits: Fixed, fraction: int) -> Fixed:
@@ -96,16 +92,8 @@ def coarse_sigmoid(logits: Fixed, fraction: int) -> Fixed:
     Logits are rounded to eighths at random. It sends a third of what `sigmoid` does.
     Whatever the logits, p is from 0 to 1.
     """
-    engine = logits.engine
-    [entries] = engine.split(logits.narrowed(_COARSE_BITS, 8).own)
-    picks, signs = engine.deal_unit_vectors(entries)
-    if engine.is_dealer:
-        sums, factors = np.zeros(len(entries), np.uint32), signs.astype(np.uint32)
-        engine.deal(factors)
-    else:
-        sums = _coarse_selector(fraction).sums(picks, entries) * signs.astype(np.uint32)
-        factors = engine.deal(sums)
-    return Fixed(engine, engine.split(sums)[0] * factors, fraction=fraction, bound=1, ring=32).within(1)
+    [share] = _coarse_table(fraction).read(logits.engine, logits.pieces(_COARSE_BITS, 8)[0])
+    return Fixed(logits.engine, share, fraction=fraction, bound=1, ring=32).within(1)
 
 
 def softplus(logits: Fixed, under: Bits) -> Fixed:

@@ -40,6 +40,15 @@ def require_room(bound: float, fraction: int, bits: int) -> None:
         raise OverflowError(f"values up to {bound:.3g} with {fraction} fraction bits pass {bits} bits")
 
 
+def no_share(shape: tuple[int, ...], ring: int) -> Integers:
+    """Zeros that take no memory, and that a product skips: for a side that has no share of a mask."""
+    return np.broadcast_to(np.zeros((), f"uint{ring}"), shape)
+
+
+def _is_no_share(share: Integers) -> bool:
+    return share.size > 1 and not any(share.strides) and not share.flat[0]
+
+
 class Shared:
     """A party's end of a shared array. Only this package looks at `own` and `parts`."""
 
@@ -103,7 +112,7 @@ class Fixed(Shared):
     def gathered(
         cls, engine: Engine, values: ArrayLike, places: NDArray[np.int64], fraction: int, bound: float
     ) -> Self:
-        """The client's values at the provider's places. Of others' arguments, only the shapes count."""
+        """The client's values at the first provider's places. Of others' arguments, only the shapes count."""
         share = engine.gather(encode(values, fraction), places)
         return cls(engine, share, fraction=fraction, bound=bound).within(bound)
 
@@ -191,13 +200,23 @@ class Fixed(Shared):
         return (coarse * round(math.ldexp(mantissa, _FACTOR_BITS))).ldexp(exponent - _FACTOR_BITS)
 
     def narrowed(self, fraction: int, ring: int) -> "Fixed":
-        """With fewer fraction bits, in a smaller ring, with no message. Off by `engine.rounding` units."""
+        """With fewer fraction bits, in a smaller ring. Off by `engine.rounding` units."""
+        shift, bound = self._narrowing(fraction, ring)
+        share = self.engine.narrow(self.own, shift, ring)
+        return Fixed(self.engine, share, fraction=fraction, bound=bound, ring=ring)
+
+    def pieces(self, fraction: int, ring: int) -> tuple[Integers, float]:
+        """`narrowed` and then split, in one round; and their bound."""
+        shift, bound = self._narrowing(fraction, ring)
+        return self.engine.split_narrowed(self.own, shift, ring), bound
+
+    def _narrowing(self, fraction: int, ring: int) -> tuple[int, float]:
         shift = self.fraction - fraction
         if not 0 <= shift <= self.ring - ring:
             raise ValueError("narrowing only drops bits")
         bound = self.bound + math.ldexp(self.engine.rounding * (shift > 0), -fraction)
-        share = self.engine.narrow(self.own, shift, ring)
-        return Fixed(self.engine, share, fraction=fraction, bound=bound, ring=ring)
+        require_room(bound, fraction, ring)
+        return shift, bound
 
     def widened(self) -> "Fixed":
         """Exactly the same numbers mod 2^64, in one round. They take up a quarter of their ring at most."""
@@ -216,8 +235,7 @@ class Fixed(Shared):
         add up to it unless both are negative. The sides know one sign, and get shares of the other.
         """
         require_room(self.bound, self.fraction, 63)
-        engine, narrow = self.engine, self.narrowed(self.fraction - shift, 64 - shift)
-        [piece] = engine.split(narrow.own)
+        engine, (piece, bound) = self.engine, self.pieces(self.fraction - shift, 64 - shift)
         offset = 0 if engine.is_dealer else 1 << 62 - shift
         piece += offset
         signed = np.left_shift(piece, shift, dtype=np.uint64).view(np.int64)
@@ -225,7 +243,7 @@ class Fixed(Shared):
         negative = signed < 0
         signs = engine.deal(negative.astype(object) if wide else engine.narrow(negative, 0, shift))
         signed -= offset
-        return signed.view(np.uint64), signs * (not engine.is_dealer and negative), narrow.bound
+        return signed.view(np.uint64), signs * (not engine.is_dealer and negative), bound
 
     def rounded(self, fraction: int) -> "Fixed":
         """With so many fraction bits. Truncation is unbiased, and off by `engine.rounding` units at most."""
@@ -264,17 +282,20 @@ class Masked(Fixed):
         return cls(engine, *parts, fraction=fraction, bound=bound, ring=ring)
 
     @classmethod
-    def empty(cls, engine: Engine, shape: tuple[int, ...], fraction: int, ring: int = 64) -> Self:
+    def empty(
+        cls, engine: Engine, shape: tuple[int, ...], fraction: int, ring: int = 64, shares_mask: bool = True
+    ) -> Self:
         """To be filled by assignment."""
         piece = np.empty(shape, f"uint{ring}")
-        share = piece if engine.is_dealer else np.empty_like(piece)
+        share = piece if engine.is_dealer else np.empty_like(piece) if shares_mask else no_share(shape, ring)
         return cls(engine, piece, share, fraction=fraction, bound=UNBOUNDED, ring=ring)
 
     def __setitem__(self, index: Any, value: "Masked") -> None:
         if (value.ring, value.fraction) != (self.ring, self.fraction) or value.bound > self.bound:
             raise TypeError("the values do not fit the array")
-        for part, source in zip(self.parts, value.parts[: 2 - self.engine.is_dealer], strict=False):
-            part[index] = source
+        self.parts[0][index] = value.parts[0]
+        if not self.engine.is_dealer and not _is_no_share(self.parts[1]):
+            self.parts[1][index] = value.parts[1]
 
     def weighted_sums(self, weights: Integers) -> Fixed:
         """`weights @ self.T`, unbounded, for public integers. Only two parties have anything to add up."""
@@ -344,7 +365,8 @@ def product(
         share = bilinear(x, y)
     else:
         share = bilinear(x, y_mask + y if left.engine.leads else y_mask)
-        share += bilinear(x_mask, y)
+        if not _is_no_share(x_mask):
+            share += bilinear(x_mask, y)
     fraction = left.fraction + right.fraction
     if bound is None:
         return left._like([share], fraction, left.bound * right.bound if left.bound and right.bound else 0)

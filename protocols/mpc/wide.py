@@ -15,6 +15,8 @@ _BLUR_BITS = _NOISE_BITS + 64
 
 class Wide(Fixed):
     def _noise(self, bits: int) -> Integers:
+        """Each side adds some, so that no others together know it. The sum stays under 2^bits."""
+        bits -= len(self.engine.providers).bit_length() - 1
         drawn = [secrets.randbits(bits) - (1 << bits - 1) for _ in range(self.own.size)]
         return np.where(self.engine.is_dealer, 0, np.array(drawn, object).reshape(self.shape))
 

@@ -1,8 +1,8 @@
-"""Running a computation on shares in a session of client, provider and cloud."""
+"""Running a computation on shares in a session of the client, its providers and the cloud."""
 
 import asyncio
 import queue
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,7 +12,7 @@ from protocols.mpc.engine import DEALER, Engine
 from protocols.roles import CLIENT, PROVIDER
 from runtime.errors import LinkError
 from runtime.protocol.messages import Message, Octets, Seed, expect_shape
-from runtime.protocol.steps import Group, OneOf, Repeat, Step, Together
+from runtime.protocol.steps import ForEach, Group, OneOf, Repeat, Step, Together
 from runtime.session import CHUNK_BYTES, Session
 from runtime.tasks import drain, together
 
@@ -48,22 +48,21 @@ class Flag(Message):
 
 def steps(announces: bool) -> Group:
     """`announces`: whether the computation ever tells all parties a bit, such as that it can stop."""
-    operations = [
-        Together("an opening", Step(CLIENT, PROVIDER, Padded), Step(PROVIDER, CLIENT, Padded)),
-        Together(
-            "a long opening",
-            Step(CLIENT, PROVIDER, PaddedRun, streamed=True),
-            Step(PROVIDER, CLIENT, PaddedRun, streamed=True),
-        ),
-        Group("dealt shares", Step(DEALER, PROVIDER, Dealt)),
+
+    def openings(sender: str, receiver: str) -> Repeat:
+        short, long = Step(sender, receiver, Padded), Step(sender, receiver, PaddedRun, streamed=True)
+        return Repeat("each opening", OneOf("", short, long))
+
+    flows = [
+        openings(CLIENT, PROVIDER),
+        openings(PROVIDER, CLIENT),
+        Repeat("dealt shares", Step(DEALER, PROVIDER, Dealt)),
     ]
-    if announces:
-        operations.append(Group("a stop flag", Step(CLIENT, DEALER, Flag)))
+    flags = [Repeat("each flag", Step(CLIENT, DEALER, Flag))] if announces else []
     return Group(
         "arithmetic on shares",
         Step(DEALER, CLIENT, Seeds),
-        Step(DEALER, PROVIDER, Seeds),
-        Repeat("each operation", OneOf("", *operations)),
+        Together("", ForEach(PROVIDER, Step(DEALER, PROVIDER, Seeds), Together("", *flows)), *flags),
     )
 
 
@@ -71,8 +70,7 @@ class _SessionWire:
     """Lets a computation on a worker thread have the session's task send and receive for it."""
 
     def __init__(self, session: Session) -> None:
-        self._session = session
-        self._other = session.with_(PROVIDER if session.seat == CLIENT else CLIENT)
+        self._session, self._receiver = session, PROVIDER
         self._loop = asyncio.get_running_loop()
         self._requests = asyncio.Queue[Callable[[], Awaitable[Any]] | None]()
         self._replies = queue.SimpleQueue[Any]()
@@ -94,22 +92,36 @@ class _SessionWire:
             raise LinkError("the session has ended")
         return reply
 
-    async def _swap(self, octets: Octets) -> Octets:
-        other = self._other
-        if len(octets) > CHUNK_BYTES:
-            receiving = other.receive_array(PaddedRun, octets.shape, np.uint8)
-            return (await together(other.send_array(PaddedRun, octets), receiving))[1]
-        await other.send(Padded(octets=octets))  # It fits the window, so both sides can send first.
-        received = (await other.receive(Padded)).octets
-        expect_shape(received, octets.shape, "an opening")
-        return received
+    async def _exchange(self, sent: Mapping[str, Octets], senders: Sequence[str], size: int) -> list[Octets]:
+        session, runs, received = self._session, [], {}
 
-    def swap(self, octets: Octets) -> Octets:
-        return self._call(lambda: self._swap(octets))
+        async def receive_run(seat: str) -> None:
+            received[seat] = await session.with_(seat).receive_array(PaddedRun, (size,), np.uint8)
 
-    def send_dealt(self, octets: Octets) -> None:
-        if len(octets) >= _BATCH_BYTES:
+        for seat, octets in sent.items():
+            if len(octets) <= CHUNK_BYTES:  # It fits the window, so both ends can send first.
+                await session.send(seat, Padded(octets=octets))
+        runs += [
+            session.with_(seat).send_array(PaddedRun, own)
+            for seat, own in sent.items()
+            if len(own) > CHUNK_BYTES
+        ]
+        runs += [receive_run(seat) for seat in senders if size > CHUNK_BYTES]
+        if runs:
+            await together(*runs)
+        for seat in senders if size <= CHUNK_BYTES else ():
+            received[seat] = (await session.receive(seat, Padded)).octets
+            expect_shape(received[seat], (size,), "an opening")
+        return [received[seat] for seat in senders]
+
+    def exchange(self, sent: Mapping[str, Octets], senders: Sequence[str], size: int) -> list[Octets]:
+        return self._call(lambda: self._exchange(sent, senders, size)) if sent or senders else []
+
+    def send_dealt(self, seat: str, octets: Octets) -> None:
+        # What one provider waits for must never be held back while another's window is full.
+        if len(octets) >= _BATCH_BYTES or seat != self._receiver:
             self.flush()
+        self._receiver = seat
         self._unsent.append(octets)
         self._unsent_bytes += len(octets)
         if self._unsent_bytes >= _BATCH_BYTES:
@@ -118,7 +130,7 @@ class _SessionWire:
     def flush(self) -> None:
         async def send(octets: Octets) -> None:
             for start in range(0, len(octets), CHUNK_BYTES):
-                await self._session.send(PROVIDER, Dealt(octets=octets[start : start + CHUNK_BYTES]))
+                await self._session.send(self._receiver, Dealt(octets=octets[start : start + CHUNK_BYTES]))
 
         if unsent := self._unsent:
             self._unsent, self._unsent_bytes = [], 0
@@ -147,15 +159,16 @@ class _SessionWire:
 
 async def compute(session: Session, computation: Callable[[Engine], T]) -> T:
     """Play this party's part of `steps`, with randomness that serves this call alone."""
+    providers = session.seats(PROVIDER)
     if session.seat == DEALER:
-        seeds, common = [fresh_seed(), fresh_seed()], fresh_seed()
-        for side, seed in zip((CLIENT, PROVIDER), seeds, strict=True):
+        seeds, common = {side: fresh_seed() for side in (CLIENT, *providers)}, fresh_seed()
+        for side, seed in seeds.items():
             await session.send(side, Seeds(own=seed, common=common))
     else:
         received = await session.receive(DEALER, Seeds)
-        seeds, common = [received.own], received.common
+        seeds, common = {session.seat: received.own}, received.common
     wire = _SessionWire(session)
-    engine = Engine(session.seat, seeds, common, wire)
+    engine = Engine(session.seat, providers, seeds, common, wire)
 
     def play() -> T:
         result = computation(engine)

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.arrays import Floats
 from protocols.models.contributions import contributions
-from protocols.models.model import Floats, ModelHalf
+from protocols.models.model import ModelHalf
 from protocols.predict import reasons
 from protocols.predict.drift import Counts, Drift, Marks
 from protocols.predict.link import Partials

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.arrays import Floats
 from protocols.models.evaluation.estimates import Histogram
-from protocols.models.model import Floats, ModelHalf
+from protocols.models.model import ModelHalf
 from protocols.roles import CLIENT
 from protocols.tables import stability
 from protocols.tables.encode.encoding import MAX_BINS

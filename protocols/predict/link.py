@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from protocols.arrays import Floats
 from protocols.blocks.oprf import FEW_IDS
 from protocols.blocks.sealed import downloads, queries, unsealing
 from protocols.blocks.sealed.copies import Offer
@@ -18,7 +19,7 @@ from protocols.blocks.sealed.unsealing import Numbers
 from protocols.crypto.masks import Words
 from protocols.crypto.sealing import CHECK_WORDS, TAG_WORDS
 from protocols.models import registry
-from protocols.models.model import Floats, ModelHalf
+from protocols.models.model import ModelHalf
 from protocols.predict import steps
 from protocols.predict.steps import SESSION, Legend
 from protocols.roles import PROVIDER

@@ -6,12 +6,13 @@ from typing import Self
 
 import numpy as np
 
+from protocols.arrays import Floats
 from protocols.blocks.published.data import Data
 from protocols.crypto.masks import Words
 from protocols.models import disclosure
 from protocols.models.contributions import Contributions, contributions
 from protocols.models.disclosure import LOGIT_STEP, Disclosure
-from protocols.models.model import Floats, ModelHalf
+from protocols.models.model import ModelHalf
 from protocols.predict import reasons
 from protocols.predict.steps import Legend
 from runtime.config.schema import Config

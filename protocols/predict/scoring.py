@@ -10,12 +10,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import polars as pl
 
+from protocols.arrays import Floats
 from protocols.blocks import sources
 from protocols.blocks.oprf import FEW_IDS
 from protocols.blocks.sealed.gathering import Gathering
 from protocols.blocks.sealed.open_link import Failures, ask_all, error_of
 from protocols.blocks.sealed.queries import GATHERED_IDS
-from protocols.models.model import Floats, ModelHalf
+from protocols.models.model import ModelHalf
 from protocols.predict.answers import Answering, Own
 from protocols.predict.drift import Counts, summed
 from protocols.predict.link import Link, Partials

@@ -20,7 +20,7 @@ def _spent(party: Party, peer: str) -> dict[str, dict[str, Any]]:
     return policy.running_totals(party.store.ledger, f"privacy/{peer}", _NOTHING)
 
 
-def _charge(party: Party, peers: Iterable[str], cost: Cost) -> None:
+def _charge(party: Party, peers: Iterable[str], cost: Cost, trial: bool = False) -> None:
     ledger, cap = party.store.ledger, party.config.section(PrivacySettings).monthly_epsilon
     added = {"exact": 1} if math.isinf(cost.rho) else {"rho": cost.rho, "delta": cost.delta}
     with ledger.transaction():
@@ -33,9 +33,16 @@ def _charge(party: Party, peers: Iterable[str], cost: Cost) -> None:
                     f"{epsilon_of(month['rho']):.2f} is spent, and this would make it {total:.2f}. "
                     f"It {policy.renewal('month', month)}, and privacy.monthly_epsilon raises it"
                 )
+            if trial:
+                continue
             for totals in spent.values():
                 totals.update({unit: totals[unit] + amount for unit, amount in added.items()})
             ledger.put(f"privacy/{peer}", spent)
+
+
+async def require_left(party: Party, peers: Iterable[str], cost: Cost) -> None:
+    """Refuse what `charge` would, before any other side has paid for it. Nothing is recorded."""
+    await party.workers.run(_charge, party, peers, cost, True)
 
 
 async def charge(party: Party, peers: Iterable[str], cost: Cost) -> None:

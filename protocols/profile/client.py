@@ -1,21 +1,21 @@
 """The client's side of a profile: it is opened the counts, and writes what follows from them."""
 
 from protocols.blocks.segment_settings import ProfileSettings
-from protocols.blocks.shares import StoredJoin
+from protocols.blocks.shares import StoredJoin, filed_under
 from protocols.models.outline import MAX_COLUMNS, Outline
 from protocols.mpc import wire
 from protocols.privacy import budget
-from protocols.privacy.level import accepted, own_level
+from protocols.privacy.level import own_level, strictest
 from protocols.profile import counting, document
 from protocols.profile.document import Document
-from protocols.profile.steps import SESSION, Request, Shape
+from protocols.profile.steps import SESSION, Offer, Request, Shape
 from protocols.reports.profile import page
-from protocols.roles import CLOUD, PROVIDER
+from protocols.roles import CLOUD
 from protocols.tables.settings import DataSettings
 from runtime.errors import InputError, ProtocolError
 from runtime.part import Part
 from runtime.party import Party
-from runtime.session import open_session
+from runtime.session import Session, open_session
 from runtime.store.files import replacing, write_json
 
 _USEFUL_IV = 0.1
@@ -24,7 +24,7 @@ _JOIN_AGAIN = "run the job join again."
 
 def _stored_join(party: Party) -> StoredJoin:
     join, by = (
-        StoredJoin.last(party.store, party.config.only_peer(PROVIDER)),
+        StoredJoin.last(party.store, filed_under(party.config)),
         party.config.section(ProfileSettings).by,
     )
     if not join.sealed:
@@ -51,35 +51,56 @@ def _write(party: Party, profiled: Document) -> None:
 
 
 def _summary(profiled: Document) -> str:
-    offered = [column for column in profiled["columns"] if column["owner"] == PROVIDER]
-    result = f"hit rate {profiled['hit_rate']:.0%}"
-    if ivs := [column["iv"] for column in offered if column["iv"] is not None]:
-        useful = sum(iv >= _USEFUL_IV for iv in ivs)
-        result += f"; {useful} of the provider's {len(offered)} columns have an IV of {_USEFUL_IV} or more"
-        result += f", the best {ivs[0]:.2f}"
-    return ". ".join([result, *profiled["notes"]])
+    lines, several = [], len(profiled["providers"]) > 1
+    for provider in profiled["providers"]:
+        offered = [column for column in profiled["columns"] if column["owner"] == provider["owner"]]
+        result = f"{provider['name']}: " * several + f"hit rate {provider['hit_rate']:.0%}"
+        if ivs := [column["iv"] for column in offered if column["iv"] is not None]:
+            useful = sum(iv >= _USEFUL_IV for iv in ivs)
+            result += (
+                f"; {useful} of the provider's {len(offered)} columns have an IV of {_USEFUL_IV} or more"
+            )
+            result += f", the best {ivs[0]:.2f}"
+        lines.append(result)
+    return ". ".join([*lines, *profiled["notes"]])
+
+
+async def _agree(session: Session, join: StoredJoin, request: Request) -> tuple[Shape, dict[str, Outline]]:
+    """The outlines are by the providers' names. Nobody pays before all have seen that their budgets do."""
+    party, seats = session.party, join.providers
+    for seat in seats:
+        await session.send(seat, request)
+    offers = [await session.receive(seat, Offer) for seat in seats]
+    level = strictest(request.level, *(offer.level for offer in offers))
+    shape = counting.shape_of(join, request, [offer.columns for offer in offers], level)
+    names = [session.peers[seat] for seat in seats]
+    counting.require_rows(shape, max(join.hits.values()))
+    await budget.require_left(party, names, counting.cost(shape))
+    for seat in seats:
+        await session.send(seat, shape)
+    outlines = [await session.receive(seat, Outline) for seat in seats]
+    if [len(outline.columns) for outline in outlines] != shape.provider_columns:
+        raise ProtocolError("a provider's outline does not fit its offer")
+    await budget.charge(party, names, counting.cost(shape))
+    await session.send(CLOUD, shape)
+    return shape, dict(zip(names, outlines, strict=True))
 
 
 async def profile(party: Party) -> Document:
     """Profile the last join, learning each column's counts by bin, label and segment."""
     run, config, by = party.workers.run, party.config, party.config.section(ProfileSettings).by
     with party.step("profile") as record:
-        join, provider = await run(_stored_join, party), config.only_peer(PROVIDER)
+        join = await run(_stored_join, party)
         request = Request(
             join=join.id,
             columns=len(join.encoding.feature_columns),
             segments=len(join.segments.names) if by and join.segments else 1,
             level=own_level(config),
         )
-        async with open_session(party, SESSION) as session:
-            await session.send(PROVIDER, request)
-            shape, outline = await session.receive(PROVIDER, Shape), await session.receive(PROVIDER, Outline)
-            if shape != counting.shape_of(join, request, len(outline.columns), accepted(config, shape.level)):
-                raise ProtocolError("the provider's shape does not fit the request")
-            await budget.charge(party, [provider], counting.cost(shape))
-            await session.send(CLOUD, shape)
+        async with open_session(party, SESSION, peers=join.provider_names) as session:
+            shape, outlines = await _agree(session, join, request)
             counts = await wire.compute(session, lambda engine: counting.count(engine, shape, join))
-        profiled = await run(document.describe, shape, counts, join, provider, outline, by)
+        profiled = await run(document.describe, shape, counts, join, outlines, by)
         await run(_write, party, profiled)
         record.note(join=join.id, columns=shape.columns, exact=shape.level.exact, result=_summary(profiled))
     return profiled

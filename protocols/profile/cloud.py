@@ -11,8 +11,9 @@ from runtime.session import Session
 
 async def deal(session: Session) -> None:
     shape = await session.receive(CLIENT, Shape)
-    if shape != await session.receive(PROVIDER, Shape):
-        raise ProtocolError("the two sides announced different shapes")
+    theirs = [await session.receive(seat, Shape) for seat in session.seats(PROVIDER)]
+    if theirs != [shape] * len(shape.provider_columns):
+        raise ProtocolError("the sides announced different shapes")
     counting.require_rows(shape, shape.rows)
     session.party.config.limits.require_within("batch_cells", shape.rows * shape.columns)
     await session.reserve(counting.memory(shape))

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from protocols.arrays import Floats
 from protocols.blocks.marks import SEGMENT, WEIGHT_BITS
 from protocols.blocks.shares import StoredJoin
 from protocols.models.outline import ColumnOutline, Outline
 from protocols.privacy.accounting import DELTA
 from protocols.profile import counting, statistics
 from protocols.profile.counting import Counts
-from protocols.profile.statistics import Estimate, Floats
+from protocols.profile.statistics import Estimate
 from protocols.profile.steps import Shape
 from protocols.roles import CLIENT, PROVIDER
 from protocols.tables import stability
@@ -71,7 +72,7 @@ def _bins(outline: ColumnOutline, places: list[int], counts: Floats, noise: floa
 
 def _columns(shape: Shape, counts: Counts, outlines: dict[str, Outline], unit: float) -> list[Document]:
     """The highest IV first."""
-    owned = [(owner, *own) for owner in (PROVIDER, CLIENT) for own in enumerate(outlines[owner].columns, 1)]
+    owned = [(owner, *own) for owner, outline in outlines.items() for own in enumerate(outline.columns, 1)]
     cells, documents = counting.cells_of(shape), []
     noise = cells.by_label.deviation * unit
     for position, (owner, number, outline) in enumerate(owned):
@@ -97,14 +98,14 @@ def _columns(shape: Shape, counts: Counts, outlines: dict[str, Outline], unit: f
     return sorted(documents, key=lambda column: -(column["iv"] or 0))
 
 
-def _hit_rates(shape: Shape, counts: Counts, join: StoredJoin, by: str | None, unit: float) -> Document:
-    noise, hits, marks = counting.cells_of(shape).hits.deviation * unit, counts.hits * unit, join.own_marks()
+def _hit_rates(shape: Shape, counts: Floats, join: StoredJoin, by: str | None, unit: float) -> Document:
+    """From one provider's `Counts.hits`."""
+    noise, hits, marks = counting.cells_of(shape).hits.deviation * unit, counts * unit, join.own_marks()
     weights = np.ldexp(marks[:, counting.weight_mark(shape)], -WEIGHT_BITS) * unit if shape.weighted else None
     rows = np.bincount(marks[:, SEGMENT], weights)
     each = zip(join.segments.names, hits, rows, strict=True) if by and join.segments else ()
     return {
         **_hits(hits.sum(axis=0), rows.sum(), noise * math.sqrt(shape.segments)),
-        "by": by,
         "segments": [{"name": name, **_hits(own, size, noise)} for name, own, size in each],
     }
 
@@ -122,9 +123,9 @@ def _notes(shape: Shape, profiled: list[Document]) -> list[str]:
 
 
 def describe(
-    shape: Shape, counts: Counts, join: StoredJoin, provider: str, outline: Outline, by: str | None
+    shape: Shape, counts: Counts, join: StoredJoin, offered: dict[str, Outline], by: str | None
 ) -> Document:
-    """`outline` is the provider's."""
+    """`offered` has each provider's name and outline."""
     exact, label, units = shape.level.exact, join.encoding.label, join.weight_units
     unit = 1.0 if units is None else units.exact if exact else units.capped
     cost, deviation = counting.cost(shape), counting.cells_of(shape).by_label.deviation * unit
@@ -134,18 +135,26 @@ def describe(
         "rho": cost.rho,
         "deviation": deviation,
     }
-    outlines = {PROVIDER: outline, CLIENT: Outline.of(join.encoding, names=True, edges=True)}
+    owners = [*offered] if len(offered) > 1 else [PROVIDER]
+    outlines = dict(zip(owners, offered.values(), strict=True))
+    outlines[CLIENT] = Outline.of(join.encoding, names=True, edges=True)
     profiled = _columns(shape, counts, outlines, unit)
+    rates = [_hit_rates(shape, own, join, by, unit) for own in counts.hits]
     return {
         "format": 1,
         "join": join.id,
         "version": join.version,
-        "provider": provider,
+        "provider": ", ".join(offered),
         "label": label and label.name,
         "positive": label and label.positive,
         "exact": exact,
         "privacy": dict.fromkeys(privacy) if exact else privacy,
         "notes": _notes(shape, profiled),
-        **_hit_rates(shape, counts, join, by, unit),
+        "by": by,
+        **(rates[0] if len(rates) == 1 else {}),
+        "providers": [
+            {"name": name, "owner": owner, **own}
+            for name, owner, own in zip(offered, owners, rates, strict=True)
+        ],
         "columns": profiled,
     }

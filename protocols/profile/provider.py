@@ -1,16 +1,16 @@
-"""The provider's side of a profile. It learns only the shape."""
+"""A provider's side of a profile. It learns only the shape."""
 
 from protocols.blocks import shares
 from protocols.blocks.shares import StoredJoin
 from protocols.models.outline import MAX_COLUMNS, Outline
 from protocols.mpc import wire
 from protocols.privacy import budget
-from protocols.privacy.level import own_level, strictest
+from protocols.privacy.level import accepted, own_level, strictest
 from protocols.profile import counting
-from protocols.profile.steps import SESSION, Request
+from protocols.profile.steps import SESSION, Offer, Request, Shape
 from protocols.roles import CLIENT, CLOUD
 from runtime import policy
-from runtime.errors import RefusedError
+from runtime.errors import ProtocolError, RefusedError
 from runtime.part import Answer, Part
 from runtime.session import Session
 
@@ -23,12 +23,19 @@ async def answer(session: Session) -> None:
         raise RefusedError("it does not hold its half of this client's sealed join; run the job join again")
     if (columns := len(join.encoding.feature_columns)) > MAX_COLUMNS:
         raise RefusedError(f"a profile takes {MAX_COLUMNS:,} columns of each side, and it has {columns:,}")
-    shape = counting.shape_of(join, request, columns, strictest(request.level, own_level(party.config)))
+    join.require_same_sides(session)
+    level = strictest(request.level, own_level(party.config))
+    await budget.require_left(party, [client], level.cost)
+    await session.send(CLIENT, Offer(columns=columns, level=level))
+
+    shape = await session.receive(CLIENT, Shape)
+    due = counting.shape_of(join, request, shape.provider_columns, accepted(party.config, shape.level))
+    if shape != due or [*shape.sides] != join.sides or shape.sides[session.seat] != columns:
+        raise ProtocolError("the shape does not fit the request")
     counting.require_rows(shape, join.matches)
     await session.reserve(counting.memory(shape))
     await budget.charge_with_quota(session, 0, counting.cost(shape))
     grant = policy.grant_for(party.config, client, "profile")
-    await session.send(CLIENT, shape)
     await session.send(CLIENT, Outline.of(join.encoding, grant.names, grant.edges))
     await session.send(CLOUD, shape)
     await wire.compute(session, lambda engine: counting.count(engine, shape, join))

@@ -9,11 +9,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from protocols.arrays import Floats
 from protocols.tables.stability import EMPTY_BIN, gaps, psi_terms
 
-Floats = NDArray[np.float64]
 Z_95 = 1.96
 _REPLICAS = 200
 _READABLE = 3  # A group of bins has so many deviations of its noise in each class.

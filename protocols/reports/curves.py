@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from protocols.models.evaluation.estimates import Evaluation, Floats, Histogram, mid_ranks
+from protocols.arrays import Floats
+from protocols.models.evaluation.estimates import Evaluation, Histogram, mid_ranks
 from protocols.reports.charts import Axis, Chart, Line
 
 _TENTHS = np.linspace(0, 1, 11)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from protocols.reports.rendering import render
-from protocols.roles import CLIENT, PROVIDER
+from protocols.roles import CLIENT
 
 GRADES = {"strong": 0.3, "medium": 0.1, "weak": 0.02, "none": -1.0}
 """The least IV of each, by the usual rule of thumb in credit scoring."""
@@ -26,13 +26,16 @@ def _graded(column: Document) -> Document:
 def page(document: Document) -> str:
     """`document` is what profile.json holds."""
     columns = [_graded(column) for column in document["columns"]]
-    offered, own = ([each for each in columns if each["owner"] == owner] for owner in (PROVIDER, CLIENT))
+    providers = [
+        {**provider, "columns": offered, "grades": Counter(column["grade"] for column in offered)}
+        for provider in document["providers"]
+        for offered in [[column for column in columns if column["owner"] == provider["owner"]]]
+    ]
     return render(
         "profile.html",
         profile=document,
-        offered=offered,
-        own=own,
-        grades=Counter(column["grade"] for column in offered),
+        providers=providers,
+        own=[column for column in columns if column["owner"] == CLIENT],
         least_iv=GRADES,
         unstable_psi=UNSTABLE_PSI,
         top_iv=max(((each["iv_interval"] or [each["iv"]])[-1] or 0 for each in columns), default=0),

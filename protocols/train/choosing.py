@@ -19,15 +19,28 @@ def _find(known: Mapping[str, str], name: str) -> str | None:
     return known.get(name) or known.get(header_key(name))
 
 
-def at_client(encoding: Encoding, wanted: Sequence[str] | None) -> tuple[set[str], list[str] | None]:
-    """Its own columns, and the names that are left for the provider."""
+def at_client(
+    encoding: Encoding, wanted: Sequence[str] | None, providers: Sequence[str]
+) -> tuple[set[str], list[list[str] | None]]:
+    """Its own columns, and the names that go to each provider. No provider is sent a rival's."""
     known = _by_key(encoding)
     if wanted is None:
-        return {*known.values()}, None
+        return {*known.values()}, [None] * len(providers)
     if encoding.label and encoding.label.name in wanted:
         raise InputError(f'train.columns: "{encoding.label.name}" is the label', "remove it.")
-    found = {name: _find(known, name) for name in wanted}
-    return {*filter(None, found.values())}, [name.removeprefix(_THEIRS) for name in found if not found[name]]
+    found, theirs = {name: _find(known, name) for name in wanted}, {name: list[str]() for name in providers}
+    for name in (name for name in found if not found[name]):
+        owner, colon, column = name.partition(":")
+        if colon and owner in theirs:
+            theirs[owner].append(column)
+        elif len(providers) == 1:
+            theirs[providers[0]].append(name.removeprefix(_THEIRS))
+        else:
+            raise InputError(
+                f'train.columns: "{name}" is not a column of the client in this join',
+                f"write a provider's column after its name, such as {providers[0]}:{name}.",
+            )
+    return {*filter(None, found.values())}, [*theirs.values()]
 
 
 def at_provider(encoding: Encoding, wanted: Sequence[str] | None, shows_names: bool) -> set[str]:

@@ -10,7 +10,7 @@ from protocols.models.model import ModelHalf, ModelKind
 from protocols.models.reference import Reference
 from protocols.models.scorecard.card import Scale
 from protocols.privacy import budget
-from protocols.privacy.level import accepted, own_level
+from protocols.privacy.level import own_level, strictest
 from protocols.roles import CLIENT, CLOUD, PROVIDER
 from protocols.tables.encode.encoding import MAX_SCALED
 from protocols.tables.settings import DataSettings
@@ -21,19 +21,19 @@ from protocols.train.settings import TrainSettings
 from protocols.train.shape import MAX_COLUMNS, Shape, Task
 from protocols.train.steps import SESSION
 from protocols.train.training import Baseline
-from runtime.errors import InputError, ProtocolError
+from runtime.errors import InputError
 from runtime.part import Part
 from runtime.party import Party
-from runtime.session import open_session
+from runtime.session import Session, open_session
 
 _NO_METRIC = "too few held-out rows differ in their label, or a held-out value is thousands of deviations out"
 
 
 def _stored_join(party: Party, settings: TrainSettings) -> StoredJoin:
-    provider = party.config.only_peer(PROVIDER)
+    filed = shares.filed_under(party.config)
     if settings.join is None:
-        return StoredJoin.last(party.store, provider)
-    if item := shares.shelf(party.store, provider).get(settings.join):
+        return StoredJoin.last(party.store, filed)
+    if item := shares.shelf(party.store, filed).get(settings.join):
         return StoredJoin(item)
     raise InputError(f"train.join: there is no join {settings.join}", "status --all lists the stored ones.")
 
@@ -58,11 +58,12 @@ def _kind(join: StoredJoin, settings: TrainSettings) -> tuple[ModelKind, bool]:
     return kind, label.kind == "binary" and kind != "linear"
 
 
-def _prepare(party: Party) -> tuple[Own, steps.Request]:
+def _prepare(party: Party) -> tuple[Own, list[steps.Request]]:
     settings = party.config.section(TrainSettings)
     join = _stored_join(party, settings)
     kind, logistic = _kind(join, settings)
-    names, theirs = choosing.at_client(join.encoding, settings.columns)
+    providers = join.provider_names or party.config.peers_in(PROVIDER)
+    names, theirs = choosing.at_client(join.encoding, settings.columns, providers)
     encoding, binned = join.encoding.only(names), kind not in ("logistic", "linear")
     if (count := len(names) if binned else encoding.features) > MAX_COLUMNS:
         raise InputError(
@@ -87,11 +88,12 @@ def _prepare(party: Party) -> tuple[Own, steps.Request]:
         task=task,
         level=own_level(party.config),
         choice=choice,
-        names=theirs,
+        names=None,
         label_scale=scale if kind == "trees" else 1.0,
     )
+    requests = [request.model_copy(update={"names": wanted}) for wanted in theirs]
     directions = choosing.directions(join.encoding, settings.monotone)
-    return Own(join, encoding, {CLIENT: choice}, directions, scale, cut), request
+    return Own(join, encoding, {CLIENT: choice}, directions, scale, cut), requests
 
 
 def _require_sound_scale(table: OwnTable) -> None:
@@ -105,56 +107,83 @@ def _require_sound_scale(table: OwnTable) -> None:
         )
 
 
-def _summary(metrics: dict[str, Any], shape: Shape) -> str:
+def _summary(metrics: dict[str, Any], shape: Shape, worth: dict[str, dict[str, Any]]) -> str:
     if not metrics:
         return f"a {shape.task.kind} model on all {shape.matches:,} matches; none held out"
     name, title = ("auc", "AUC") if shape.task.logistic else ("r2", "R²")
     joint, alone = metrics[name], metrics["client_only"][name]
     if joint is None or alone is None:
         return f"no {title}: {_NO_METRIC}"
-    return f"{title} {joint:.2f} with the provider's data, {alone:.2f} without"
+    if len(worth) == 1:
+        return f"{title} {joint:.2f} with the provider's data, {alone:.2f} without"
+    each = [
+        f"{provider} holds {own['hit_rate']:.0%} and adds {own['lost']['value']:.3f}"
+        for provider, own in worth.items()
+        if own["lost"]
+    ]
+    return "; ".join([f"{title} {joint:.2f} with all providers' data, {alone:.2f} with none", *each])
+
+
+async def _agree(session: Session, own: Own, requests: list[steps.Request]) -> tuple[Shape, Own]:
+    """Nobody pays before all sides have seen that their budgets would do."""
+    party, seats, request = session.party, own.join.providers, requests[0]
+    for seat, each in zip(seats, requests, strict=True):
+        await session.send(seat, each)
+    offers = [await session.receive(seat, steps.Offer) for seat in seats]
+    for offer in offers:
+        offer.choice.require_fits(offer.columns)
+    level = strictest(request.level, *(offer.level for offer in offers))
+    shape = Shape.of(request.task, [offer.columns for offer in offers], own.join, level)
+    choices, names = [offer.choice for offer in offers], [session.peers[seat] for seat in seats]
+    KINDS[shape.task.kind].require_allowed(shape)
+    await budget.require_left(party, names, shape.cost)
+    for seat in seats:
+        await session.send(seat, shape)
+        await session.send(seat, steps.Choices(providers=choices))
+    for seat in seats:
+        await session.receive(seat, steps.Charged)
+    await budget.charge(party, names, shape.cost)
+    await session.send(CLOUD, shape)
+    return shape, replace(own, choices={**own.choices, **dict(zip(seats, choices, strict=True))})
 
 
 async def train(party: Party) -> ModelHalf:
     """Train on a stored join, learning this side's part of the model and the held-out metrics."""
-    run, config, provider = party.workers.run, party.config, party.config.only_peer(PROVIDER)
+    run, config, filed = party.workers.run, party.config, shares.filed_under(party.config)
     with party.step("train") as record:
-        own, request = await run(_prepare, party)
+        own, requests = await run(_prepare, party)
+        request = requests[0]
         table = OwnTable(own, request.task, request.level.exact)
         if own.join.sealed and not request.task.logistic:
             await run(_require_sound_scale, table)
         baseline = await run(Baseline.fit, table) if own.join.sealed else None
-        async with open_session(party, SESSION) as session:
-            await session.send(PROVIDER, request)
-            shape, theirs = await session.receive(PROVIDER, Shape), await session.receive(PROVIDER, Choice)
-            if shape != Shape.of(request.task, shape.provider, own.join, accepted(config, shape.level)):
-                raise ProtocolError("the provider's shape does not fit the request")
-            theirs.require_fits(shape.provider)
-            KINDS[shape.task.kind].require_allowed(shape)
-            await budget.charge(party, [provider], shape.cost)
-            await session.send(CLOUD, shape)
-            own = replace(own, choices={**own.choices, PROVIDER: theirs})
+        async with open_session(party, SESSION, peers=own.join.provider_names) as session:
+            shape, own = await _agree(session, own, requests)
             fitted = await training.compute(session, shape, own, baseline)
             half = keeping.half_of(session, shape, own, fitted, baseline)
             if own.join.sealed:
                 reference = await run(Reference.of, table.values(), table.weights, own.encoding, half.score)
                 half = half.model_copy(update={"reference": reference})
-            item = await run(half.save, party.store, provider)
-            verdict = await session.receive(PROVIDER, steps.Verdict)
-        # Only now is it known that the provider has stored its half as well.
-        await run(model.shelf(party.store, provider).make_current, item)
+            item = await run(half.save, party.store, filed)
+            verdicts = {
+                session.peers[seat]: await session.receive(seat, steps.Verdict) for seat in own.join.providers
+            }
+        # Only now is it known that every provider has stored its half as well.
+        await run(model.shelf(party.store, filed).make_current, item)
         name = await run(registry.add, party.store, half, config.section(TrainSettings).name)
         await run(keeping.write_copies, half, config.output / keeping.MODEL_FILE)
         metrics = fitted.evaluation.summary() if fitted.evaluation else {}
         counts = half.record.model_dump(include={"training_rows", "held_out_rows"}) if half.record else {}
-        result = _summary(metrics, shape)
-        if verdict.waits:
-            result += f"; {disclosure.waiting(verdict.waits, half.id)}"
+        worth = half.record.worth() if half.record else {}
+        result = _summary(metrics, shape, worth)
+        waits = {provider: verdict.waits for provider, verdict in verdicts.items() if verdict.waits}
+        for provider, cause in waits.items():
+            result += f"; {f'at {provider}, ' * (len(verdicts) > 1)}{disclosure.waiting(cause, half.id)}"
         if serving := await run(registry.production, party.store):
             kept = await run(registry.name_of, party.store, serving)
             result += f"; {kept} stays in production until you promote {name}"
         record.note(name=name, kind=half.kind, **counts, metrics=metrics, **fitted.notes)
-        record.note(result=result, waits_for_approval=bool(verdict.waits))
+        record.note(result=result, waits_for_approval=bool(waits), providers=worth)
     return half
 
 
@@ -168,7 +197,7 @@ def _check(party: Party) -> list[str]:
         if config.section(DataSettings).label is None:
             raise InputError(f"{config.path}: train needs a label", "set data.label.")
         return []
-    own, request = _prepare(party)
+    own, [request, *_] = _prepare(party)
     return [f"a {request.task.kind} model on join {own.join.id}, of {own.join.matches:,} matches"]
 
 

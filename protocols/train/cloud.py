@@ -12,7 +12,8 @@ from runtime.session import Session
 
 async def deal(session: Session) -> None:
     shape = await session.receive(CLIENT, Shape)
-    if shape != await session.receive(PROVIDER, Shape):
+    theirs = [await session.receive(seat, Shape) for seat in session.seats(PROVIDER)]
+    if theirs != [shape] * len(shape.providers):
         raise ProtocolError("the sides' shapes differ")
     KINDS[shape.task.kind].require_allowed(shape)
     columns = sum(side.features + len(side.widths) for side in shape.sides.values())

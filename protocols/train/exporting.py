@@ -10,7 +10,7 @@ import polars as pl
 from numpy.lib import format as npy
 
 from protocols.blocks import shares
-from protocols.blocks.shares import SIDES, StoredJoin
+from protocols.blocks.shares import StoredJoin
 from protocols.models import model, registry
 from protocols.models.model import ModelHalf
 from protocols.models.scorecard import sql
@@ -25,6 +25,7 @@ from runtime.config import loader
 from runtime.config.schema import Config
 from runtime.errors import InputError
 from runtime.job import Catalog
+from runtime.protocol.steps import role_of
 from runtime.store.files import replacing, write_json, write_private
 from runtime.store.rowfile import RowFile
 from runtime.store.spool import block_ranges
@@ -36,19 +37,20 @@ def _config(arguments: Namespace, catalog: Catalog) -> Config:
     if path.is_dir() != (arguments.party is not None):
         raise InputError("name either a role config, or a simulation's folder and --party")
     config = loader.load(path / f"{arguments.party}.yaml" if path.is_dir() else path, catalog, arguments.set)
-    if config.role not in SIDES:
-        raise InputError(f"a {config.role} holds no shares", "export the provider's or a client's.")
+    if config.role not in (PROVIDER, CLIENT):
+        raise InputError(f"a {config.role} holds no shares", "export a provider's or a client's.")
     return config
 
 
 def find(store: Store, config: Config, what: Literal["join", "model"], name: str | None) -> Item:
     shelf = shares.shelf if what == "join" else model.shelf
     if config.role == CLIENT and not name:
-        if item := shelf(store, provider := config.only_peer(PROVIDER)).current():
+        if item := shelf(store, provider := shares.filed_under(config)).current():
             return item
         job = "join" if what == "join" else "train"
         raise InputError(f"{store.root} holds no {what} with {provider}", f"run the job {job} first.")
-    partners = config.peers_in(PROVIDER if config.role == CLIENT else CLIENT)
+    # A client may have had other providers before.
+    partners = store.shelf(f"{what}s").names() if config.role == CLIENT else config.peers_in(CLIENT)
     found = {
         partner: items[-1]
         for partner in partners
@@ -86,16 +88,15 @@ def _write_model(half: ModelHalf, config: Config, path: Path) -> None:
     print(f"{path}: the {half.side}'s part of the {half.kind} model {half.id}")
 
 
-def _write_shares(left: RowFile, right: RowFile, path: Path) -> dict[str, int]:
-    """The provider's group and the client's, side by side. Returns how many columns each has."""
-    with left, right, replacing(path) as file:
-        width = left.columns + right.columns
-        npy.write_array_header_1_0(
-            file, {"descr": "<u8", "fortran_order": False, "shape": (left.rows, width)}
-        )
-        for start, stop in block_ranges(left.rows, width):
-            file.write(np.hstack([left.read(start, stop), right.read(start, stop)]).tobytes())
-    return {PROVIDER: left.columns, CLIENT: right.columns}
+def _write_shares(groups: dict[str, RowFile], path: Path) -> dict[str, int]:
+    """Each side's group, side by side. Returns how many columns each has."""
+    with contextlib.ExitStack() as opened, replacing(path) as file:
+        files = [*map(opened.enter_context, groups.values())]
+        rows, width = files[0].rows, sum(own.columns for own in files)
+        npy.write_array_header_1_0(file, {"descr": "<u8", "fortran_order": False, "shape": (rows, width)})
+        for start, stop in block_ranges(rows, width):
+            file.write(np.hstack([own.read(start, stop) for own in files]).tobytes())
+    return {side: own.columns for side, own in groups.items()}
 
 
 def _is_padded(join: StoredJoin) -> bool:
@@ -106,10 +107,11 @@ def _description(join: StoredJoin, side: str, widths: dict[str, int]) -> dict[st
     encoding = join.encoding
     own = [word.model_dump(include={"name", "kind", "shift", "scale"}) for word in encoding.words]
     return {
-        # A program that knows only format 1 must not take rows of zeros for people.
+        # A program that knows only format 1 must not take rows of zeros for people, or add just two shares.
         "format": 2 if _is_padded(join) else 1,
         "join": join.id,
         "side": side,
+        "sides": join.sides,
         "sharing": "additive",
         "ring_bits": 64,
         "fraction_bits": FRACTION_BITS,
@@ -135,8 +137,10 @@ def command(arguments: Namespace, catalog: Catalog) -> None:
         description = array.with_suffix(".json")
         description.unlink(missing_ok=True)  # It must never stand beside the shares of another join.
         (presence := array.with_suffix(".present.npy")).unlink(missing_ok=True)
-        widths = _write_shares(join.columns_of(PROVIDER), join.columns_of(CLIENT), array)
-        if _is_padded(join) and (found := join.present_of(PROVIDER)) and (real := join.present_of(CLIENT)):
-            _write_shares(found, real, presence)
-    write_json(description, _description(join, config.role, widths))
+        widths = _write_shares({side: join.columns_of(side) for side in join.sides}, array)
+        if _is_padded(join) and join.sealed:
+            _write_shares({side: file for side in join.sides if (file := join.present_of(side))}, presence)
+    # A party has a name for every side but its own.
+    side = next(side for side in join.sides if role_of(side) == config.role and side not in join.names)
+    write_json(description, _description(join, side, widths))
     print(f"{array}, {description.name}: {join.rows:,} rows, {sum(widths.values())} columns, join {join.id}")

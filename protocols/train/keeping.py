@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from protocols.models.evaluation.estimates import Evaluation
 from protocols.models.model import ModelHalf
 from protocols.models.record import Record, Spent
 from protocols.privacy.accounting import DELTA
 from protocols.reports.model import page
-from protocols.roles import CLIENT, PROVIDER
+from protocols.roles import CLIENT
 from protocols.train.sample import Fitted, Own
 from protocols.train.settings import TrainSettings
 from protocols.train.shape import Shape
@@ -46,6 +47,13 @@ def _settings(session: Session, shape: Shape, own: Own, fitted: Fitted) -> dict[
     return {f"{name}.{key}": value for name, section in sections.items() for key, value in section.items()}
 
 
+def _named(evaluation: Evaluation, providers: dict[str, str]) -> Evaluation:
+    """With peers' names in place of their seats."""
+    parts = {providers[seat]: own for seat, own in evaluation.parts.items()}
+    without = {providers[seat]: own for seat, own in evaluation.without.items()}
+    return evaluation.model_copy(update={"parts": parts, "without": without})
+
+
 def half_of(
     session: Session, shape: Shape, own: Own, fitted: Fitted, baseline: Baseline | None = None
 ) -> ModelHalf:
@@ -53,16 +61,18 @@ def half_of(
     is_client, epsilon = session.seat == CLIENT, shape.level.epsilon
     rows = shape.rows if shape.keep == "all" else shape.matches
     training, held_out = fitted.rows or (shape.training_rows, rows - shape.training_rows)
+    providers, join = {seat: session.peers[seat] for seat in own.join.providers if is_client}, own.join
     record = Record(
         trained=f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC",
-        partner=session.peers[PROVIDER if is_client else CLIENT],
+        partner=", ".join(providers.values()) or session.peers[CLIENT],
         settings=_settings(session, shape, own, fitted),
-        matches=shape.matches,
+        matches=join.hits.get(session.seat, join.matches),
         training_rows=training,
         held_out_rows=held_out,
         privacy=Spent(epsilon=epsilon, delta=DELTA, rho=shape.level.cost.rho) if epsilon else None,
         table=own.join.table,
-        evaluation=fitted.evaluation,
+        evaluation=fitted.evaluation and _named(fitted.evaluation, providers),
+        hit_rates={name: join.hits[seat] / join.table.rows for seat, name in providers.items() if join.table},
     )
     return ModelHalf(
         **dict(fitted.part or ()),
@@ -70,7 +80,7 @@ def half_of(
         side="client" if is_client else "provider",
         join=own.join.id,
         version=own.join.version,
-        providers=[session.peers[seat] for seat in session.seats(PROVIDER) if is_client],
+        providers=[*providers.values()],
         keep=shape.keep,
         encoding=own.encoding,
         baseline=baseline.part if baseline else None,

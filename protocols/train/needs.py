@@ -12,7 +12,7 @@ def memory(shape: Shape) -> int:
     rows, sides = shape.rows, shape.sides.values()
     common = 1000 * rows + 40 * shape.task.slots
     if shape.task.is_regression:
-        features = 1 + sum(side.features for side in sides)
+        features = 1 + len(sides) + sum(side.features for side in sides)
         return common + 48 * rows * features + 1000 * features**2
     widths = [width for side in sides for width in side.widths]
     if shape.task.kind == "trees":

@@ -1,12 +1,14 @@
-"""The provider's side of training."""
+"""A provider's side of training."""
+
+from dataclasses import replace
 
 from protocols.blocks import shares
 from protocols.blocks.shares import StoredJoin
 from protocols.models import disclosure
 from protocols.models.model import ModelHalf
 from protocols.privacy import budget
-from protocols.privacy.level import own_level, strictest
-from protocols.roles import CLIENT, CLOUD, PROVIDER
+from protocols.privacy.level import accepted, own_level, strictest
+from protocols.roles import CLIENT, CLOUD
 from protocols.train import choosing, keeping, needs, steps, training
 from protocols.train.kinds import KINDS
 from protocols.train.sample import Choice, Own, columns_of
@@ -19,11 +21,13 @@ from runtime.party import Party
 from runtime.session import Session
 
 
-def _own(party: Party, client: str, request: steps.Request) -> Own:
+def _own(session: Session, request: steps.Request) -> Own:
+    party, client = session.party, session.peers[CLIENT]
     item, task = shares.shelf(party.store, client).get(request.join), request.task
     if item is None:
         raise RefusedError("it does not hold its half of this client's join; run the job join again")
     join, grants = StoredJoin(item), party.config.policy.get(client, {})
+    join.require_same_sides(session)
     if bool(task.slots) != join.sealed or not (join.sealed or task.is_regression):
         raise ProtocolError("the request does not fit the stored join")
     party.config.limits.require_within("batch_cells", task.slots)
@@ -34,8 +38,20 @@ def _own(party: Party, client: str, request: steps.Request) -> Own:
     except InputError as error:
         party.log.error("a setting does not fit a join", error=error.message)
         raise RefusedError("its train.monotone does not fit this join, and its log says why") from None
-    choices = {CLIENT: request.choice, PROVIDER: Choice.of(join.encoding, names)}
+    choices = {CLIENT: request.choice, session.seat: Choice.of(join.encoding, names)}
     return Own(join, join.encoding.only(names), choices, directions, request.label_scale)
+
+
+def _with_choices(session: Session, own: Own, shape: Shape, choices: steps.Choices) -> Own:
+    seats = own.join.providers
+    if not len(seats) == len(shape.providers) == len(choices.providers):
+        raise ProtocolError("the shape is for another number of providers")
+    for choice, columns in zip(choices.providers, shape.providers, strict=True):
+        choice.require_fits(columns)
+    theirs = dict(zip(seats, choices.providers, strict=True))
+    if theirs[session.seat] != own.choices[session.seat]:
+        raise ProtocolError("the chosen columns are not those that were offered")
+    return replace(own, choices={**theirs, **own.choices})
 
 
 def _waits(party: Party, client: str, half: ModelHalf, shape: Shape) -> disclosure.Cause | None:
@@ -52,15 +68,26 @@ async def train(session: Session) -> None:
     party, client = session.party, session.peers[CLIENT]
     run, config = party.workers.run, party.config
     request = await session.receive(CLIENT, steps.Request)
-    own, task = await run(_own, party, client, request), request.task
+    own, task = await run(_own, session, request), request.task
     request.choice.require_fits(task.client)
-    columns = columns_of(own.encoding, not task.is_regression)
-    shape = Shape.of(task, columns, own.join, strictest(request.level, own_level(config)))
+    columns, level = (
+        columns_of(own.encoding, not task.is_regression),
+        strictest(request.level, own_level(config)),
+    )
+    fellows = [session.peers[seat] for seat in own.join.providers if seat != session.seat]
+    await budget.require_left(party, [client, *fellows], level.cost)
+    await session.send(CLIENT, steps.Offer(columns=columns, choice=own.choices[session.seat], level=level))
+
+    shape, choices = await session.receive(CLIENT, Shape), await session.receive(CLIENT, steps.Choices)
+    own = _with_choices(session, own, shape, choices)
+    if shape.sides[session.seat] != columns or shape != Shape.of(
+        task, shape.providers, own.join, accepted(config, shape.level)
+    ):
+        raise ProtocolError("the shape does not fit the request")
     KINDS[task.kind].require_allowed(shape)
     await session.reserve(needs.memory(shape), needs.STORED)
-    await budget.charge_with_quota(session, 0, shape.cost)
-    await session.send(CLIENT, shape)
-    await session.send(CLIENT, own.choices[PROVIDER])
+    await budget.charge_with_quota(session, 0, shape.cost, fellows)
+    await session.send(CLIENT, steps.Charged())
     await session.send(CLOUD, shape)
     half = keeping.half_of(session, shape, own, await training.compute(session, shape, own))
     await run(half.save, party.store, client)

@@ -7,28 +7,30 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.arrays import Floats
 from protocols.blocks.marks import LOT, MOST_MARKS
 from protocols.blocks.shares import StoredJoin
 from protocols.models import holdout
 from protocols.models.evaluation.estimates import Evaluation
+from protocols.models.evaluation.scores import Scores
 from protocols.models.holdout import Split
-from protocols.models.model import Floats, Part
+from protocols.models.model import Part
 from protocols.mpc.bins import shared_bins, width_for
 from protocols.mpc.comparing import Bits, below
 from protocols.mpc.engine import Engine, Integers
 from protocols.mpc.fixed import Fixed
-from protocols.roles import CLIENT, PROVIDER
+from protocols.roles import CLIENT
 from protocols.tables.encode.encoding import FRACTION_BITS, MAX_SCALED, Encoding
 from protocols.train.shape import MAX_COLUMNS, Columns, Shape, Task
 from runtime.errors import ProtocolError, RefusedError
 from runtime.protocol.messages import Count, Message
 from runtime.store.rowfile import RowFile
 
-LABEL_BITS = 22
+LABEL_BITS, SCORE_BITS, _MAX_SCORE = 22, 18, 2**15
 
 
 class Choice(Message):
-    """Where one side's chosen columns lie in the stored join. Both sides know it."""
+    """Where one side's chosen columns lie in the stored join. All sides know it."""
 
     words: list[Count]
     columns: list[Count]
@@ -126,17 +128,43 @@ class Sample:
     shape: Shape
     own: Own | None = None
     """None at the dealer."""
+    baseline: Floats | None = None
+    """At the client of a sealed join: the client-only model's score for each row of its table."""
 
     def cells(self, start: int, stop: int) -> Integers:
-        """Shares of a range of rows, with a row of the result for each encoded column, then the label."""
-        if self.own is None:
-            features = sum(side.features for side in self.shape.sides.values())
-            return np.zeros((features + 1, stop - start), np.uint64)
-        parts = [
-            _read(self.own.join.columns_of(side), self.own.choices[side].words + last, start, stop)
-            for side, last in ((PROVIDER, []), (CLIENT, [-1]))
-        ]
+        """Shares of a range of rows, with a row of the result for each feature, then the label."""
+        parts = []
+        for side, columns in self.shape.sides.items():
+            if self.own:
+                words = self.own.choices[side].words + [-1] * (side == CLIENT)
+                parts.append(_read(self.own.join.columns_of(side), words, start, stop))
+            else:
+                parts.append(np.zeros((stop - start, columns.features + (side == CLIENT)), np.uint64))
+            if self.shape.learns_absence(side):
+                parts.append((-self.found(side)[start:stop, None] + 1).rounded(FRACTION_BITS).own)
         return np.ascontiguousarray(np.hstack(parts).T)
+
+    @cached_property
+    def _found(self) -> dict[str, Integers]:
+        if self.own and self.own.join.sealed:
+            return {seat: _read(self.own.join.present_of(seat), [0])[:, 0] for seat in self.engine.providers}
+        return dict.fromkeys(self.engine.providers, np.zeros(self.shape.rows, np.uint64))
+
+    def found(self, provider: str) -> Fixed:
+        """Of a sealed join: 1 for each row of which the provider has a record. It never talks."""
+        return Fixed(self.engine, self._found[provider], fraction=0, bound=1)
+
+    def alone(self, rows: Integers | slice = slice(None), centre: float = 0, unit: float = 1) -> Fixed:
+        """The baseline's scores of some rows of the join, less the client's `centre` and over its `unit`."""
+        scores, places = np.zeros(self.shape.task.slots), np.zeros(self.shape.rows, np.int64)
+        if self.own and self.baseline is not None:
+            scores[: len(self.baseline)] = ((self.baseline - centre) / unit).clip(-_MAX_SCORE, _MAX_SCORE)
+            scores = scores[self.own.join.slots()]
+        elif self.own and self.engine.seat == self.engine.providers[0]:
+            places = self.own.join.slots()
+            if places.max() >= len(scores):
+                raise ProtocolError("the number of slots does not fit the stored join")
+        return Fixed.gathered(self.engine, scores, places[rows], SCORE_BITS, _MAX_SCORE)
 
     def bins(self, side: str) -> Fixed:
         """(rows, that side's chosen columns)."""
@@ -180,10 +208,8 @@ class Fitted:
 
     part: Part | None
     """None at the dealer."""
-    scores: Fixed | None = None
-    """Of all rows: logits, or numbers in the encoding's units. None if the kind has measured itself."""
-    alone: Fixed | None = None
-    """The client-only model's, where the client cannot have fitted one."""
+    scores: Scores | None = None
+    """None if the kind has measured itself."""
     evaluation: Evaluation | None = None
     """At the client."""
     rows: tuple[int, int] | None = None

@@ -26,7 +26,7 @@ class TrainSettings(OwnerTrainSettings):
     columns: (
         Annotated[list[Annotated[str, Field(max_length=200)]], Field(min_length=1, max_length=1000)] | None
     ) = None
-    """The only columns to train on: the client's by name, and the provider's as `profile` shows them."""
+    """The only columns to train on: the client's by name, and a provider's as `PEER:NAME`."""
     trees: Annotated[int, Field(ge=1, le=MOST_TREES, strict=True)] | None = None
     """How many trees all owners grow together. By default it follows from the rows and the noise."""
     depth: Annotated[int, Field(ge=1, le=MOST_DEPTH, strict=True)] | None = None

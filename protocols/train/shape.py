@@ -6,6 +6,7 @@ from pydantic import Field
 
 from protocols.blocks.shares import Keep, StoredJoin
 from protocols.models.counts import DELTA_PER_COLUMN
+from protocols.models.evaluation import substituting
 from protocols.models.holdout import Holdout
 from protocols.models.model import ModelKind
 from protocols.models.regression import Strength
@@ -15,6 +16,7 @@ from protocols.privacy.accounting import Cost
 from protocols.privacy.level import Level
 from protocols.roles import CLIENT, PROVIDER
 from runtime.protocol.messages import Count, Message
+from runtime.protocol.steps import MAX_SEATS, seats_of
 
 MAX_ROWS, MAX_COLUMNS = 1 << 23, 1000
 
@@ -49,16 +51,26 @@ class Task(Message):
 
 class Shape(Message):
     task: Task
-    provider: Columns
+    providers: Annotated[list[Columns], Field(min_length=1, max_length=MAX_SEATS)]
     rows: Count
     matches: Count
-    """The sides' estimate. Rows beyond it are fillers or, with `keep: all`, lack a record."""
+    """As `JoinFacts` has it. Rows beyond it are fillers or, with `keep: all`, lack a record."""
     keep: Keep
     level: Level
 
     @property
     def sides(self) -> dict[str, Columns]:
-        return {PROVIDER: self.provider, CLIENT: self.task.client}
+        seats = seats_of(PROVIDER, len(self.providers))
+        return {**dict(zip(seats, self.providers, strict=True)), CLIENT: self.task.client}
+
+    def learns_absence(self, side: str) -> bool:
+        """Whether a regression has a further feature for this side, which is 1 where it has no record."""
+        return side != CLIENT and self.keep == "all" and self.sides[side].features > 0
+
+    @property
+    def substituting_part(self) -> float:
+        """Of the cost, for what each of several providers is worth. A scorecard needs none."""
+        return substituting.PART * (len(self.providers) > 1 and self.task.holdout.part > 0)
 
     @property
     def training_rows(self) -> int:
@@ -72,7 +84,7 @@ class Shape(Message):
         return Cost(self.level.cost.rho, counted * DELTA_PER_COLUMN)
 
     @classmethod
-    def of(cls, task: Task, provider: Columns, join: StoredJoin, level: Level) -> "Shape":
+    def of(cls, task: Task, providers: list[Columns], join: StoredJoin, level: Level) -> "Shape":
         return cls(
-            task=task, provider=provider, rows=join.rows, matches=join.matches, keep=join.keep, level=level
+            task=task, providers=providers, rows=join.rows, matches=join.matches, keep=join.keep, level=level
         )

@@ -9,9 +9,9 @@ from protocols.mpc import wire
 from protocols.privacy.level import Level
 from protocols.roles import CLIENT, CLOUD, PROVIDER
 from protocols.train.sample import Choice
-from protocols.train.shape import MAX_COLUMNS, Shape, Task
+from protocols.train.shape import MAX_COLUMNS, Columns, Shape, Task
 from runtime.protocol.messages import Message, Token
-from runtime.protocol.steps import Protocol, Step
+from runtime.protocol.steps import MAX_SEATS, ForEach, Protocol, Step
 
 
 class Request(Message):
@@ -20,9 +20,25 @@ class Request(Message):
     level: Level
     choice: Choice
     names: Annotated[list[Annotated[str, Field(max_length=200)]], Field(max_length=MAX_COLUMNS)] | None
-    """Of the provider's columns. None means all."""
+    """Of this provider's columns. None means all."""
     label_scale: Annotated[float, Field(gt=0, allow_inf_nan=False)]
     """For trees on a number, whose leaves are in the label's units. Otherwise 1."""
+
+
+class Offer(Message):
+    """What one provider brings."""
+
+    columns: Columns
+    choice: Choice
+    level: Level
+
+
+class Choices(Message):
+    providers: Annotated[list[Choice], Field(max_length=MAX_SEATS)]
+
+
+class Charged(Message):
+    """The provider agrees to the shape, and has paid for it."""
 
 
 class Verdict(Message):
@@ -33,11 +49,17 @@ class Verdict(Message):
 SESSION = Protocol(
     name="train.session",
     roles=(CLIENT, PROVIDER, CLOUD),
+    several=(PROVIDER,),
     step="train",
     table=(
-        Step(CLIENT, PROVIDER, Request),
-        Step(PROVIDER, CLIENT, Shape),
-        Step(PROVIDER, CLIENT, Choice),
+        ForEach(
+            PROVIDER,
+            Step(CLIENT, PROVIDER, Request),
+            Step(PROVIDER, CLIENT, Offer),
+            Step(CLIENT, PROVIDER, Shape),
+            Step(CLIENT, PROVIDER, Choices),
+            Step(PROVIDER, CLIENT, Charged),
+        ),
         Step(CLIENT, CLOUD, Shape),
         Step(PROVIDER, CLOUD, Shape),
         wire.steps(announces=True),

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from protocols.arrays import Floats
 from protocols.blocks import marks, shares
 from protocols.blocks.shares import StoredJoin
 from protocols.models.holdout import lot_cut
-from protocols.models.model import Floats, ModelHalf, prediction
+from protocols.models.model import ModelHalf, prediction
 from protocols.roles import PROVIDER
 from protocols.tables.encode.encoding import FRACTION_BITS
 from protocols.train.settings import TrainSettings

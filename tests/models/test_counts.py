@@ -23,7 +23,8 @@ def count(bins, classes, cells, weights=None, fraction=0):
     def compute(engine):
         *octets, words = (own[engine.seat] for own in shared)
         own = None if weights is None else Fixed(engine, words, fraction=fraction, bound=1)
-        return counts.count(*(shared_bins(engine, share) for share in octets), cells, own)
+        own_bins, own_classes = (shared_bins(engine, share) for share in octets)
+        return counts.count(own_bins, [PROVIDER] * cells.columns, own_classes, cells, own)
 
     results, _ = threads.run(compute)
     assert not results[PROVIDER].any() and not results[DEALER].any()

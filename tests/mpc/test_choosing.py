@@ -67,4 +67,4 @@ def test_gathering_shows_the_client_no_place_and_the_provider_no_value():
     assert (results[CLIENT] == values[places]).all()
     route = wires[CLIENT].swapped[0].view(np.uint32)
     assert abs(np.corrcoef(route < 3000, np.arange(5000))[0, 1]) < 0.06
-    assert len(np.unique(wires[PROVIDER].swapped[1].view(np.uint64))) == 5000
+    assert len(np.unique(wires[PROVIDER].swapped[0].view(np.uint64))) == 5000

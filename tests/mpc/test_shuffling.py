@@ -16,7 +16,9 @@ from tests.mpc import threads
 def opened(pairs, dummies, seed=0):
     shares = threads.share(pairs, seed)
     return threads.run(
-        lambda engine: open_shuffled(shared_bins(engine, shares[engine.seat]), dummies * engine.is_dealer),
+        lambda engine: open_shuffled(
+            shared_bins(engine, shares[engine.seat]), dummies * engine.is_dealer, PROVIDER
+        ),
         seed,
     )
 

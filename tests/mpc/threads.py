@@ -1,17 +1,24 @@
-"""A computation on shares between three threads, with no network, seeded and recorded."""
+"""A computation on shares between threads, with no network, seeded and recorded."""
 
 import math
 import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import reduce
 
 import numpy as np
 
 from protocols.mpc.engine import DEALER, Engine
 from protocols.mpc.fixed import UNBOUNDED, Fixed
 from protocols.roles import CLIENT, PROVIDER
+from runtime.protocol.steps import seats_of
 
-ROLES = (CLIENT, PROVIDER, DEALER)
+
+def seats(providers=1):
+    return (CLIENT, *seats_of(PROVIDER, providers), DEALER)
+
+
+ROLES = seats()
 
 
 class PeerFailedError(Exception):
@@ -30,13 +37,16 @@ class QueueWire:
         record.append(item)
         return item
 
-    def swap(self, octets):
-        other = PROVIDER if self.role == CLIENT else CLIENT
-        self.queues[self.role, other].put(np.frombuffer(octets.tobytes(), np.uint8))
-        return self._take(other, self.swapped)
+    def exchange(self, sent, senders, size):
+        assert all(CLIENT in (self.role, other) for other in [*sent, *senders]), "providers have no link"
+        for seat, octets in sent.items():
+            self.queues[self.role, seat].put(np.frombuffer(octets.tobytes(), np.uint8))
+        received = [self._take(seat, self.swapped) for seat in senders]
+        assert all(len(octets) == size for octets in received)
+        return received
 
-    def send_dealt(self, octets):
-        self.queues[DEALER, PROVIDER].put(np.frombuffer(octets.tobytes(), np.uint8))
+    def send_dealt(self, seat, octets):
+        self.queues[DEALER, seat].put(np.frombuffer(octets.tobytes(), np.uint8))
 
     def receive_dealt(self, size):
         octets = self._take(DEALER, self.dealt)
@@ -55,7 +65,7 @@ class BrokenBoundError(AssertionError):
 
 
 class AuditedEngine(Engine):
-    """Whichever party is the last to declare a bound adds up the three shares, and checks it."""
+    """Whichever party is the last to declare a bound adds up all shares, and checks it."""
 
     def __init__(self, declarations, lock, *arguments):
         super().__init__(*arguments)
@@ -68,10 +78,10 @@ class AuditedEngine(Engine):
         with self.lock:
             shares = self.declarations.setdefault(self.count, [])
             shares.append(declared.own)
-            if len(shares) < len(ROLES):
+            if len(shares) <= len(self.sides):
                 return
             del self.declarations[self.count]
-        total = np.add(np.add(shares[0], shares[1]), shares[2])
+        total = reduce(np.add, shares)
         if declared.ring > 64:
             half = 1 << declared.ring - 1
             largest = abs((total + half) % (2 * half) - half).max() / (1 << declared.fraction)
@@ -82,48 +92,51 @@ class AuditedEngine(Engine):
             raise BrokenBoundError(f"{largest:g} was declared to be within {declared.bound:g}")
 
 
-def run(computation, seed=0):
+def run(computation, seed=0, providers=1):
     """(what each role's `computation(engine)` returned, each role's wire)."""
-    draw = np.random.default_rng(seed)
-    client, provider, common = (draw.bytes(32) for _ in range(3))
-    seeds = {CLIENT: [client], PROVIDER: [provider], DEALER: [client, provider]}
-    queues = {(sender, receiver): queue.SimpleQueue() for sender in ROLES for receiver in ROLES}
-    wires = {role: QueueWire(role, queues) for role in ROLES}
+    draw, roles = np.random.default_rng(seed), seats(providers)
+    seeds, common = {side: draw.bytes(32) for side in roles[:-1]}, draw.bytes(32)
+    queues = {(sender, receiver): queue.SimpleQueue() for sender in roles for receiver in roles}
+    wires = {role: QueueWire(role, queues) for role in roles}
     declarations, lock = {}, threading.Lock()
 
     def play(role):
+        known = seeds if role == DEALER else {role: seeds[role]}
         try:
-            return computation(AuditedEngine(declarations, lock, role, seeds[role], common, wires[role]))
+            return computation(
+                AuditedEngine(declarations, lock, role, roles[1:-1], known, common, wires[role])
+            )
         finally:
-            for other in ROLES:
+            for other in roles:
                 queues[role, other].put(None)
 
-    with ThreadPoolExecutor(3) as pool:
-        futures = {role: pool.submit(play, role) for role in ROLES}
+    with ThreadPoolExecutor(len(roles)) as pool:
+        futures = {role: pool.submit(play, role) for role in roles}
     for future in futures.values():
         if future.exception() and not isinstance(future.exception(), PeerFailedError):
             raise future.exception()
     return {role: future.result() for role, future in futures.items()}, wires
 
 
-def share(values, seed=0, dealer=True):
+def share(values, seed=0, dealer=True, providers=1):
     """Each role's share. The dealer's is random, as after a product, or zero, as after a join."""
-    draw = np.random.default_rng(seed)
-    first, second = (
-        np.frombuffer(draw.bytes(values.nbytes), values.dtype).reshape(values.shape) for _ in range(2)
-    )
-    second = second * values.dtype.type(dealer)
-    return {CLIENT: first.copy(), DEALER: second, PROVIDER: values - first - second}
+    draw, (_, *others, last, _) = np.random.default_rng(seed), seats(providers)
+    shares = {
+        seat: np.frombuffer(draw.bytes(values.nbytes), values.dtype).reshape(values.shape).copy()
+        for seat in (CLIENT, DEALER, *others)
+    }
+    shares[DEALER] *= values.dtype.type(dealer)
+    return {**shares, last: reduce(np.subtract, shares.values(), values)}
 
 
-def evaluate(function, *values, fraction=0, bound=UNBOUNDED, seed=0):
+def evaluate(function, *values, fraction=0, bound=UNBOUNDED, seed=0, providers=1):
     """The ring elements that `function` returns, given shares of these ring elements as `Fixed`."""
-    shared = [share(own, seed + place) for place, own in enumerate(values)]
+    shared = [share(own, seed + place, providers=providers) for place, own in enumerate(values)]
 
     def compute(engine):
         return function(
             *(Fixed(engine, own[engine.seat], fraction=fraction, bound=bound) for own in shared)
         ).own
 
-    results, _ = run(compute, seed)
-    return results[CLIENT] + results[PROVIDER] + results[DEALER]
+    results, _ = run(compute, seed, providers)
+    return reduce(np.add, results.values())

@@ -139,7 +139,7 @@ def test_under_noise_both_ledgers_pay_and_no_view_holds_more_than_is_due(hosts):
     seen = {party: hosts.view(party) for party in PARTIES}
     after = spent(hosts, "provider", "client"), spent(hosts, "client", "provider")
     assert np.subtract(after, before) == pytest.approx([rho_of(5)] * 2)
-    [shape] = [Shape.model_validate(fields) for _, name, fields in seen["client"] if name == "Shape"]
+    [shape] = [Shape.model_validate(fields) for _, name, fields in seen["provider"] if name == "Shape"]
     assert sum(
         own.sensitivity**2 / 2 / own.deviation**2 for own in counting.cells_of(shape)
     ) == pytest.approx(rho_of(5))
@@ -156,6 +156,7 @@ def test_under_noise_both_ledgers_pay_and_no_view_holds_more_than_is_due(hosts):
     assert [name for _, name, _ in seen["cloud"]] == ["Shape", "Shape"]
     assert {name.removesuffix(".end") for _, name, _ in seen["provider"]} == {
         "Request",
+        "Shape",
         "Seeds",
         "Padded",
         "Dealt",

@@ -58,15 +58,15 @@ def profile_of(ivs, *, reach=0.01, name="column {}", label="bin {}"):
         "hit_rate_interval": around(0.84),
         "bad_rate": 0.1,
     }
+    segments = [{**segment, "name": label.format(place)} for place in range(2)]
     columns = [column("provider", *own) for own in enumerate(ivs)] + [column("client", len(ivs), 0.2)]
     return {
-        **segment,
         **dict.fromkeys(("provider", "label", "positive", "by"), name.format("")),
         "join": "0" * 32,
         "version": "1" * 32,
         "exact": not reach,
         "privacy": {"epsilon": 5, "delta": 1e-6, "rho": 0.46, "deviation": 4.2},
         "notes": [],
-        "segments": [{**segment, "name": label.format(place)} for place in range(2)],
+        "providers": [{**segment, "name": name.format(""), "owner": "provider", "segments": segments}],
         "columns": sorted(columns, key=lambda own: -own["iv"]),
     }

@@ -31,6 +31,6 @@ def fit(bins, labels, weights, columns, owners, rho=math.inf, keeps_all=False, s
         return fitting.fit(plan, shared_bins(engine, own_bins), shared_labels, shared_weights, own, True)
 
     results, wires = threads.run(compute, seed)
-    total = sum(logits.own for _, logits in results.values())
-    logits = np.ldexp(total.view(np.int64), -results[CLIENT][1].fraction)
+    total = sum(scores.joint.own for _, scores in results.values())
+    logits = np.ldexp(total.view(np.int64), -results[CLIENT][1].joint.fraction)
     return {side: results[side][0] for side in (PROVIDER, CLIENT)}, logits, wires

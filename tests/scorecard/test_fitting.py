@@ -83,7 +83,7 @@ def test_a_label_of_one_class_is_refused():
 def test_the_noise_costs_what_is_charged_and_little_accuracy(monkeypatch, in_runs):
     monkeypatch.setattr(fitting.Plan, "counts_runs", in_runs)
     spent, count, take = [], counts.count, Allowance.take
-    monkeypatch.setattr(counts, "count", lambda *own: spent.append(own[2].rho) or count(*own))
+    monkeypatch.setattr(counts, "count", lambda *own: spent.append(own[3].rho) or count(*own))
     monkeypatch.setattr(Allowance, "take", lambda *own: spent.append(rho := take(*own)) or rho)
     bins, labels, weights = table()
     cards, logits, _ = fit(bins, labels, weights, COLUMNS, OWNERS, rho=0.46)

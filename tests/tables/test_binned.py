@@ -204,7 +204,7 @@ def trained_scores(table, frame):
     encoding, cells = table.encoding, table.cells
     words = [*encoding.words[: encoding.features], encoding.words[-1]]
     shares = threads.share(cells[:, [*range(encoding.features), -1]].T.copy(), 0, dealer=False)
-    counts = {"provider_features": 1, "client_features": encoding.features - 1}
+    counts = {"provider_features": [1], "client_features": encoding.features - 1}
     shape = Shape(kind="logistic", rows=len(cells), held_out=0, strength=1.0, **counts)
     own = {PROVIDER: {0: words[0]}, CLIENT: dict(list(enumerate(words))[1:]), DEALER: {}}
 

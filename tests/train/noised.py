@@ -32,7 +32,7 @@ def train(features, labels, weights=None, rho=RHO, keep="matched", columns=None,
         kind="logistic" if logistic else "linear",
         rows=len(joined),
         held_out=0,
-        provider_features=split,
+        provider_features=[split],
         client_features=features.shape[1] - split,
         strength=1.0,
     )

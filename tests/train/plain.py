@@ -74,7 +74,7 @@ def train(
         kind="logistic" if logistic else "linear",
         rows=len(joined),
         held_out=held_out,
-        provider_features=split,
+        provider_features=[split],
         client_features=features.shape[1] - split,
         strength=strength,
     )

@@ -9,13 +9,14 @@ from protocols.models.regression import fitting
 from protocols.models.regression.inputs import Inputs
 from protocols.models.regression.shape import Shape
 from protocols.mpc.engine import DEALER, Engine
+from protocols.roles import CLIENT, PROVIDER
 
 
 class TwoIterations:
     def __init__(self):
         self.flags = iter([True, False, True])
 
-    def send_dealt(self, octets):
+    def send_dealt(self, seat, octets):
         pass
 
     def receive_flag(self):
@@ -27,13 +28,17 @@ def deal(kind, rows, held_out, features, strength):
         kind=kind,
         rows=rows,
         held_out=held_out,
-        provider_features=features,
+        provider_features=[features],
         client_features=0,
         strength=strength,
     )
     shape.require_allowed()
-    engine = Engine(DEALER, [bytes(32)] * 2, bytes(32), TwoIterations())
-    return fitting.train(engine, Inputs.of_dealer(shape))
+    engine = Engine(
+        DEALER, [PROVIDER], dict.fromkeys((CLIENT, PROVIDER), bytes(32)), bytes(32), TwoIterations()
+    )
+    return fitting.train(
+        engine, Inputs(shape, lambda start, stop: np.zeros((features + 1, stop - start), np.uint64), {})
+    )
 
 
 @pytest.mark.parametrize("kind", ["logistic", "linear"])

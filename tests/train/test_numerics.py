@@ -220,7 +220,7 @@ def test_shapes_that_are_refused(rows, held_out, features, reason):
         kind="linear",
         rows=rows,
         held_out=held_out,
-        provider_features=features,
+        provider_features=[features],
         client_features=0,
         strength=1.0,
     )

@@ -36,7 +36,7 @@ def trained_on_marks(features, labels, weights, cut):
         told = (cut, arranging.mean_weight(own)) if engine.seat == CLIENT else (0, 1)
         return arranging.arranged(
             engine, inputs, rule, told[0], shared[engine.seat], present[engine.seat], told[1]
-        )
+        )[0]
 
     return train(features, labels, arrange=arrange), days >= cut
 

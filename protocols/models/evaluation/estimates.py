@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
-Floats = NDArray[np.float64]
+from protocols.arrays import Floats
+
+Values = Mapping[str, float | None]
 _Z = 1.96
 _MOST = {"auc": 1.0, "ks": 1.0, "r2": 1.0}
 _LEAST_SAMPLE = 20
@@ -64,11 +65,19 @@ class Measured(_Record):
     def values(self) -> dict[str, float | None]:
         return {name: own.value if own else None for name, own in self.metrics.items()}
 
-    def sharpened(self, values: Mapping[str, float | None]) -> "Measured":
+    def sharpened(self, values: Values) -> "Measured":
         metrics = {
             name: _moved(own, values[name], _MOST.get(name, math.inf)) for name, own in self.metrics.items()
         }
         return Measured(histogram=self.histogram, metrics=metrics)
+
+
+class Without(_Record):
+    """The AUC or R² of a model that lacks one provider."""
+
+    metric: Estimate | None
+    lost: Estimate | None
+    """The joint model's, less that."""
 
 
 class Evaluation(_Record):
@@ -80,21 +89,32 @@ class Evaluation(_Record):
     """Of the noise on a count. Zero if exact."""
     parts: dict[str, Histogram] = {}
     """For each provider: the rows that it holds, by its part of the score."""
+    without: dict[str, Without] = {}
+    """For each of several providers."""
 
     @property
     def headline(self) -> str:
         """The metric of the lift."""
         return "auc" if "auc" in self.joint.metrics else "r2"
 
-    def sharpened(self, joint: Mapping[str, float | None], alone: Mapping[str, float | None]) -> "Evaluation":
+    def sharpened(self, joint: Values, alone: Values, *without: Values) -> "Evaluation":
         """With each model's metrics from a finer computation, and the intervals moved along."""
-        better, worse = joint[self.headline], alone[self.headline]
-        return Evaluation(
-            joint=self.joint.sharpened(joint),
-            client_only=self.client_only.sharpened(alone),
-            lift=None if better is None or worse is None else _moved(self.lift, better - worse),
-            deviation=self.deviation,
-        )
+        name = self.headline
+
+        def gain(estimate: Estimate | None, other: Values) -> Estimate | None:
+            better, worse = joint[name], other[name]
+            return None if better is None or worse is None else _moved(estimate, better - worse)
+
+        finer = {
+            "joint": self.joint.sharpened(joint),
+            "client_only": self.client_only.sharpened(alone),
+            "lift": gain(self.lift, alone),
+            "without": {
+                provider: Without(metric=_moved(own.metric, values[name], 1), lost=gain(own.lost, values))
+                for (provider, own), values in zip(self.without.items(), without, strict=True)
+            },
+        }
+        return self.model_copy(update=finer)
 
     def summary(self) -> dict[str, Any]:
         """As report.json has it."""

@@ -1,20 +1,23 @@
 """Sums of the held-out rows by score, computed in shares and opened to the client alone.
 
-All parties run this. `scores` has a row for the joint model and one for the client-only model, and `weights`
-is 0 for a row that is not held out. `rho` is the cost in zCDP of adding one row, or infinite under `exact`.
-Under noise, what a row adds to any sum is bounded whatever its score and label.
+All parties run this. `scores` has a row for the joint model, one for the client-only model and, with several
+providers, one for the model without each. `weights` is 0 for a row that is not held out. `rho` is the cost in
+zCDP of adding one row, or infinite under `exact`. Under noise, what a row adds to any sum is bounded whatever
+its score and label.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
+from protocols.arrays import Floats
 from protocols.models.evaluation import estimates
-from protocols.models.evaluation.estimates import Evaluation, Floats, Histogram
+from protocols.models.evaluation.estimates import Evaluation, Histogram, Without
 from protocols.models.regression.shape import GROUP_ROWS
 from protocols.mpc import bins
 from protocols.mpc.comparing import below, clamp, floor
-from protocols.mpc.engine import Integers
+from protocols.mpc.engine import Engine, Integers
 from protocols.mpc.fixed import UNBOUNDED, Fixed, concatenate, stack
 from protocols.mpc.noising import Allowance
 from protocols.roles import CLIENT
@@ -22,6 +25,7 @@ from protocols.roles import CLIENT
 _LOGIT_REACH, _NUMBER_REACH = 8, 4  # Of the histogram, on each side of its centre.
 _NOISED_CLIP, _EXACT_CLIP = 4, 64  # Of errors and labels, in the label's deviations.
 _PAIRED_ROWS = 1 << 14  # Enough for a variance. The rows are in a random order.
+_DRIFT_ROWS = 1 << 13
 _MARGIN_BINS = 3
 _ROW_BOUND = 1.001  # A weight of 1, and rounding.
 _SCORE_BITS, _RANK_BITS, _PART_BITS, _SUM_BITS = 18, 12, 19, 30
@@ -57,7 +61,7 @@ def _grouped(sums: Fixed) -> Fixed:
 
 
 class _Tally:
-    """Opens each model's sums of two vectors by score, and then some totals, all with the same noise."""
+    """Opens each model's sums of some vectors by score, and then some totals, all with the same noise."""
 
     def __init__(self, scores: Fixed, weights: Fixed, reach: int, rho: float, totals: int) -> None:
         """A row may move each model's sums, and each of so many totals, by `_ROW_BOUND` in L2 norm."""
@@ -82,16 +86,16 @@ class _Tally:
         return sums.open(CLIENT)
 
     def open(self, vectors: Fixed) -> list[tuple[Floats, Floats, Integers]]:
-        """For each model: its groups' mean scores, their two sums, and the group of each bin."""
+        """For each model: its groups' mean scores, their sums, and the group of each bin."""
         if self.counted is not None:
             vectors = concatenate([self.counted[None], vectors])
-        sums = bins.sums_by_bin(self.bins, [self.size] * 2, vectors).map(
-            lambda own: own.reshape(-1, 2, self.size)
-        )
+        count = self.bins.shape[1]
+        sums = bins.sums_by_bin(self.bins, [self.size] * count, vectors)
+        sums = sums.map(lambda own: own.reshape(-1, count, self.size))
         everywhere, models = np.arange(self.size), []
         if self.deviation:
-            for own in self._opened(sums, 2).swapaxes(0, 1):
-                kept = _occupied(own.sum(axis=0), self.deviation * math.sqrt(2))
+            for own in self._opened(sums, count).swapaxes(0, 1):
+                kept = _occupied(own.sum(axis=0), self.deviation * math.sqrt(len(own)))
                 groups = everywhere.clip(kept.start, kept.stop - 1) - kept.start
                 models.append((self.middles[kept], own[:, kept], groups))
             return models
@@ -119,6 +123,38 @@ def _times(left: Fixed, right: Fixed, fraction: int = _SUM_BITS) -> Fixed:
     return result.rounded(min(result.fraction, fraction))
 
 
+def _compared(engine: Engine, pairs: list[Evaluation]) -> Evaluation:
+    """From the joint model's evaluations against each of the others."""
+    without = {
+        seat: Without(metric=own.client_only.metrics[own.headline], lost=own.lift)
+        for seat, own in zip(engine.providers, pairs[1:], strict=False)
+    }
+    return pairs[0].model_copy(update={"without": without})
+
+
+def of_parts(
+    parts: Fixed, weights: Fixed, found: Callable[[str], Fixed], rho: float, scale: float | None
+) -> dict[str, Histogram]:
+    """For each provider, the rows that it holds by its part of the score: the reference for drift.
+
+    `found` is 1 for those rows. `scale` is the client's unit of a number, or None for logits.
+    """
+    engine, histograms = parts.engine, {}
+    # No edge lies where rounding a logit to sixteenths could take it across.
+    reach, offset, unit = (_LOGIT_REACH, 1 / 32, 1) if scale is None else (_NUMBER_REACH, 0, scale)
+    for seat, part in zip(engine.providers, parts[:, :_DRIFT_ROWS].rounded(_SCORE_BITS), strict=False):
+        held = (weights[:_DRIFT_ROWS] * found(seat)[:_DRIFT_ROWS]).within(1)
+        tally = _Tally(part[None] - offset, held, reach, rho / len(engine.providers), 0)
+        [(middles, [sums], groups)] = tally.open(held[None])
+        histograms[seat] = Histogram(
+            scores=(unit * (middles + offset)).tolist(),
+            weights=sums.tolist(),
+            labels=[],
+            edges=(unit * (tally.edges(groups) + offset)).tolist(),
+        )
+    return histograms
+
+
 def of_classes(
     scores: Fixed, labels: Fixed, weights: Fixed, rho: float, centre: float = 0
 ) -> Evaluation | None:
@@ -134,14 +170,15 @@ def of_classes(
     tally = _Tally(scores - shift, weights, _LOGIT_REACH, rho, 1 + weighted)
     opened = tally.open(classes)
 
-    ranks = np.zeros((2, tally.size))
+    ranks = np.zeros((len(scores), tally.size))
     for own, (_, sums, groups) in zip(ranks, opened, strict=True):
         if sums.sum() > 0:
             own[:] = estimates.mid_ranks(sums.sum(axis=0)).clip(0, 1)[groups]
     table = Fixed.private(engine, CLIENT, ranks.reshape(-1), _RANK_BITS, 1)
-    joint, alone = bins.table_values(tally.bins[:_PAIRED_ROWS], [tally.size] * 2, table)
-    gaps = (joint - alone).within(1).masked(_RANK_BITS)
-    factors = stack([gaps * gaps, weights[:_PAIRED_ROWS]][: 1 + weighted])
+    ranked = bins.table_values(tally.bins[:_PAIRED_ROWS], [tally.size] * len(scores), table)
+    gaps = (ranked[:1] - ranked[1:]).within(1).masked(_RANK_BITS)
+    halvings = math.ceil(math.log2(len(gaps)) / 2)  # So that all of a row's squared gaps are as long as one.
+    factors = concatenate([(gaps * gaps).ldexp(-halvings), weights[None, :_PAIRED_ROWS]][: 1 + weighted])
     totals = tally.totals(_times(factors[:, None], classes[:, :_PAIRED_ROWS]))
     if engine.seat != CLIENT:
         return None
@@ -154,14 +191,21 @@ def of_classes(
         )
         for middles, sums, groups in opened
     ]
-    return estimates.of_classes(histograms, totals, len(gaps) / len(weights), tally.deviation)
+    # `estimates` allows for one deviation of noise on a sum, and these have more once they are doubled back.
+    squares = np.ldexp(totals[: len(gaps)] + tally.deviation, halvings) - tally.deviation
+    part, rest = gaps.shape[1] / len(weights), totals[len(gaps) :]
+    pairs = [
+        estimates.of_classes([histograms[0], other], np.vstack([own, rest]), part, tally.deviation)
+        for other, own in zip(histograms[1:], squares, strict=True)
+    ]
+    return _compared(engine, pairs)
 
 
 def of_numbers(
     scores: Fixed, labels: Fixed, weights: Fixed, rho: float, shift: float = 0, scale: float = 1
 ) -> Evaluation | None:
     """For predictions and labels in the encoding's units. The client alone needs its `shift` and `scale`."""
-    clip = _EXACT_CLIP if math.isinf(rho) else _NOISED_CLIP
+    clip, count = _EXACT_CLIP if math.isinf(rho) else _NOISED_CLIP, len(scores)
     scores, labels = scores.rounded(_SCORE_BITS), labels.rounded(_SCORE_BITS)
     small = _clipped(concatenate([labels[None], scores - labels]), clip) / clip
     squares = _times(small, small)
@@ -188,4 +232,16 @@ def of_numbers(
         )
         for middles, (low, high), groups in opened
     ]
-    return estimates.of_numbers(histograms, totals, clip * scale, tally.deviation)
+    common, means, fourths, gaps, [fourth], crossed = np.split(
+        totals, np.cumsum([4, count, count, count - 1, 1])
+    )
+    pairs = [
+        estimates.of_numbers(
+            [histograms[0], histograms[at]],
+            np.r_[common, means[[0, at]], fourths[[0, at]], gaps[at - 1], fourth, crossed[[0, at]]],
+            clip * scale,
+            tally.deviation,
+        )
+        for at in range(1, count)
+    ]
+    return _compared(scores.engine, pairs)

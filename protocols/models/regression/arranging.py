@@ -1,9 +1,12 @@
 """Exact regression on a sealed join, whose rows' marks say which of them train and which are held out.
 
 The sides open each row's part, and put their shares in the order that `fitting.train` takes: training rows,
-then held-out ones, and no fillers or rows without weight. No side knows whose row is where in a join, so this
-tells them only how many rows each part has. Under noise even that would be too much.
+then held-out ones, and no fillers or rows without weight. A row's part follows from the client's own
+data, and no side alone knows whose row is where. So this tells each only how many rows each part has. Under
+noise even that would be too much.
 """
+
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +18,6 @@ from protocols.models.regression.shape import GROUP_ROWS
 from protocols.mpc.comparing import below
 from protocols.mpc.engine import Engine, Integers
 from protocols.mpc.fixed import Fixed, stack
-from protocols.roles import CLIENT
 
 _BLOCK_CELLS = 1 << 19
 
@@ -37,8 +39,11 @@ def _reordered(inputs: Inputs, order: Integers, start: int, stop: int) -> Intege
 
 def arranged(
     engine: Engine, inputs: Inputs, rule: Holdout, cut: int, marks: Integers, present: Integers, mean: float
-) -> Inputs:
-    """`inputs` has all the join's rows. Only the client's `cut` and `mean_weight` count."""
+) -> tuple[Inputs, Integers]:
+    """And where the held-out rows lie in the join, all of which `inputs` has.
+
+    Only the client's `cut` and `mean_weight` count.
+    """
     split = holdout.in_shares(engine, rule, cut, marks, present, exact=True)
     parts = stack([split.training, split.held_out])
     if rule.weighted:
@@ -53,10 +58,10 @@ def arranged(
 
     weights = None
     if rule.weighted:
-        [told] = Fixed.private(engine, CLIENT, [mean], WEIGHT_BITS, 1).open(None)
         values, roots = (
             Fixed(engine, marks[order, mark], fraction=WEIGHT_BITS, bound=1)
             for mark in (EXACT_WEIGHT, EXACT_ROOT)
         )
-        weights = RowWeights(values, roots, engine.tell_dealer(round(told * 2**WEIGHT_BITS)) / 2**WEIGHT_BITS)
-    return Inputs(shape, lambda start, stop: _reordered(inputs, order, start, stop), inputs.own, weights)
+        weights = RowWeights(values, roots, engine.tell_all(round(mean * 2**WEIGHT_BITS)) / 2**WEIGHT_BITS)
+    read = partial(_reordered, inputs, order)
+    return Inputs(shape, read, inputs.own, weights), order[shape.training :]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from protocols.tables.encode.expanding import Floats
+from protocols.arrays import Floats
 
 _MOST_STEPS, _MOST_HALVINGS, _TOLERANCE = 50, 30, 1e-8
 

@@ -1,7 +1,8 @@
-"""What a party brings to the computation. The columns are the provider's, the client's, then the label."""
+"""What a party brings to the computation. The columns are each provider's, the client's, then the label."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -25,6 +26,16 @@ class RowWeights:
     """Over the client's table. The penalty is as strong as if that were 1."""
 
 
+class HeldOut(Protocol):
+    """What a sealed join has on the held-out rows, beside their cells."""
+
+    def alone(self, centre: float, unit: float) -> Fixed:
+        """The client-only model's scores, less the client's `centre` and over its `unit`."""
+
+    def found(self, provider: str) -> Fixed:
+        """1 where the provider has a record."""
+
+
 @dataclass(frozen=True)
 class Inputs:
     shape: Shape
@@ -33,10 +44,8 @@ class Inputs:
     own: dict[int, EncodedColumn]
     """The columns that this party owns, by position."""
     weights: RowWeights | None = None
-
-    @classmethod
-    def of_dealer(cls, shape: Shape) -> "Inputs":
-        return cls(shape, lambda start, stop: np.zeros((shape.features + 1, stop - start), np.uint64), {})
+    held_out: HeldOut | None = None
+    """Of a sealed join. Without it, the client-only model is fitted beside the joint one."""
 
     def cells(self, engine: Engine, start: int, stop: int) -> Fixed:
         return Fixed(engine, self.read(start, stop), fraction=FRACTION_BITS, bound=MAX_CELL).within(MAX_CELL)
@@ -50,3 +59,8 @@ class Inputs:
         """Times the label's scale, which only its owner knows."""
         owner, scale = self.shape.owners[-1], [self.label_scale]
         return values * Wide.private(values.engine, owner, scale, _SCALE_BITS, 2.0**_SCALE_BITS, WIDE_BITS)
+
+
+def owned(engine: Engine, shape: Shape) -> Integers:
+    """(sides, columns): 1 where the side owns the feature. The intercept is nobody's."""
+    return np.asarray(np.equal.outer(engine.sides, [*shape.owners[:-1], ""]), np.uint64)

@@ -1,4 +1,4 @@
-"""Newton's method on shares, for the joint model and, beside it, one on the client's columns alone.
+"""Newton's method on shares, for the joint model and, if asked, one on the client's columns beside it.
 
 It minimises sum(weight * loss) + sum(variance * coefficient^2) / 2C, which is scikit-learn's objective on
 standardised columns. Gradients are exact, so the optimum is; Hessians need only be close.
@@ -104,11 +104,13 @@ def _residuals(shape: Shape, design: Design, coefficients: Masked, weighing: _We
     return mask(weighing.weighted(probabilities - labels), weighing.rooted(roots))
 
 
-def minimise(shape: Shape, design: Design, weights: RowWeights | None = None) -> tuple[Fixed, int]:
+def minimise(
+    shape: Shape, design: Design, weights: RowWeights | None = None, models: int = 1
+) -> tuple[Fixed, int]:
     """Each model's coefficients, with the intercept last, and the number of iterations."""
     features, logistic = design.training, shape.kind == "logistic"
-    used = np.ones((2 if shape.held_out else 1, shape.features + 1), np.uint64)
-    used[1:, : shape.provider_features] = 0
+    used = np.ones((models, shape.features + 1), np.uint64)
+    used[1:, : sum(shape.provider_features)] = 0
     halvings = shape.training.bit_length()  # Sums over 2^halvings stand in for means.
     tolerance = math.ldexp(TOLERANCE * shape.training, _GRADIENT_BITS - halvings)
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from protocols.arrays import Floats
 from protocols.crypto.matrices import dots
 from protocols.models.regression import clipping
 from protocols.models.regression.clipping import CELL_BITS, ROUNDING, WEIGHT_BITS, RowBounds
@@ -27,7 +28,7 @@ STEPS, _AVERAGED = 8, 6
 _MOMENTUM, _SHORTENING = 5, (16, 16, 16, 16, 8, 5, 3, 2)  # In sixteenths.
 CLASSES_PART, GRAM_PART, STEP_PART = 0.02, 0.12, 0.86 / STEPS
 """Of the cost."""
-_COEFFICIENT_BITS, _STEP_BITS, _RESIDUAL_BITS = 22, 44, 14
+_COEFFICIENT_BITS, _STEP_BITS, _RESIDUAL_BITS, _ROOT_BITS = 22, 44, 14, 16
 _MAX_COEFFICIENT, _MAX_SUM = 2**12, 2**28
 _GRAM_ROWS = 30_000
 _CURVATURES = (0.05, 0.2)
@@ -118,15 +119,27 @@ def _inverse(tuning: Tuning, gram: Fixed, curvature: float, penalties: Fixed, al
     return invert(hessian[None], least * deviation, highest, 0.02)[0]
 
 
+def opened_gram(columns: Masked, weights: Fixed, largest: float, tuning: Tuning) -> tuple[Floats, float]:
+    """At the client, the sums of products of columns under `largest`; and their noise's deviation."""
+    if math.isinf(tuning.rho):
+        roots = clipping.roots_of(weights).masked(_ROOT_BITS)
+        return clipping.gram(columns, roots, largest * len(columns) ** 0.5).open(CLIENT), 0
+    bounds = clipping.row_bounds(columns, weights, tuning.radius, tuning.reach, logistic=True)
+    allowance, gram = Allowance(tuning.rho), clipping.gram(columns, bounds.roots, tuning.radius)
+    opened = allowance.noised(gram, tuning.gram_sensitivity).open(CLIENT)
+    return (opened + opened.T) / 2, allowance.deviation(tuning.gram_sensitivity) / math.sqrt(2)
+
+
 def scores(columns: Masked, coefficients: Masked) -> Fixed:
-    return coefficients[None].matmul(columns, _MAX_SUM)[0]
+    """For each row of `coefficients`."""
+    return coefficients.matmul(columns, _MAX_SUM)
 
 
 def _gradient(
     columns: Masked, labels: Fixed, weights: Masked, bounds: RowBounds, coefficients: Masked, logistic: bool
 ) -> Fixed:
     """Of the loss alone, and before noise."""
-    fitted = scores(columns, coefficients)
+    [fitted] = scores(columns, coefficients[None])
     if logistic:
         # A logit that overflows here reads a wrong entry of the table, which is still a probability.
         probabilities, _ = curves.sigmoid(fitted.holding(fitted.own, curves.MAX_LOGIT))
@@ -139,8 +152,8 @@ def _gradient(
 
 def fit(
     tuning: Tuning, columns: Masked, labels: Fixed, weights: Fixed, penalties: Fixed, allowance: Allowance
-) -> tuple[Masked, float]:
-    """The coefficients, which are safe to open, and at the client a typical score.
+) -> Masked:
+    """The coefficients, which are safe to open.
 
     This takes all of `allowance`.
     `columns` has `CELL_BITS`, and a row for each feature and a last one of ones. A person's cells must have a
@@ -171,4 +184,4 @@ def fit(
         moved = (coefficients + change.ldexp(-4)).within(_MAX_COEFFICIENT)
         previous, coefficients = coefficients, moved.masked(_COEFFICIENT_BITS)
         iterates.append(coefficients)
-    return (stack(list(iterates)).sum(axis=0) / len(iterates)).masked(_COEFFICIENT_BITS), intercept
+    return (stack(list(iterates)).sum(axis=0) / len(iterates)).masked(_COEFFICIENT_BITS)

@@ -1,17 +1,21 @@
-"""The whole noised regression on a join's cells, which client, provider and cloud all run.
+"""The whole noised regression on a join's cells, which all parties run.
 
 Standardised, a rare level is a huge value in a few rows, and would take most of their bounded norm. So each
 owner gives its columns secret gains, from its encoding alone, which shrink those and enlarge the rest.
 """
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import and_
 
 import numpy as np
 
+from protocols.arrays import Floats
 from protocols.blocks.shares import Keep
+from protocols.models.evaluation.scores import Scores
 from protocols.models.regression import noised
 from protocols.models.regression.clipping import CELL_BITS
-from protocols.models.regression.inputs import Inputs
+from protocols.models.regression.inputs import Inputs, owned
 from protocols.models.regression.noised import Tuning
 from protocols.models.regression.shape import Shape
 from protocols.mpc.comparing import Bits
@@ -19,8 +23,6 @@ from protocols.mpc.engine import Engine
 from protocols.mpc.fixed import UNBOUNDED, Fixed, Masked, concatenate, mask, product
 from protocols.mpc.noising import Allowance
 from protocols.mpc.wide import widen
-from protocols.roles import CLIENT, PROVIDER
-from protocols.tables.encode.expanding import Floats
 
 _GAIN_BITS, _FINE_BITS = 12, 14
 _WIDEST_GAP = 3  # Deviations between a column's neighbouring values.
@@ -31,11 +33,7 @@ _BLOCK_CELLS = 1 << 19
 class Fitted:
     weights: list[float]
     """As `fitting.Outcome` has them."""
-    scores: Fixed
-    labels: Fixed
-    """Both for all rows, in the encoding's units."""
-    centre: float
-    """At the client, a typical score."""
+    scores: Scores
 
 
 def tuning_for(shape: Shape, rho: float, training_rows: float, keep: Keep) -> Tuning:
@@ -57,9 +55,9 @@ def _gains(inputs: Inputs) -> Floats:
 def _columns_and_labels(engine: Engine, inputs: Inputs, gains: Floats) -> tuple[Masked, Fixed]:
     shape = inputs.shape
     [gain] = mask(Fixed.private(engine, shape.owners, gains, _GAIN_BITS, len(gains) ** 0.5))
-    # Gains cost a second masking, which is spared if both owners' are all 1. That bit is of the encodings.
-    plain = Bits.parity(Fixed.private(engine, [PROVIDER, CLIENT], [(gains == 1).all()] * 2, 0, 1))
-    gained = not (plain[:1] & plain[1:]).announce()
+    # Gains cost a second masking, which is spared if all owners' are 1. That bit is of the encodings.
+    plain = Bits.parity(Fixed.private(engine, engine.sides, (gains == 1).all(), 0, 1))
+    gained = not reduce(and_, plain[:, None]).announce()
     columns, labels = Masked.empty(engine, (shape.features + 1, shape.rows), CELL_BITS), []
     step = _BLOCK_CELLS // max(shape.features, 16)
     for start in range(0, shape.rows, step):
@@ -80,9 +78,11 @@ def train(engine: Engine, inputs: Inputs, weights: Fixed, tuning: Tuning) -> Fit
     columns, labels = _columns_and_labels(engine, inputs, gains)
     own_ridge = np.r_[gains[:-1] ** 2 / shape.strength, 0]
     penalties = Fixed.private(engine, shape.owners, own_ridge, CELL_BITS, len(gains) / shape.strength)
-    coefficients, centre = noised.fit(tuning, columns, labels, weights, penalties, Allowance(tuning.rho))
+    coefficients = noised.fit(tuning, columns, labels, weights, penalties, Allowance(tuning.rho))
     if tuning.logistic:
         opened = coefficients.open(shape.owners)
     else:
         opened = inputs.in_label_units(widen(coefficients)[0].blurred()).open(shape.owners)
-    return Fitted((opened * gains).tolist(), noised.scores(columns, coefficients), labels, centre)
+    parts = noised.scores(columns, coefficients * owned(engine, shape))
+    scores = (parts.sum(axis=0) + coefficients[-1:]).within(parts.bound)
+    return Fitted((opened * gains).tolist(), Scores(scores, parts))

@@ -5,6 +5,7 @@ from protocols.models.regression import Strength
 from protocols.roles import CLIENT, PROVIDER
 from runtime.errors import RefusedError
 from runtime.protocol.messages import Count, Message
+from runtime.protocol.steps import seats_of
 
 MAX_ROWS = 1 << 23
 MAX_FEATURES = 1000
@@ -14,18 +15,19 @@ GROUP_ROWS = 10
 
 
 class Shape(Message):
-    """All that the three parties have in common. The course of the computation depends on nothing else."""
+    """All that the parties have in common. The course of the computation depends on nothing else."""
 
     kind: ModelKind
     rows: Count
     held_out: Count
-    provider_features: Count
+    provider_features: list[Count]
+    """For each provider."""
     client_features: Count
     strength: Strength
 
     @property
     def features(self) -> int:
-        return self.provider_features + self.client_features
+        return sum(self.provider_features) + self.client_features
 
     @property
     def training(self) -> int:
@@ -34,7 +36,8 @@ class Shape(Message):
     @property
     def owners(self) -> list[str]:
         """The seat that owns each column: the features, then the label."""
-        return [PROVIDER] * self.provider_features + [CLIENT] * (self.client_features + 1)
+        counts = zip(seats_of(PROVIDER, len(self.provider_features)), self.provider_features, strict=True)
+        return [seat for seat, count in counts for _ in range(count)] + [CLIENT] * (self.client_features + 1)
 
     def require_within_limits(self) -> None:
         if not 0 < self.features <= MAX_FEATURES or self.rows > MAX_ROWS:

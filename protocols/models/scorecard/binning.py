@@ -11,9 +11,9 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.arrays import Floats
 from protocols.tables.encode.encoding import MAX_BINS
 
-Floats = NDArray[np.float64]
 LEAST_ROWS = 10
 _LEAST_SHARE = 0.01  # Of the rows, in a group of ranges.
 _READABLE = 3  # A group has so many deviations of its noise in rows.

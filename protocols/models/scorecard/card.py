@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
+from protocols.arrays import Floats
 from protocols.models.outline import kinds_of
 from protocols.models.scorecard import BASE_ODDS, BASE_SCORE, PDO, BaseOdds, BaseScore, Pdo
-from protocols.models.scorecard.binning import Binning, Floats
+from protocols.models.scorecard.binning import Binning
 from protocols.tables.encode.encoding import Column, Encoding
 from runtime.protocol.messages import Message
 

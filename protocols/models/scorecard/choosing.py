@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from protocols.models.scorecard.binning import Binning, Floats
+from protocols.arrays import Floats
+from protocols.models.scorecard.binning import Binning
 
 MOST_COLUMNS, MOST_CANDIDATES = 30, 90
 LEAST_IV = 0.002

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.arrays import Floats
 from protocols.models.outline import kinds_of
 from protocols.models.regression import clear
 from protocols.models.scorecard import binning, choosing
-from protocols.models.scorecard.binning import Floats
 from protocols.models.scorecard.card import Card, CardColumn, Scale
 from protocols.tables.encode.encoding import MAX_BINS, Encoding
 

@@ -1,4 +1,4 @@
-"""The whole computation of a scorecard, which client, provider and cloud all run.
+"""The whole computation of a scorecard, which all parties run.
 
 The client is opened counts by bin and correlations. What it makes of them comes back as its private input.
 The coefficients are never opened: each owner gets only the whole points of its own bins.
@@ -12,8 +12,11 @@ from typing import get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.arrays import Floats
 from protocols.models import counts
 from protocols.models.counts import Cells
+from protocols.models.evaluation import substituting
+from protocols.models.evaluation.scores import Scores
 from protocols.models.outline import BinKind, kinds_of
 from protocols.models.regression import clipping, newton, noised
 from protocols.models.regression.clipping import CELL_BITS
@@ -21,10 +24,10 @@ from protocols.models.regression.inputs import RowWeights
 from protocols.models.regression.scaling import FEATURE_BITS, LABEL_BITS, Design
 from protocols.models.regression.shape import Shape
 from protocols.models.scorecard import binning, choosing
-from protocols.models.scorecard.binning import MAX_STANDARDISED, Binning, Floats
+from protocols.models.scorecard.binning import MAX_STANDARDISED, Binning
 from protocols.models.scorecard.card import Card, CardColumn, Evidence, Scale, coarsened
 from protocols.mpc.bins import table_values
-from protocols.mpc.comparing import Bits, below
+from protocols.mpc.comparing import below
 from protocols.mpc.engine import Engine
 from protocols.mpc.fixed import Fixed, Masked, concatenate, mask, stack
 from protocols.mpc.noising import Allowance
@@ -97,16 +100,10 @@ class Own:
     """At the client under `exact`, `binning.row_weights` of its own table."""
 
 
-def _announced(engine: Engine, number: int) -> int:
-    """The client's number, below 128, to all parties."""
-    digits = Bits.parity(Fixed.private(engine, CLIENT, number >> np.arange(7) & 1, 0, 1))
-    return sum(digits[place : place + 1].announce() << place for place in range(len(digits)))
-
-
 def _told(engine: Engine, chosen: Sequence[int], among: int) -> list[int]:
     """The client's choice of positions. The sides learn them, and the dealer only how many they are."""
     flags = Fixed.private(engine, CLIENT, np.isin(np.arange(among), chosen), 0, 1).open(None)
-    if not (count := _announced(engine, len(chosen))):
+    if not (count := engine.tell_dealer(int(flags.sum()), 7)):
         raise RefusedError("no column tells the label's classes apart, or one class has too few rows")
     return [*range(count)] if engine.is_dealer else np.flatnonzero(flags).tolist()
 
@@ -141,7 +138,7 @@ def _binnings(
         firsts = np.array([binning.runs(own) for own in kinds])
         moved = _entries(bins, Fixed.private(engine, CLIENT, firsts, 0, MAX_BINS))
         bins = moved.narrowed(0, 8).map(np.transpose)
-    counted = counts.count(bins, labels + 1, plan.cells, weights)
+    counted = counts.count(bins, plan.owners, labels + 1, plan.cells, weights)
     if engine.seat != CLIENT:
         return counted, []
     is_first = firsts == np.arange(MAX_BINS)
@@ -156,15 +153,8 @@ def _binnings(
 
 
 def _gram(plan: Plan, columns: Masked, weights: Fixed) -> tuple[Floats, float]:
-    """At the client; and the deviation of its noise."""
-    if plan.exact:
-        roots = clipping.roots_of(weights).masked(FEATURE_BITS)
-        return clipping.gram(columns, roots, MAX_STANDARDISED * len(columns) ** 0.5).open(CLIENT), 0
     tuning = replace(plan, rows=min(plan.rows, len(weights))).tuning(len(columns), CORRELATIONS_PART)
-    bounds = clipping.row_bounds(columns, weights, tuning.radius, tuning.reach, logistic=True)
-    allowance, gram = Allowance(tuning.rho), clipping.gram(columns, bounds.roots, tuning.radius)
-    opened = allowance.noised(gram, tuning.gram_sensitivity).open(CLIENT)
-    return (opened + opened.T) / 2, allowance.deviation(tuning.gram_sensitivity) / math.sqrt(2)
+    return noised.opened_gram(columns, weights, MAX_STANDARDISED, tuning)
 
 
 def _regression(plan: Plan, columns: Masked, labels: Fixed, weights: Fixed, own: Own) -> Fixed:
@@ -174,8 +164,8 @@ def _regression(plan: Plan, columns: Masked, labels: Fixed, weights: Fixed, own:
     if not plan.exact:
         tuning = plan.tuning(size + 1, REGRESSION_PART)
         penalties = Fixed.public(engine, np.r_[np.ones(size) / plan.strength, 0], CELL_BITS)
-        return noised.fit(tuning, columns, labels, weights, penalties, Allowance(tuning.rho))[0]
-    halvings = _announced(engine, round(-math.log2(own.units.max()))) if weights.fraction else 0
+        return noised.fit(tuning, columns, labels, weights, penalties, Allowance(tuning.rho))
+    halvings = engine.tell_all(round(-math.log2(own.units.max())), 7) if weights.fraction else 0
     values, roots = (each.rounded(FEATURE_BITS) for each in (weights, clipping.roots_of(weights)))
     features = (columns * (1 << FEATURE_BITS - CELL_BITS)).ldexp(CELL_BITS - FEATURE_BITS)  # Still masked.
     kept = Fixed.public(engine, np.ones(size + 1))
@@ -184,7 +174,7 @@ def _regression(plan: Plan, columns: Masked, labels: Fixed, weights: Fixed, own:
         kind="logistic",
         rows=rows,
         held_out=0,
-        provider_features=0,
+        provider_features=[0],
         client_features=size,
         strength=plan.strength,
     )
@@ -197,15 +187,21 @@ def _whole(values: Fixed) -> Fixed:
     return near + (~below((values - near).within(2), (-1.5, -0.5, 0.5, 1.5))).counted().sum(axis=0) - 2
 
 
-def _points(scale: Scale, coefficients: Fixed, binnings: Sequence[Binning]) -> tuple[Fixed, Fixed]:
-    """Each bin's points, and the base. A column with the wrong sign gets none.
+def _slopes(coefficients: Fixed) -> Fixed:
+    """A column with the wrong sign gets none."""
+    slopes = -coefficients[:-1]
+    passed = ~below(slopes, (0, _MAX_SLOPE)) * stack([slopes, slopes - _MAX_SLOPE])
+    return (passed[0] - passed[1]).within(_MAX_SLOPE)
+
+
+def _points(
+    scale: Scale, slopes: Fixed, intercept: Fixed, binnings: Sequence[Binning]
+) -> tuple[Fixed, Fixed]:
+    """Each bin's points, and the base.
 
     logit = intercept - sum(slope * (WOE - mean) / deviation), and a WOE of 0 is to give no points.
     """
-    engine, size = coefficients.engine, len(coefficients) - 1
-    slopes = -coefficients[:-1]
-    passed = ~below(slopes, (0, _MAX_SLOPE)) * stack([slopes, slopes - _MAX_SLOPE])
-    slopes = concatenate([(passed[0] - passed[1]).within(_MAX_SLOPE), coefficients[-1:]])
+    engine, size, slopes = slopes.engine, len(slopes), concatenate([slopes, intercept])
     slopes = (slopes.within(2**12) / (1 / scale.factor)).masked(_SLOPE_BITS)
     means = [np.array(own.mean / own.deviation) for own in binnings]
     tables = [own.standardised + mean for own, mean in zip(binnings, means, strict=True)]
@@ -214,16 +210,19 @@ def _points(scale: Scale, coefficients: Fixed, binnings: Sequence[Binning]) -> t
     return _whole(points), _whole(base)
 
 
-def _logits(plan: Plan, bins: Fixed, owners: NDArray[np.str_], points: Points, base: int) -> Fixed:
+def _logits(plan: Plan, bins: Fixed, owners: NDArray[np.str_], points: Points, base: int) -> Scores:
     engine = bins.engine
-    total = _entries(bins, Fixed.private(engine, owners, points, 0, _MAX_POINTS)).sum(axis=0)
+    entries = _entries(bins, Fixed.private(engine, owners, points, 0, _MAX_POINTS))
     start = Fixed.private(engine, CLIENT, [plan.scale.offset - base], CELL_BITS, 2**23)
-    return (start - total) / plan.scale.factor
+    # The dealer does not know whose columns were chosen.
+    whose = Fixed.private(engine, CLIENT, np.equal.outer(engine.sides, owners[:, 0]), 0, 1)
+    totals = whose.matmul(entries, len(entries) * entries.bound)
+    return Scores((start - entries.sum(axis=0)) / plan.scale.factor, -totals / plan.scale.factor)
 
 
 def fit(
     plan: Plan, bins: Fixed, labels: Fixed, weights: Fixed, own: Own, scored: bool
-) -> tuple[Card, Fixed | None]:
+) -> tuple[Card, Scores | None]:
     """This party's card and, if `scored`, each row's logit by the whole points.
 
     `bins` is (rows, columns), as stored: the dealer's share is zeros, so it need not know which are chosen.
@@ -245,9 +244,9 @@ def fit(
     places = _told(engine, [place for at, place in enumerate(candidates) if at not in out], len(plan.owners))
 
     coefficients = _regression(plan, woe(places, len(bins)), labels, weights, own)
-    shared, shared_base = _points(
-        plan.scale, coefficients, [binnings[at] for at in places] if is_client else []
-    )
+    slopes = _slopes(coefficients)
+    chosen = [binnings[at] for at in places] if is_client else []
+    shared, shared_base = _points(plan.scale, slopes, coefficients[-1:], chosen)
     owners = np.array(plan.owners)[places, None]
     points = shared.open(owners).clip(-_MAX_POINTS / 2, _MAX_POINTS / 2).astype(np.int64)
     base = int(shared_base.open(CLIENT)[0])
@@ -273,4 +272,15 @@ def fit(
         columns=[*entered.values()],
         left_out=left_out if is_client else {},
     )
-    return card, _logits(plan, bins[:, places], owners, points, base) if scored else None
+    if not scored:
+        return card, None
+    scores = _logits(plan, bins[:, places], owners, points, base)
+    if len(engine.providers) == 1:
+        return card, scores
+    # A rival's column that was left out for being correlated is the best substitute, so all candidates count.
+    changes = substituting.changes(engine, gram, noise, [plan.owners[at] for at in candidates])
+    factors = substituting.factors(engine, changes[:, np.searchsorted(candidates, places)])
+    added = -(factors * slopes.masked(_SLOPE_BITS)[:, None]).sum(axis=1).masked(_SLOPE_BITS)
+    return card, replace(
+        scores, without=substituting.changed(scores.joint, added, woe(candidates, len(bins)))
+    )

@@ -13,7 +13,8 @@ from typing import Protocol
 
 import numpy as np
 
-from protocols.models.trees.forest import Floats, Forest, Split, Tree
+from protocols.arrays import Floats
+from protocols.models.trees.forest import Forest, Split, Tree
 from protocols.models.trees.plan import Plan
 from protocols.tables.encode.encoding import MAX_BINS, NO_RECORD, Column
 

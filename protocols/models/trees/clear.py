@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.arrays import Floats
 from protocols.crypto.kernels import kernel, reads, writes
-from protocols.models.trees.forest import Bins, Floats, Split, members
+from protocols.models.trees.forest import Bins, Split, members
 from protocols.models.trees.plan import LEAF_ROWS, SEARCH_ROWS, Plan
 from protocols.tables.encode.encoding import MAX_BINS
 

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
-Floats = NDArray[np.float64]
+from protocols.arrays import Floats
+
 Bins = NDArray[np.uint8]
 """(rows, columns)."""
 _BLOCK_ROWS = 2048

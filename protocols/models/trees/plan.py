@@ -41,11 +41,12 @@ class Plan:
         changes: bool = False,
         trees: int | None = None,
         depth: int | None = None,
+        owners: int = 2,
     ) -> "Plan":
         """Each further tree thins the budget of all, so noise allows fewer, with longer steps."""
         reach = ROW_BOUND * (1 + changes)
         signal = rows * math.sqrt(2 * rho) / reach  # The rows, in units of the noise on a single sum.
-        trees = trees or 2 * max(round(min(math.sqrt(signal) / 2, 100) / 2), 3)
+        trees = trees or owners * max(round(min(math.sqrt(signal) / 2, 100) / owners), 3)
         depth = depth or (2 if signal < 3000 else 3 if signal < 50_000 else 4)
         # The more rows, the further a model can go before it fits their noise.
         distance = min(max(6 * math.log10(max(rows, 1)) - 9, 6 if math.isinf(rho) else 18), 24)

@@ -1,12 +1,13 @@
-"""Boosting on the rows of a join, in shares mod 2^32. All three parties run this."""
+"""Boosting on the rows of a join, in shares mod 2^32. All parties run this."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from protocols.arrays import Floats
 from protocols.crypto.matrices import dots
 from protocols.models.trees.boosting import Owner
-from protocols.models.trees.forest import Floats, Split, members
+from protocols.models.trees.forest import Split, members
 from protocols.models.trees.plan import GRADIENT_BITS, LEAF_ROWS, MASS_WEIGHT, ROW_BOUND, SEARCH_ROWS, Plan
 from protocols.mpc import bins as binning
 from protocols.mpc import choosing, curves
@@ -23,9 +24,10 @@ _SETTLED = 10
 class _Columns:
     """One owner's bins: as bytes for all rows, and as a 0/1 matrix for those on which splits are searched."""
 
-    def __init__(self, bins: Fixed, widths: list[int], searched: int) -> None:
+    def __init__(self, bins: Fixed, widths: list[int], searched: int, owner: str) -> None:
         [self.bytes] = mask(bins.map(np.transpose))
-        self.matrix, self.first_width = binning.matrix(bins[:searched], widths), widths[0]
+        self.matrix = binning.matrix(bins[:searched], widths, bins.engine.holder_for(owner))
+        self.first_width = widths[0]
         starts, own_widths = (
             np.repeat(own, widths)[:, None] for own in (np.cumsum([0, *widths[:-1]]), widths)
         )
@@ -48,7 +50,7 @@ class SharedRows:
         entries = sum(sum(owner.widths) for owner in owners.values())
         self._searched = min(len(labels), SEARCH_ROWS, MATRIX_ENTRIES // entries)
         self._columns = {
-            name: _Columns(bins[name], owner.widths, self._searched)
+            name: _Columns(bins[name], owner.widths, self._searched, name)
             for name, owner in owners.items()
             if owner.widths
         }
@@ -64,6 +66,8 @@ class SharedRows:
             self._counted = (~below(weights, (2.0**-weights.fraction,))[0]).masked(_RING)
             self._fixed_terms.append(self._counted)
         self.scores = self._logits = Fixed.public(self._engine, np.zeros(len(labels)), plan.score_bits, _RING)
+        self.parts = dict.fromkeys(owners, self.scores)
+        """What each owner's trees have added."""
 
     def has_both_classes(self) -> bool:
         """Tells all parties whether each class has enough rows. It serves only `exact`."""
@@ -164,6 +168,7 @@ class SharedRows:
         steps = Fixed.private(self._engine, self._owner, leaves, self._plan.score_bits, bound, _RING)
         if self._sides:
             steps = choosing.entry_at(steps, self._sides)
+            self.parts[self._owner] += steps
         self.scores, self._logits = self.scores + steps, self._logits + steps
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,13 +11,16 @@ from protocols.models.regression import arranging, clear, fitting, noised_traini
 from protocols.models.regression import shape as regression
 from protocols.models.regression.inputs import Inputs
 from protocols.models.regression.noised import Tuning
+from protocols.mpc.engine import Integers
+from protocols.mpc.fixed import Fixed
 from protocols.roles import CLIENT
-from protocols.tables.encode.encoding import Encoding
+from protocols.tables.encode.encoding import EncodedColumn, Encoding
 from protocols.tables.encode.expanding import raw_features
 from protocols.train.sample import Fitted, OwnTable, Sample
 from protocols.train.shape import Shape
 
 _ALONE_PART = 0.25  # Of the cost, where the client-only model must be fitted in shares too.
+_ABSENCE = EncodedColumn(name="no record", source="", kind="missing", shift=0, scale=1, levels=(0, 1))
 
 
 def _shape(shape: Shape) -> regression.Shape:
@@ -26,7 +29,9 @@ def _shape(shape: Shape) -> regression.Shape:
         kind=task.kind,
         rows=shape.rows,
         held_out=regression.held_out_rows(wanted) if shape.level.exact and not task.slots else 0,
-        provider_features=shape.provider.features,
+        provider_features=[
+            own.features + shape.learns_absence(side) for side, own in shape.sides.items() if side != CLIENT
+        ],
         client_features=task.client.features,
         strength=task.strength,
     )
@@ -37,7 +42,7 @@ def _tuning(shape: Shape, own: regression.Shape, part: float) -> Tuning:
 
 
 def _joint_part(shape: Shape) -> float:
-    return 1 if shape.task.slots or not shape.task.holdout.part else 1 - _ALONE_PART
+    return 1 - (shape.substituting_part if shape.task.slots or not shape.task.holdout.part else _ALONE_PART)
 
 
 def require_allowed(shape: Shape) -> None:
@@ -71,38 +76,56 @@ def baseline(table: OwnTable) -> Part:
 
 def _inputs(sample: Sample, shape: regression.Shape, skipped: int = 0) -> Inputs:
     """Without the first so many features."""
-    own, is_client = sample.own, sample.engine.seat == CLIENT
-    words = own.encoding.words[: own.encoding.features] + own.encoding.words[-1:] * is_client if own else []
-    owned = dict(enumerate(words, shape.provider_features * is_client)) if is_client or not skipped else {}
-    return Inputs(shape, lambda start, stop: sample.cells(start, stop)[skipped:], owned)
+    seat, words = sample.engine.seat, []
+    if own := sample.own:
+        words = own.encoding.words[: own.encoding.features]
+        words += own.encoding.words[-1:] if seat == CLIENT else [_ABSENCE] * sample.shape.learns_absence(seat)
+    places = [place for place, owner in enumerate(shape.owners) if owner == seat]
+    return Inputs(
+        shape, lambda start, stop: sample.cells(start, stop)[skipped:], dict(zip(places, words, strict=False))
+    )
+
+
+@dataclass(frozen=True)
+class _HeldOut:
+    sample: Sample
+    rows: Integers
+
+    def alone(self, centre: float, unit: float) -> Fixed:
+        return self.sample.alone(self.rows, centre, unit)
+
+    def found(self, provider: str) -> Fixed:
+        return self.sample.found(provider)[self.rows]
 
 
 def _arranged(sample: Sample, inputs: Inputs) -> Inputs:
     engine, own, rule = sample.engine, sample.own, sample.shape.task.holdout
     mean = arranging.mean_weight(own.join.own_marks()) if own and engine.seat == CLIENT else 1
-    return arranging.arranged(engine, inputs, rule, own.cut if own else 0, *sample.marks, mean)
+    inputs, held_out = arranging.arranged(engine, inputs, rule, own.cut if own else 0, *sample.marks, mean)
+    return replace(inputs, held_out=_HeldOut(sample, held_out))
 
 
 def fit(sample: Sample) -> Fitted:
-    engine, shape = sample.engine, _shape(sample.shape)
+    engine, shape, sealed = sample.engine, _shape(sample.shape), bool(sample.shape.task.slots)
     inputs = _inputs(sample, shape)
     if sample.shape.level.exact:
-        inputs = _arranged(sample, inputs) if sample.shape.task.slots else inputs
+        inputs = _arranged(sample, inputs) if sealed else inputs
         outcome, rows = fitting.train(engine, inputs), (inputs.shape.training, inputs.shape.held_out)
         notes: dict[str, object] = {"iterations": outcome.iterations}
         weights, fitted = outcome.weights, Fitted(None, evaluation=outcome.evaluation, rows=rows, notes=notes)
     else:
         part, training = _joint_part(sample.shape), sample.weights.training
         joint = noised_training.train(engine, inputs, training, _tuning(sample.shape, shape, part))
-        weights, fitted = joint.weights, Fitted(None, joint.scores)
-        if part < 1:
-            narrow = shape.model_copy(update={"provider_features": 0})
-            clients, tuning = (
-                _inputs(sample, narrow, shape.provider_features),
-                _tuning(sample.shape, narrow, 1 - part),
-            )
-            fitted = replace(fitted, alone=noised_training.train(engine, clients, training, tuning).scores)
+        weights, scores = joint.weights, joint.scores
+        if part < 1 and not sealed:
+            narrow = shape.model_copy(update={"provider_features": [0]})
+            clients = _inputs(sample, narrow, sum(shape.provider_features))
+            alone = noised_training.train(engine, clients, training, _tuning(sample.shape, narrow, 1 - part))
+            scores = replace(scores, alone=alone.scores.joint)
+        fitted = Fitted(None, scores)
     if sample.own is None:
         return fitted
     own = [weights[place] for place in inputs.own if place < shape.features]
-    return replace(fitted, part=_part(shape.kind, sample.own.encoding, own, weights[-1]))
+    absence = own.pop() if sample.shape.learns_absence(engine.seat) else 0
+    own_part = _part(shape.kind, sample.own.encoding, own, weights[-1])
+    return replace(fitted, part=own_part.model_copy(update={"absence": absence}))

@@ -41,7 +41,7 @@ def fit(sample: Sample) -> Fitted:
     if own and sample.engine.seat == CLIENT and shape.task.holdout.weighted and shape.level.exact:
         table = OwnTable(own, shape.task, exact=True)
         units = binning.row_weights(table.labels, table.weights)
-    card, logits = fitting.fit(
+    card, scores = fitting.fit(
         _plan(shape),
         concatenate([sample.bins(side) for side in shape.sides], axis=1),
         sample.labels,
@@ -50,5 +50,5 @@ def fit(sample: Sample) -> Fitted:
         scored=bool(shape.task.holdout.part),
     )
     if own is None:
-        return Fitted(None, logits)
-    return Fitted(Part(kind="scorecard", card=card), logits, notes={"columns_with_points": len(card.columns)})
+        return Fitted(None, scores)
+    return Fitted(Part(kind="scorecard", card=card), scores, notes={"columns_with_points": len(card.columns)})

@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from protocols.models.evaluation.scores import Scores
 from protocols.models.model import Part
 from protocols.models.trees.boosting import Owner, boost
 from protocols.models.trees.clear import ClearRows
 from protocols.models.trees.plan import LEAF_ROWS, Plan
 from protocols.models.trees.shared import SharedRows
+from protocols.mpc.fixed import stack
 from protocols.roles import CLIENT
 from protocols.tables.encode.expanding import bin_bytes
 from protocols.train.sample import Fitted, Own, OwnTable, Sample
@@ -17,10 +19,9 @@ _LEAST_ROWS = 200  # In units of the noise on a sum that had the whole cost.
 
 
 def _plan(shape: Shape) -> Plan:
-    task = shape.task
-    return Plan.choose(
-        task.logistic, shape.training_rows, shape.level.cost.rho, shape.keep == "all", task.trees, task.depth
-    )
+    task, rho = shape.task, (1 - shape.substituting_part) * shape.level.cost.rho
+    changes, owners = shape.keep == "all", max(sum(bool(side.widths) for side in shape.sides.values()), 2)
+    return Plan.choose(task.logistic, shape.training_rows, rho, changes, task.trees, task.depth, owners)
 
 
 def require_allowed(shape: Shape) -> None:
@@ -71,4 +72,5 @@ def fit(sample: Sample) -> Fitted:
     shift = own.encoding.words[-1].shift if own and seat == CLIENT else 0
     forest = boost(plan, rows, owners, seat, shift, own.label_scale if own else 1)
     notes: dict[str, object] = {"trees": plan.trees, "depth": plan.depth}
-    return Fitted(Part(kind="trees", forest=forest) if own else None, rows.scores.widened(), notes=notes)
+    wide = stack([rows.scores, *rows.parts.values()]).widened()
+    return Fitted(Part(kind="trees", forest=forest) if own else None, Scores(wide[0], wide[1:]), notes=notes)
