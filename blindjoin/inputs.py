@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from protocols.tables.parse.series import text_of
-from protocols.tables.read.sources import as_frame
+from protocols.tables.read.frames import as_frame
 from protocols.tables.write import write_table
 from runtime import scaffold
 from runtime.errors import InputError

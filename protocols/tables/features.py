@@ -22,7 +22,7 @@ from protocols.tables.read.headers import Header
 from protocols.tables.read.sources import open_source
 from protocols.tables.records import start_summary
 from protocols.tables.settings import ColumnKind, DataSettings, Source
-from protocols.tables.summary import BLANK, EMPTY_ID, Stream, Summary
+from protocols.tables.summary import EMPTY_ID, Stream, Summary
 from runtime.errors import InputError
 
 _BLOCK_CELLS = 2**22
@@ -65,7 +65,7 @@ def read_features(
     def blocks() -> Iterator[FeatureBlock]:
         for chunk in _unique_rows(reader, keys, parsers, settings, summary) if unique else reader.chunks():
             ids = keys.normalised(chunk)
-            summary.skip(BLANK, chunk.blank_rows)
+            summary.skip_all(chunk.skipped)
             summary.rows += len(ids)
             summary.empty_ids += ids.null_count() if keys.names else 0
             typed, values = keys.typed(chunk), parse_chunk(parsers, chunk)

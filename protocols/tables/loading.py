@@ -19,9 +19,10 @@ from protocols.tables.parse.parsers import CategoryParser, DateParser, Parser, p
 from protocols.tables.parse.spelling import missing_codes
 from protocols.tables.parse.survey import survey
 from protocols.tables.read.chunks import Chunk, Piece, Starmap
-from protocols.tables.read.sources import check_row_limit, open_source
+from protocols.tables.read.limits import check_row_limit
+from protocols.tables.read.sources import open_source
 from protocols.tables.settings import DataSettings, Source
-from protocols.tables.summary import BLANK, EMPTY_ID, NO_LABEL, Summary
+from protocols.tables.summary import EMPTY_ID, NO_LABEL, Summary
 from runtime.errors import InputError
 
 FREE_TEXT = "free text: too many distinct values"
@@ -48,7 +49,7 @@ class _RowParser:
     def parse(self, chunk: Chunk) -> tuple[Run, dict[str, int]]:
         """The rows that have an id and the label, and how many were skipped for each reason."""
         ids = self.keys.normalised(chunk) if self.keys else pl.Series("id", [], pl.Binary)
-        skipped = {BLANK: chunk.blank_rows, EMPTY_ID: ids.null_count()}
+        skipped = {**chunk.skipped, EMPTY_ID: ids.null_count()}
         if ids.null_count():
             chunk, ids = chunk.filter(ids.is_not_null().to_numpy()), ids.drop_nulls()
         lines, values = chunk.lines, (self.frozen.parse if self.frozen else parse_chunk)(self.parsers, chunk)
@@ -162,8 +163,7 @@ class Loading:
 
     def _counted(self, results: Iterator[tuple[int, dict[str, int], T]]) -> Iterator[T]:
         for rows, skipped, result in results:
-            for reason, count in skipped.items():
-                self.summary.skip(reason, count)
+            self.summary.skip_all(skipped)
             self.summary.rows += rows
             check_row_limit(self.reader.name, self.summary.rows)
             if rows:

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from protocols.tables.ids.keys import Keys, join_ids
 from protocols.tables.read.chunks import Reader
-from protocols.tables.read.sources import check_row_limit, open_source
+from protocols.tables.read.limits import check_row_limit
+from protocols.tables.read.sources import open_source
 from protocols.tables.settings import DataSettings, Source
-from protocols.tables.summary import BLANK, EMPTY_ID, Stream, Summary
+from protocols.tables.summary import EMPTY_ID, Stream, Summary
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def read_records(source: Source, settings: DataSettings) -> Stream[RecordBlock]:
     def blocks() -> Iterator[RecordBlock]:
         for chunk in reader.chunks():
             ids = keys.normalised(chunk)
-            summary.skip(BLANK, chunk.blank_rows)
+            summary.skip_all(chunk.skipped)
             summary.skip(EMPTY_ID, ids.null_count())
             kept = chunk.filter(ids.is_not_null().to_numpy())
             summary.rows += len(kept.lines)
@@ -71,7 +72,7 @@ def read_query(source: Source, settings: DataSettings) -> Query:
     for chunk in reader.chunks():
         id_runs.append(keys.normalised(chunk))
         typed.append(keys.typed(chunk))
-        summary.skip(BLANK, chunk.blank_rows)
+        summary.skip_all(chunk.skipped)
     ids = join_ids(id_runs)
     summary.rows, summary.empty_ids = len(ids), ids.null_count()
     return Query(

@@ -19,6 +19,7 @@ NORMALISATION_VERSION = 1
 """Goes up whenever some id would be normalised to other bytes than before."""
 MAX_MISSING_CODES = 16
 """Each takes one of a column's 32 bins."""
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "\\x01": "\x01", "\\001": "\x01", "^A": "\x01"}
 
 
 class PandasFrame(Protocol):
@@ -69,7 +70,7 @@ class DataSettings(Section):
     key: ClassVar[str] = "data"
 
     path: ConfigPath | None = None
-    """The table: CSV or TSV (gzipped too), Parquet or Excel."""
+    """The table: CSV or TSV (gzipped too), Parquet, Excel, SAS, Stata or SPSS."""
     id: Names = Field(default_factory=list)
     """The column, or columns, that identify a row. Both sides list their parts in the same order."""
     label: Text | None = None
@@ -91,10 +92,12 @@ class DataSettings(Section):
     """Column -> `number`, `integer`, `category` or `date`, where the values alone do not settle it."""
     missing: Names | dict[Text, Names] = Field(default_factory=list)
     """Codes for "no value", such as `-9999`, `.a` or `<2`: a list for all columns, or column -> list."""
+    header: Names = Field(default_factory=list)
+    """The names of the columns, in order, for a CSV file or a sheet that has no header row."""
     encoding: str = "utf-8"
-    """The text encoding of a CSV file, such as `gbk`, `utf-16` or `cp1252`."""
+    """The text encoding of a CSV, SAS, Stata or SPSS file, such as `gbk`, `utf-16` or `cp1252`."""
     delimiter: str | None = None
-    """The character between a CSV file's cells. By default the header's: comma, semicolon, tab or `|`."""
+    """The character between a CSV file's cells. By default the header's: `,`, `;`, `|`, tab or `^A`."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. Needed only where the numbers leave it open, as `1,234` does."""
     date_format: str | None = None
@@ -128,8 +131,7 @@ class DataSettings(Section):
     @field_validator("delimiter")
     @classmethod
     def _one_character(cls, delimiter: str | None) -> str | None:
-        if delimiter in ("tab", "\\t"):
-            return "\t"
+        delimiter = delimiter and _DELIMITER_NAMES.get(delimiter, delimiter)
         if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
             raise ValueError("must be one ASCII character, or `tab`")
         return delimiter

@@ -1,11 +1,12 @@
 """How a table was read. It goes to logs and reports, so it holds no id and no cell but the positive class."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
 BLANK = "blank"
+FOOTER = "a total or a note below the table"
 EMPTY_ID = "empty id"
 NO_LABEL = "missing label"
 IDENTICAL = "identical to an earlier row"
@@ -34,6 +35,10 @@ class Summary(BaseModel):
     def skip(self, reason: str, rows: int) -> None:
         if rows:
             self.skipped[reason] = self.skipped.get(reason, 0) + rows
+
+    def skip_all(self, skipped: Mapping[str, int]) -> None:
+        for reason, rows in skipped.items():
+            self.skip(reason, rows)
 
     def lines(self) -> list[str]:
         lines = [f"{self.source}: {count(self.rows, 'row')}"]

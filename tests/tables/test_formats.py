@@ -1,23 +1,28 @@
 """Files as people save them give the clean file's result, or an error that says where and why."""
 
+import bz2
 import csv
 import gzip
 import io
 import random
 import subprocess
 import sys
-from datetime import date
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 
 import numpy as np
 import pandas
 import polars as pl
+import pyarrow
 import pytest
 import xlsxwriter
+from pyarrow import parquet
 
 from protocols.tables.fingerprint import fingerprint
 from protocols.tables.read.delimited import DelimitedFile
 from protocols.tables.records import read_records
 from protocols.tables.settings import DataSettings
+from protocols.tables.summary import FOOTER
 from runtime.errors import InputError
 
 CLEAN = "id,amount,city\n007,1.5,北京\n008,2250.25,Paris\n009,,Paris\n"
@@ -41,6 +46,12 @@ FORMS = {
     "trailing in rows": CLEAN.replace("\n", ",\n").replace("city,", "city"),
     "trailing in header": CLEAN.replace("city", "city,"),
     "index column": ",id,amount,city\n0,007,1.5,北京\n1,008,2250.25,Paris\n2,009,,Paris\n",
+    "Hive": CLEAN.replace(",", "\x01"),
+    "ruled header": CLEAN.replace("city\n", "city\n--,------,----\n"),
+    "count of rows": CLEAN + "\n(3 rows affected)\n\nCompletion time: 2024-01-02 10:00\n",
+    "totals and a note": CLEAN + "Total,2251.75,\n,,\nSource: the loan book,,\n",
+    "totals beside no id": CLEAN + ",合计,2251.75\n",
+    "trailer": CLEAN.replace("\n", "\r\n") + "TRAILER,3\r\n\x1a",
     "gzip": gzip.compress(CLEAN.encode()),
 }
 
@@ -166,10 +177,17 @@ def test_a_choice_of_sheets_is_not_guessed(read, refusal, tmp_path):
         (gzip.compress(CLEAN.encode())[:-9], "gzip file is damaged"),
         (b"PAR1 and no more", "Parquet file is damaged"),
         (b"PK\x03\x04 and no more", "not a workbook"),
+        ("id,x,z\n1,2,3\n2,3", "line 3: the row has 2 cells"),
+        ("id,x,z\n1,2,3\n(1 row)\n2,3,4\n", "line 3: the row has 1 cell"),
+        ("id,x\n1,a\n2,b\0c\n", "line 3: the text holds a NUL"),
+        ("id~x\n1~2\n", "set data.delimiter"),
+        ('<table border="1">\n<tr><th>id</th></tr></table>', "is HTML or XML"),
+        ('[{"id": 1}]', "is JSON"),
+        (bz2.compress(CLEAN.encode()), "is packed"),
         ({"id": [1, 2], "x": [1]}, "equally long"),
         ("id" + ",x" * 20_000 + "\n", "limit of 20,000"),
     ],
-    ids=range(13),
+    ids=range(20),
 )
 def test_broken_tables_are_refused(content, expected, refusal):
     assert expected in refusal(content)
@@ -177,6 +195,73 @@ def test_broken_tables_are_refused(content, expected, refusal):
 
 def test_a_file_without_a_header_is_not_quoted(refusal):
     assert "Smith" not in refusal("4711,Smith\n4712,Jones\n")
+
+
+def test_a_setting_names_the_columns_of_a_file_without_a_header(read, refusal, tmp_path):
+    names, rows = ["id", "amount", "city"], CLEAN.partition("\n")[2]
+    assert "data.header" in refusal(rows)
+    sheet = workbook(tmp_path / "a.xlsx", data=[[f"00{7 + number}", *row] for number, row in enumerate(ROWS)])
+    for source in (rows, rows.replace(",", "\x01"), CLEAN, sheet):
+        assert_clean(read(source, header=names))
+
+
+@pytest.mark.parametrize("rows", [3, *range(55, 100, 4)])
+def test_a_footer_is_counted_wherever_a_chunk_ends(rows, read, small_chunks):
+    table = read("id,x\n" + "".join(f"{number},1\n" for number in range(rows)) + "Total,9\n\n(9 rows)\n")
+    assert (len(table.ids), table.summary.skipped) == (rows, {FOOTER: 2, "blank": 1})
+
+
+@pytest.mark.parametrize(
+    "last", ["Ann Lee,,", "9,Total,5", '9,"a\nTotal,b",5', '9,5,"a\n(3 rows)"', "note-1,,"]
+)
+def test_a_last_row_that_only_resembles_a_footer_is_read(last, file):
+    (block,) = read_records(file(f"id,x,z\n1,2,3\n{last}\n"), DataSettings(id="id"))
+    assert len(block.ids) == 2
+
+
+def test_a_lookup_gets_a_sheets_cells_as_they_are(read, tmp_path):
+    path, day = tmp_path / "a.xls", datetime(2024, 2, 1, 10)  # Its name does not decide its format.
+    with xlsxwriter.Workbook(path, {"default_date_format": "yyyy-mm-dd"}) as book:
+        sheet, clock, span = (
+            book.add_worksheet(),
+            *(book.add_format({"num_format": form}) for form in ("hh:mm", "[h]:mm")),
+        )
+        rows = [
+            ["id", "limit", "flag", "seen", "visit", "call"],
+            [1, 5, True, day],
+            [2, "N/A", 2, day.date()],
+            ["Total", 5],
+        ]
+        for number, row in enumerate(rows):
+            sheet.write_row(number, 0, row)
+        sheet.write_column(1, 4, [time(9, 30), time(14)], clock)
+        sheet.write(1, 5, time(1, 5), clock)
+        sheet.write(2, 5, timedelta(hours=26), span)
+    blocks = read_records(path, DataSettings(id="id"))
+    assert next(blocks).frame.rows() == [
+        (1, "5", "TRUE", day, time(9, 30), "01:05:00"),
+        (2, "N/A", "2", datetime(2024, 2, 1), time(14), "26:00:00"),
+    ]
+    assert blocks.summary.skipped == {FOOTER: 1}
+    assert read(path, columns=["call"])["call"] == [3900, 93600]
+
+
+def test_parquet_as_other_programs_write_it(read, refusal, tmp_path):
+    path, days = tmp_path / "a.parquet", [datetime(9999, 12, 31), datetime(1, 1, 1)]
+    parquet.write_table(
+        pyarrow.table({"id": [1, 2], "to": days}),
+        path,
+        use_deprecated_int96_timestamps=True,
+        store_schema=False,
+    )
+    assert next(read_records(path, DataSettings(id="id"))).frame["to"].to_list() == days
+    far = pl.Series("seen", [10**15] * 3).cast(pl.Datetime("ms"))
+    pl.DataFrame({"id": [1, 2, 2], "x": 5, "meta": far.to_frame().to_struct()}).write_parquet(path)
+    assert 'column "meta" has a date outside' in refusal(path)
+    assert read(path, drop="meta")["x"] == [5, 5]
+    table = pyarrow.table({"id": [1], "x": [Decimal("1.5")]})
+    parquet.write_table(table, path, use_dictionary=False, use_byte_stream_split=["x"])
+    assert "cannot be read: Not yet supported" in refusal(path)
 
 
 def test_columns_can_be_picked_and_dropped(read, refusal):
@@ -192,7 +277,7 @@ def test_cells_and_lines_survive_any_chunking(seed, file, small_chunks):
     generator, ending = random.Random(seed), ["\n", "\r\n"][seed % 2]
     pieces = ["a", "é", " ", "1", *([",", '"', "\n", "\r\n"] if seed % 3 else [])]
     text, rows, lines = "id,a,b" + ending, [], []
-    for number in range(120):
+    for number in range(240):
         if generator.random() < 0.1:
             text += ending
         rows.append(
@@ -264,6 +349,8 @@ def test_polars_is_trusted_only_where_the_strict_parser_agrees(seed, file):
         text = "".join(generator.choices(pieces, k=generator.randint(1, 6))).removesuffix("\r") + "\n"
         if not table._has_strays(text.encode()) and (quick := table._parse(text.encode(), 2)):
             strict, line = table._parse_strictly(io.StringIO(text, newline=""), io.StringIO(), 2)
+            quick, strict = quick.without_blank_rows(), strict.without_blank_rows()
+            assert quick.skipped == strict.skipped
             assert [cells.to_list() for cells in quick.columns] == [list(cells) for cells in strict.columns]
             assert (quick.lines.tolist(), 2 + text.count("\n")) == (strict.lines.tolist(), line)
             trusted += 1

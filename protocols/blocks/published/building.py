@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any, TypeVar
@@ -45,9 +46,10 @@ from protocols.tables.ids.keys import Keys, join_ids
 from protocols.tables.ids.periods import people_of, row_keys
 from protocols.tables.read.chunks import CELL_CPU_S, Piece, Starmap, rows_per_chunk
 from protocols.tables.read.headers import Header
-from protocols.tables.read.sources import check_row_limit, open_source
+from protocols.tables.read.limits import check_row_limit
+from protocols.tables.read.sources import open_source
 from protocols.tables.settings import NORMALISATION_VERSION, DataSettings
-from protocols.tables.summary import BLANK, EMPTY_ID
+from protocols.tables.summary import EMPTY_ID
 from runtime.errors import InputError
 from runtime.party import Party
 from runtime.store.store import Draft, Item, new_token
@@ -99,8 +101,8 @@ def _grouped(parts: Iterable[Part], columns: int) -> Iterator[list[Part]]:
 def _from_file(piece: Piece, header: Header, keys: Keys) -> tuple[pl.DataFrame, dict[str, int]]:
     chunks = piece()
     frame = pl.concat([frame_of(chunk, header, keys) for chunk in chunks])
-    blank, rows = sum(chunk.blank_rows for chunk in chunks), sum(len(chunk.lines) for chunk in chunks)
-    return frame, {BLANK: blank, EMPTY_ID: rows - frame.height}
+    skipped = sum((Counter(chunk.skipped) for chunk in chunks), Counter[str]())
+    return frame, {**skipped, EMPTY_ID: sum(len(chunk.lines) for chunk in chunks) - frame.height}
 
 
 def _from_store(parts: list[Packed]) -> tuple[pl.DataFrame, dict[str, int]]:

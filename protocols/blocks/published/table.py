@@ -17,7 +17,7 @@ from protocols.blocks.published.version import CELLS, REPEATED
 from protocols.blocks.sealed.tag_index import ROWS_FILE, TagIndex, ranges_by_tag, sort_rows, write_index
 from protocols.crypto.masks import Words
 from protocols.tables.read.chunks import CELL_CPU_S, Reader
-from protocols.tables.read.sources import check_row_limit
+from protocols.tables.read.limits import check_row_limit
 from runtime.errors import BlindjoinError, InputError
 from runtime.party import Party
 from runtime.store.rowfile import RowFile, RowWriter, read_blocks

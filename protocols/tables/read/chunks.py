@@ -1,6 +1,7 @@
 """What every format's reader delivers: a header, then runs of rows that know their place."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -10,6 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from protocols.tables.read.headers import Header
+from protocols.tables.summary import BLANK
 
 CHUNK_CELLS = 2**20
 CELL_CPU_S = 1e-7  # Roughly, for one pass over one cell.
@@ -24,7 +26,8 @@ class Chunk:
     """Where each row starts, counted from 1."""
     origin: str
     """What a line's number follows in a message, such as `bank.csv, line`."""
-    blank_rows: int = 0
+    skipped: Mapping[str, int] = field(default_factory=dict)
+    """Reason -> rows that lay among or below these, and are no data."""
     ids: pl.Series | None = None
     """The normalised ids, where the reader has them already."""
 
@@ -39,13 +42,16 @@ class Chunk:
         ids = None if self.ids is None else self.ids.filter(mask)
         return replace(self, columns=columns, lines=self.lines[keep], ids=ids)
 
+    def skipping(self, more: Mapping[str, int]) -> "Chunk":
+        return replace(self, skipped=dict(Counter(self.skipped) + Counter(more)))
+
     def without_blank_rows(self) -> "Chunk":
         blank = np.ones(len(self.lines), np.bool_)
         for column in self.columns:
             if not column.null_count():
                 return self
             blank &= column.is_null().to_numpy()
-        return replace(self.filter(~blank), blank_rows=self.blank_rows + int(blank.sum()))
+        return self.filter(~blank).skipping({BLANK: int(blank.sum())})
 
 
 Piece = Callable[[], list[Chunk]]

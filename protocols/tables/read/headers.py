@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from protocols.tables.encode.encoding import MAX_COLUMNS
 from protocols.tables.parse.cells import trim
@@ -14,6 +15,8 @@ from runtime.errors import InputError
 
 SEARCHED_ROWS = 100
 _SEPARATORS = re.compile(r"(?:[\s_]|-(?![0-9]))+")
+_RULE = re.compile(r"\s*[-=]{2}[-+=\s]*")
+"""What database shells draw under a header."""
 _NOT_BETWEEN_DIGITS = re.compile("(?<![0-9]) | (?![0-9])")
 
 
@@ -24,17 +27,35 @@ def header_key(name: str) -> str:
     return _NOT_BETWEEN_DIGITS.sub("", _SEPARATORS.sub(" ", folded))
 
 
-def find_header(rows: Sequence[Sequence[str]], settings: DataSettings) -> tuple[int, bool]:
-    """The header's position among a table's first rows, and whether it has the id (or else the label)."""
-    wanted = {header_key(name) for name in settings.id or filter(None, [settings.label])}
+class FoundHeader(NamedTuple):
+    names: list[str]
+    titles: int
+    rows: int
+    """Those before the first row of data."""
+    named: bool
+    """Whether it has the id (or else the label)."""
+
+
+def find_header(rows: Sequence[list[str]], settings: DataSettings) -> FoundHeader:
+    """Among a table's first rows. If none has the id, `data.header` stands in for it."""
+    wanted = set(map(header_key, settings.id or [*filter(None, [settings.label])] or settings.header))
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
     # A title fills few cells of its row, however many delimiters follow it.
     usual = Counter(filter(None, filled)).most_common(1)
     full = [position for position, cells in enumerate(filled) if usual and 2 * cells > usual[0][0]]
     for position in [*full, *range(len(rows))] if wanted else []:
         if wanted <= {header_key(cell) for cell in rows[position]}:
-            return position, True
-    return (full[0] if full else 0), False
+            ruled = position + 1 < len(rows) and _RULE.fullmatch("".join(rows[position + 1]))
+            return FoundHeader(rows[position], position, position + 1 + bool(ruled), True)
+    if settings.header:
+        return FoundHeader(settings.header, 0, 0, False)
+    position = full[0] if full else 0
+    return FoundHeader(rows[position], position, position + 1, False)
+
+
+def id_positions(names: Sequence[str], settings: DataSettings) -> list[int]:
+    keys = set(map(header_key, settings.id))
+    return [position for position, name in enumerate(names) if header_key(name) in keys]
 
 
 class Header:
@@ -56,9 +77,11 @@ class Header:
             # The row is not listed: in a file without a header, it holds someone's values.
             close = difflib.get_close_matches(header_key(name), self._positions, n=1, cutoff=0.7)
             guess = f'did you mean "{self.names[self._positions[close[0]][0]]}"? ' if close else ""
+            if len(self.names) == 1:
+                guess += "only one column was found: if there are more, set data.delimiter. Otherwise "
             raise InputError(
                 f'{self.place}: there is no column "{name}", which {setting} names.',
-                f"{guess}check the name, and that the table has a header row.",
+                f"{guess}check the name. If the table has no header row, name its columns in data.header.",
             ).about(name)
         return [position for position in found if self.names[position] == name] or found
 

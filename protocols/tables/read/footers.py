@@ -1,0 +1,54 @@
+"""What reports and database tools write below a table: a count of rows, a note, a row of totals."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from protocols.tables.parse.cells import trim
+from protocols.tables.summary import BLANK, FOOTER
+
+FOOTER_ROWS = 30
+
+_TOTAL = re.compile(
+    r"(?:(?:grand|overall) )?(?:totals?|totale|totaal|total g[ée]n[ée]ral"
+    r"|(?:gesamt)?summe|gesamt(?:ergebnis)?|[合总總] *[计計]|итого|всего)(?: ?[(:\uff1a].*)?",
+    re.IGNORECASE,
+)
+_OTHER_SUMMARY = re.compile(r"(?:sum|average|mean|subtotal|total \D+):?", re.IGNORECASE)
+_NOTE = re.compile(
+    r"\W*(?:[\d,.]+ (?:rows?|records?|lines?|zeilen?)\b.*|[a-z]+(?: [a-z]+)*: .+|(?:end of|page) .+"
+    r"|共.+[行条].*)|[-=_*+\x1a]+",
+    re.IGNORECASE,
+)
+_TRAILER = re.compile(r"\W*(?:eof|end|footer|trailer|trl|t)\W*\d*", re.IGNORECASE)
+_SENTENCE_WORDS = 5
+
+
+def footer_of(tail: Sequence[Sequence[str]], width: int, ids: Sequence[int]) -> Counter[str]:
+    """Reason -> how many of a table's last rows are no data. Its total is the footer's length."""
+    rows, length = [[trim(cell) for cell in row] for row in tail], 0
+    for back, row in enumerate(reversed(rows), 1):
+        if any(row):
+            if not (_is_note(row, width) or _is_total(row, rows[:-back], ids)):
+                break
+            length = back
+    return Counter(FOOTER if any(row) else BLANK for row in rows[len(rows) - length :])
+
+
+def _is_note(row: list[str], width: int) -> bool:
+    """A row that was cut short must stay an error, and one with nothing but an id must stay a row."""
+    first, *others = filter(None, row)
+    if len(row) < width and (_TRAILER.fullmatch(first) or (" " in first and not others)):
+        return True
+    if others and len(row) == width:
+        return False
+    return bool(_NOTE.fullmatch(first)) or (width > 1 and len(first.split()) >= _SENTENCE_WORDS)
+
+
+def _is_total(row: list[str], above: list[list[str]], ids: Sequence[int]) -> bool:
+    """The word stands where the id would, or beside an empty id, and is no value of its column."""
+    place, word = next((place, cell) for place, cell in enumerate(row) if cell)
+    if not (_TOTAL.fullmatch(word) or (ids and _OTHER_SUMMARY.fullmatch(word))):
+        return False
+    has_id = any(cell for position, cell in enumerate(row) if position in ids and position != place)
+    return not has_id and not any(other[place : place + 1] == [word] for other in above)
