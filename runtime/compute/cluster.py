@@ -91,7 +91,10 @@ class _Driver:
 class Cluster:
     def __init__(self, address: str) -> None:
         if find_spec("ray") is None:
-            raise InputError("workers.ray is set, but Ray is not installed", 'install the "ray" extra.')
+            raise InputError(
+                "workers.ray is set, but Ray is not installed",
+                'install the "ray" extra, on Python 3.11 to 3.14.',
+            )
         self._address, self._closed = address, False
         self._lock = threading.Lock()
         self._drivers: list[_Driver] = []

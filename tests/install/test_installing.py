@@ -1,13 +1,41 @@
-"""Installing outside the checkout. It needs a package index, so it runs only in `make installs`."""
+"""Installing outside the checkout. What needs a package index runs only in `make installs`."""
 
 import json
 import os
 import subprocess
 import sys
+import tomllib
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.support.commands import ROOT
+
+PYTHONS = ["3.11", "3.12", "3.13", "3.14", "3.15"]
+
+
+def names(requirements, python):
+    parsed = [Requirement(line) for line in requirements if not line.startswith("#")]
+    chosen = [own for own in parsed if not own.marker or own.marker.evaluate({"python_version": python})]
+    return [own.name.lower().replace("_", "-") for own in chosen]
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+def test_each_requirement_has_one_pin_and_ray_is_asked_for_only_where_it_exists(python):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [line for extra in project["optional-dependencies"].values() for line in extra]
+    wanted = set(names(project["dependencies"] + extras, python))
+    pins = names((ROOT / "constraints.txt").read_text().splitlines(), python)
+    assert len(pins) == len(set(pins)) and wanted <= set(pins)
+    assert ("ray" in wanted) == (python != "3.15")
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+def test_every_pin_has_a_wheel(whole, python):
+    if not whole:
+        pytest.skip("in `make installs` only")
+    resolve = f"-m uv pip compile pyproject.toml --all-extras -c constraints.txt --python-version {python}"
+    subprocess.run([sys.executable, *resolve.split(), "--only-binary", ":all:"], cwd=ROOT, check=True)
 
 
 @pytest.mark.timeout(900)

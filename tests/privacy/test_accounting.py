@@ -3,11 +3,9 @@
 import asyncio
 from datetime import UTC, datetime
 
-import dp_accounting
 import numpy as np
 import opendp.prelude as dp
 import pytest
-from dp_accounting.pld.privacy_loss_distribution import from_two_probability_mass_functions
 
 from protocols.mpc.noising import Allowance
 from protocols.privacy import budget, noise
@@ -21,7 +19,7 @@ from runtime.config import loader
 from runtime.errors import InputError, ProtocolError, RefusedError
 from runtime.party import Party
 from tests.mpc import threads
-from tests.privacy.auditing import measured_epsilon, scale_noise
+from tests.privacy.auditing import independent_library, measured_epsilon, scale_noise
 from tests.support.joins import init
 
 DEFAULT = Level(epsilon=5.0)
@@ -30,7 +28,7 @@ COUNT = CountNoise.at(DEFAULT)
 
 def independent_epsilon(accountant, *rhos):
     for rho in rhos:
-        accountant.compose(dp_accounting.GaussianDpEvent(deviation_for(1, rho)))
+        accountant.compose(independent_library().GaussianDpEvent(deviation_for(1, rho)))
     return accountant.get_epsilon(DELTA)
 
 
@@ -40,13 +38,14 @@ def test_the_conversion_is_opendp_s_and_dp_accounting_s(epsilon):
     assert epsilon - 1e-5 < epsilon_of(rho) <= epsilon
     gaussian = dp.m.make_gaussian(dp.atom_domain(T=int), dp.absolute_distance(T=int), deviation_for(1, rho))
     assert dp.c.make_zCDP_to_approxDP(gaussian).map(1).epsilon(DELTA) == pytest.approx(epsilon, rel=1e-4)
-    renyi = dp_accounting.rdp.RdpAccountant(orders=1 + np.geomspace(0.05, 1000, 500))
+    renyi = independent_library().rdp.RdpAccountant(orders=1 + np.geomspace(0.05, 1000, 500))
     assert independent_epsilon(renyi, rho) == pytest.approx(epsilon, rel=1e-3)
 
 
 def test_a_month_s_total_is_no_less_than_the_tight_one():
     rhos = [10 * DEFAULT.cost.rho, 100 * COUNT.cost.rho]
-    tight = independent_epsilon(dp_accounting.pld.PLDAccountant(value_discretization_interval=0.01), *rhos)
+    accountant = independent_library().pld.PLDAccountant(value_discretization_interval=0.01)
+    tight = independent_epsilon(accountant, *rhos)
     assert tight < epsilon_of(sum(rhos)) < min(25, 1.1 * tight)
 
 
@@ -57,7 +56,8 @@ def test_a_count_costs_no_more_than_it_is_charged_truncation_included(epsilon):
     logs_ = -(((np.arange(count.most_fillers + 1) - count.mean_fillers) / count.deviation) ** 2) / 2
     logs_ -= np.logaddexp.reduce(logs_)
     assert np.exp(logs_[0]) <= count.cost.delta < 2e-9
-    loss = from_two_probability_mass_functions(dict(enumerate(logs_)), dict(enumerate(logs_, 1)))
+    losses = independent_library().pld.privacy_loss_distribution
+    loss = losses.from_two_probability_mass_functions(dict(enumerate(logs_)), dict(enumerate(logs_, 1)))
     assert loss.get_epsilon_for_delta(DELTA + count.cost.delta) <= epsilon_of(count.cost.rho)
     passing = [count.reaches(noised, count.minimum(None)) for noised in range(len(logs_))]
     assert np.exp(logs_[passing]).sum() < 1e-6
