@@ -50,7 +50,8 @@ async def predict(party: Party) -> None:
         party.log.info("table read", lines=batch.summary.lines())
         async with scoring:
             scores, failures = await scoring.table(batch, math.inf)
-        await run(write_table, scores, path := config.output / "scores.csv")
+        path = config.output / f"scores.{config.section(PredictSettings).format}"
+        await run(write_table, scores, path)
         found, drift = int(scores["found"].sum()), scoring.drift.report()
         ids = await run(lambda: max(own.drop_nulls().n_unique() for own in batch.ids))
         record.note(model=scoring.half.id, ids=ids, rows=scores.height, found=found, x25519=x25519.backend())

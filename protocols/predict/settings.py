@@ -1,6 +1,6 @@
 """The client's settings for `predict`."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from runtime.settings import ConfigPath, Section
 
@@ -12,3 +12,5 @@ class PredictSettings(Section):
     """The table to score: the id and the client's columns of the model. It is read as `data` says."""
     model: str | None = None
     """A model's name or id. By default the one in production, or else the last one trained."""
+    format: Literal["csv", "xlsx", "parquet"] = "csv"
+    """The format of the result."""
