@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import polars
@@ -103,6 +104,15 @@ def drive(name, *arguments):
 
 def peer(name, *sizes):
     return json.loads(drive(name, *sizes).splitlines()[-1])
+
+
+def timed(function, repeats):
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
 
 
 def in_turn(repeats, *runs):

@@ -1,10 +1,8 @@
 """Speed and memory against fixed targets. Run it with `make scale`, on an idle machine with 50 GB of disk."""
 
 import secrets
-import statistics
 import subprocess
 import tempfile
-import time
 from argparse import ArgumentParser
 from functools import partial
 from pathlib import Path
@@ -14,7 +12,8 @@ import polars
 
 import blindjoin
 from benchmarks.load import reserved_memory, scoring_under_trainings
-from benchmarks.measuring import SLOW_LINK, in_turn, ours, ours_on_hosts, print_table, row, serving
+from benchmarks.measuring import SLOW_LINK, in_turn, ours, ours_on_hosts, print_table, row, serving, timed
+from benchmarks.scoring import predict
 from benchmarks.serve import serve
 from benchmarks.trees import trees, trees_across_owners, trees_far, trees_large, trees_sealing
 from benchmarks.updates import changes, scoring_while_publishing
@@ -28,15 +27,6 @@ from tests.support.commands import RUN_PARTY
 def costs(work, figures, step, seconds=None, megabytes=None):
     yield row(work, figures[f"{step}.wall_s"], " s", seconds)
     yield row("... largest party's memory", figures["peak_rss_mb.largest"], " MB", megabytes)
-
-
-def timed(function, repeats):
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        function()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
 
 
 def start_up():
@@ -93,30 +83,6 @@ def profile():
 def scorecard():
     figures = ours("train", **WIDE, settings={"client.train.kind": "scorecard"})
     yield from whole_run("A scorecard on 100,000 x 300", figures, "train")
-
-
-def predict():
-    point = {"rows": 10**6, "columns": 5, "batch": 10_000, "client_columns": 3}
-    with serving("predict", **point) as hosts:
-        yield row(
-            "Seal 1M scores, and download them",
-            hosts.report("client")["steps"]["predict"]["table_s"],
-            " s",
-            12,
-        )
-        times = []
-        for _ in range(5):
-            hosts.run("client", "jobs=[predict]")
-            times.append(hosts.report("client")["steps"]["predict"]["wall_s"])
-        yield row("Score 10,000 ids", statistics.median(times), " s", 0.3)
-        records = iter(polars.read_csv(hosts.folder / "client.csv", infer_schema=False).to_dicts())
-        with blindjoin.Scorer(hosts.config("client")) as scorer:
-            yield row(
-                "Score one id on an open link",
-                1000 * timed(lambda: scorer.score(next(records)), 500),
-                " ms",
-                5,
-            )
 
 
 def lookup():
