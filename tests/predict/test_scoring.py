@@ -142,6 +142,9 @@ def test_the_job_scores_every_row_in_order_as_typed(hosts):
     assert_close(scores["score"], plain(rows))
     assert sessions(hosts, 1)[0]["ids"] == 3
 
+    hosts.run("client", "predict.path=later.csv", "predict.format=parquet")
+    assert_close(pl.read_parquet(hosts.folder / "out/client/scores.parquet")["score"], plain(rows))
+
     rows.drop("age").write_csv(hosts.folder / "later.csv")
     assert 'no column "age"' in hosts.run("client", "predict.path=later.csv", status=2).stderr
     rows.clear().write_csv(hosts.folder / "later.csv")
@@ -275,3 +278,9 @@ def test_two_raw_tables_become_scores_in_one_command(tmp_path):
             rows[name].to_numpy() * own for name, own in half["coefficients"].items()
         )
     assert_close(pl.read_csv(tmp_path / "out/client/scores.csv")["score"], 1 / (1 + np.exp(-logit)))
+
+    drift, scores = steps["predict"]["drift"], pl.read_csv(tmp_path / "out/client/scores.csv")
+    alone = half["baseline"]["intercept"] + half["baseline"]["coefficients"]["AGE"] * new["AGE"].to_numpy()
+    assert_close(scores["fallback_score"], np.where(scores["found"], np.nan, 1 / (1 + np.exp(-alone))))
+    assert drift["hit_rate"] == {"provider": 400 / 900} and drift["shifted"] == []
+    assert drift["psi"]["score"] > 0 and 0 < drift["psi"]["columns"]["AGE"] < 0.1
