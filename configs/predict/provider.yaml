@@ -14,7 +14,7 @@ policy:
   bank_a:
     join: {sessions: 100, ids: 1000000, per: month}
     train: {sessions: 100, per: month}
-    predict: {sessions: 5000, ids: 100000, per: month}
+    predict: {sessions: 5000, ids: 100000, per: month, reasons: 2}  # Reasons tell more than a score.
 
 data:
   path: data/bureau.csv

@@ -1,5 +1,7 @@
 """The provider's side of `predict`."""
 
+import math
+
 from protocols.blocks.checking import check_table
 from protocols.blocks.sealed import copies, layers, queries
 from protocols.models import disclosure, registry
@@ -45,7 +47,7 @@ def _status(party: Party) -> list[str]:
             columns = len(items[-1].facts(ModelHalf).encoding.feature_columns)
             lines.append(
                 f"predict gives {client} up to {count} reasons: with its last model, "
-                f"{reasons.bits(count, columns):.0f} more bits of each person that it scores"
+                f"{math.ceil(reasons.bits(count, columns))} more bits of each person that it scores"
             )
     return lines
 

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 import blindjoin
-from protocols.blocks.sealed import queries
+from protocols.blocks.sealed import copies, queries
 from protocols.models.contributions import contributions
 from protocols.models.model import ModelHalf
 from protocols.predict.scoring import RecordError
@@ -257,12 +257,17 @@ def test_a_bad_record_is_named_before_any_id_is_charged(vendors, three):
         assert vendors.queries("provider1") == [1] and row["unusual"] == "client:debt; client:job"
 
 
-def test_reasons_and_marks_leave_a_provider_only_while_its_policy_grants_them(vendors):
+def test_reasons_and_marks_leave_a_provider_only_while_its_policy_grants_them(vendors, monkeypatch):
     model, changed = vendors.model("logistic", 1), VENDORS["provider1"]["id"][0]
     record = BANK.filter(id=changed).row(0, named=True)
     pl.DataFrame([VENDORS["provider1"].row(0, named=True) | {"debt": 1e6, "cards": 0}]).write_csv(
         vendors.folder / "news.csv"
     )
+
+    async def slow(*arguments):
+        while not downloads_may_end:
+            await asyncio.sleep(0.01)
+        return await receive(*arguments)
 
     def theirs():
         table = scorer.score_table(BANK)
@@ -278,13 +283,18 @@ def test_reasons_and_marks_leave_a_provider_only_while_its_policy_grants_them(ve
         )
         assert "provider1:debt" in theirs()
         assert (
-            "up to 4 reasons: with its last model, 13 more bits"
+            "up to 4 reasons: with its last model, 14 more bits"
             in vendors.run("provider1", command="status").stdout
         )
 
         with editing(vendors.config("provider1")) as provider:
             provider["policy"]["client"]["predict"] = {}
+        # Other new tables may take their time, and the old one answers meanwhile. Not so here.
+        downloads_may_end, receive = False, copies.Keeper.receive
+        monkeypatch.setattr(copies.Keeper, "receive", slow)
         vendors.processes["provider1"].send_signal(signal.SIGHUP)
+        wait_for(lambda: scorer.answer([record], timeout_s=0.5).failures, "the old table to end", 30)
+        downloads_may_end = True
         wait_for(lambda: theirs() == {"provider1"}, "the new policy")
         assert scorer.answer([record]).rows[0]["unusual"] is None
-        assert scorer._client.links[0]._newest.offers[0].words == 3
+        assert scorer._client.links[0]._newest.offers[0].words == 3  # The score, and its seal.
