@@ -86,6 +86,8 @@ def _write_model(half: ModelHalf, config: Config, path: Path) -> None:
     else:
         write_json(path, half.document("json"))
     print(f"{path}: the {half.side}'s part of the {half.kind} model {half.id}")
+    if half.side == PROVIDER and half.keep == "all":
+        print(f"For a person who is not in the table, this part is {half.no_record(half.encoding):.9g}")
 
 
 def _write_shares(groups: dict[str, RowFile], path: Path) -> dict[str, int]:

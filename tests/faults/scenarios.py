@@ -75,8 +75,10 @@ SCENARIOS = {
     ),
     "profile": Scenario("profile", SMALL),
     "profile with long openings": Scenario("profile", SMALL, short_messages=True),
+    "profile of two providers": Scenario("profile", SMALL | {"providers": 2, "batch": 400, "rows": 500}),
     "train": Scenario("train", EXACT),
     "train with long openings": Scenario("train", EXACT, short_messages=True),
+    "train with two providers": Scenario("train", EXACT | {"providers": 2}),
     "trees": Scenario(
         "train",
         SMALL | {"rows": 3000, "batch": 2000},
