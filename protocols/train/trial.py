@@ -38,9 +38,8 @@ def _opened(
     """Of so many training rows of an exact regression: features, labels and logits."""
 
     def added(side: str, what: str = "") -> NDArray[np.int64]:
-        return np.sum([read_rows(shares.file_of(own.item.path, side, what)) for own in joins], 0).view(
-            np.int64
-        )
+        each = [read_rows(shares.file_of(own.item.path, side, what)) for own in joins]
+        return np.asarray(np.sum(each, axis=0)).view(np.int64)
 
     training = np.arange(rows)
     if joins[0].sealed:
