@@ -69,6 +69,8 @@ def test_the_last_period_that_ended_before_a_day_is_that_of_the_calendar(period)
             "one row a month",
         ),
         (",,1\n7,,1\n", {"period": "week"}, 'line 3, column "taken": the date is missing', "needs one"),
+        ("7,2024-01-01,1\n8,2024-01,1\n", {"period": "week"}, "line 3.*a whole month", "last day"),
+        ("7,202401,1\n8,2024Q1,1\n", {"period": "month"}, "line 3.*a whole quarter", "last day"),
         ("7,01/02/2024,1\n", {"period": "month"}, "its day or its month first", "date_format"),
     ],
 )

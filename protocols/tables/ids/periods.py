@@ -12,7 +12,9 @@ import polars as pl
 
 from protocols.tables.encode.expanding import Floats, is_missing
 from protocols.tables.ids.keys import Keys
+from protocols.tables.parse import dates
 from protocols.tables.parse.cells import CellError
+from protocols.tables.parse.series import map_cells, text_of
 from protocols.tables.parse.survey import survey
 from protocols.tables.read.chunks import Chunk, Reader
 from protocols.tables.read.sources import open_source
@@ -65,7 +67,20 @@ class DatedKeys(Keys):
         )
         beyond = (own < FIRST_DAY) | (own >= END_DAY)
         self._dates.refuse(beyond, CellError("the date is outside the years 1 to 9999."), named)
+        if (cells := named.columns[self._dates.position]).dtype not in (pl.Date, pl.Datetime):
+            firsts = text_of(cells).set(
+                pl.Series(_starts(own, "month").to_physical().to_numpy() != own), None
+            )
+            map_cells(firsts, self._require_within, pl.Null, named, self._dates.name)
         return in_period(people, _starts(days, self._period).cast(pl.String))
+
+    def _require_within(self, cell: str) -> None:
+        """A month or a quarter is read as its first day, and would seem known before it was."""
+        if (span := dates.span(cell, self._settings.date_format)) not in ("day", self._period):
+            raise CellError(
+                f"the date names a whole {span}, and data.period is {self._period}.",
+                f"write the {span}'s last day instead.",
+            )
 
 
 def row_keys(people: Keys, reader: Reader, settings: DataSettings) -> Keys:

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from typing import Literal
 
 from protocols.tables.parse.cells import WHOLE_FLOAT, CellError, is_missing_number, trim
 from protocols.tables.parse.numerals import hour_of_day
@@ -84,6 +85,19 @@ def readings(text: str, date_format: str | None) -> dict[str, float]:
             moment = _moment(parts, parts.get(month) or parts["month"], parts.get(day) or parts["day"])
             found[order] = days(moment) if len(parts["year"]) == 4 else math.nan
     return found
+
+
+def span(text: str, date_format: str | None) -> Literal["day", "month", "quarter"]:
+    """How long a time a date names."""
+    text = whole[1] if (whole := WHOLE_FLOAT.fullmatch(text)) else trim(text)
+    if date_format:
+        with suppress(ValueError, re.error):
+            datetime.strptime(text, date_format)
+            return "day" if re.search("%[djxcuwaA]", date_format) else "month"
+    match = next(filter(None, (form.fullmatch(text) for form in _FORMS)), None)
+    if not match or {"day", "one"} & match.groupdict().keys():
+        return "day"
+    return "quarter" if "quarter" in match.groupdict() else "month"
 
 
 def parse_date(text: str, order: str | None, date_format: str | None) -> float:
