@@ -21,7 +21,7 @@ from protocols.lookup import covers, records, upgrading
 from protocols.lookup.settings import ProviderLookupSettings, View, subject_of
 from protocols.lookup.steps import PREPARE
 from protocols.roles import CLOUD
-from protocols.tables.read.chunks import Reader
+from protocols.tables.read.chunks import CELL_CPU_S, Reader
 from runtime.config.schema import Config
 from runtime.errors import InputError
 from runtime.party import Party
@@ -77,7 +77,13 @@ class _Records(Kind):
         limit = self.party.config.section(ProviderLookupSettings).max_table_mb
         with tempfile.TemporaryFile(dir=self.party.store.scratch) as file:
             table = records.read(
-                source, self.data.settings, self.view, limit, file, frozen["words"] if frozen else None
+                source,
+                self.data.settings,
+                self.view,
+                limit,
+                file,
+                frozen["words"] if frozen else None,
+                self.party.workers.on_cluster(source.cells * CELL_CPU_S),
             )
             if frozen is None:
                 self.party.log.info("table read", lines=table.summary.lines())

@@ -1,7 +1,9 @@
 """A provider's table as records: all rows of one id, padded to one length."""
 
+import itertools
 import os
 from dataclasses import dataclass
+from functools import partial
 from typing import BinaryIO
 
 import numpy as np
@@ -16,8 +18,10 @@ from protocols.lookup.steps import Column
 from protocols.tables.encode.encoding import MisfitError
 from protocols.tables.ids.distinct import distinct
 from protocols.tables.ids.keys import join_ids
+from protocols.tables.read.chunks import Starmap
 from protocols.tables.read.headers import Header
-from protocols.tables.records import read_records
+from protocols.tables.read.sources import open_source
+from protocols.tables.records import RecordBlock, map_records, read_records
 from protocols.tables.settings import DataSettings, Source
 from protocols.tables.summary import Summary
 from runtime.errors import InputError, ProtocolError
@@ -96,6 +100,13 @@ def _shown(frame: pl.DataFrame, view: View, summary: Summary) -> list[Column]:
     return columns
 
 
+def _packed(
+    columns: list[Column], block: RecordBlock
+) -> tuple[pl.Series, NDArray[np.int64], bytes, NDArray[np.int64]]:
+    rows = codec.pack(block.frame, columns)
+    return block.ids, block.lines, b"".join(rows), np.fromiter(map(len, rows), np.int64, len(rows))
+
+
 def read(
     source: Source,
     settings: DataSettings,
@@ -103,18 +114,21 @@ def read(
     max_table_mb: int,
     file: BinaryIO,
     words: int | None = None,
+    starmap: Starmap = itertools.starmap,
 ) -> Records:
     """Read the whole table. Its rows wait in the empty `file`. A delta must fit its base's `words`."""
-    blocks = read_records(source, settings)
-    columns: list[Column] = []
+    reader = open_source(source, settings)
+    first = next(plain := read_records(reader, settings), None)
+    columns = _shown(first.frame, view, plain.summary) if first else []
+    blocks = map_records(partial(_packed, columns), reader, settings, starmap)
+    blocks.summary.columns, blocks.summary.left_out = plain.summary.columns, plain.summary.left_out
+    del first, plain
     id_runs, line_runs, length_runs = [], [], [np.zeros(1, np.int64)]
-    for block in blocks:
-        columns = columns or _shown(block.frame, view, blocks.summary)
-        packed = codec.pack(block.frame, columns)
-        file.write(b"".join(packed))
-        id_runs.append(block.ids)
-        line_runs.append(block.lines)
-        length_runs.append(np.fromiter(map(len, packed), np.int64, len(packed)))
+    for own_ids, own_lines, data, own_lengths in blocks:
+        file.write(data)
+        id_runs.append(own_ids)
+        line_runs.append(own_lines)
+        length_runs.append(own_lengths)
     name = blocks.summary.source
     if not columns and not words:
         raise InputError(f"{name}: the table has no row with an id.")

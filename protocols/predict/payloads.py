@@ -47,6 +47,13 @@ class Payloads:
         )
         return cls(client, half, rounding, count, grid.step or LOGIT_STEP)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """For a cluster: without the functions that it and its half have cached."""
+        half = ModelHalf.model_construct(
+            **{name: getattr(self.half, name) for name in ModelHalf.model_fields}
+        )
+        return Payloads, (self.client, half, self.rounding, self.reasons, self.step)
+
     @property
     def subject(self) -> str:
         """A table is reused for as long as its subject is, so that names all which decides its payloads."""

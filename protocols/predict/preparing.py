@@ -20,8 +20,9 @@ from protocols.models.model import ModelHalf
 from protocols.predict import steps, upgrading
 from protocols.predict.payloads import Payloads
 from protocols.roles import CLIENT
-from protocols.tables.features import read_features
-from protocols.tables.read.chunks import Reader
+from protocols.tables.features import map_features
+from protocols.tables.read.chunks import CELL_CPU_S, Reader
+from runtime.compute.workers import Workers
 from runtime.errors import InputError, RefusedError, StaleError
 from runtime.publication import Publication
 from runtime.session import Session
@@ -31,6 +32,7 @@ from runtime.store.store import holding
 
 @dataclass(frozen=True)
 class _Scores(Kind):
+    workers: Workers
     data: Data
     payloads: Payloads
     job = "predict"
@@ -47,8 +49,8 @@ class _Scores(Kind):
                 raise InputError(f'data.columns or data.drop leaves out its column "{column.name}".')
 
         def blocks() -> Iterator[Block]:
-            for block in read_features(source, self.data.settings, encoding):
-                yield block.ids, self.payloads.words(block.values)
+            starmap = self.workers.on_cluster(source.cells * CELL_CPU_S)
+            yield from map_features(self.payloads.words, source, self.data.settings, encoding, starmap)
 
         yield Contents({}, len(absent) + sealing.CHECK_WORDS, blocks, sealing.seal, (absent,))
 
@@ -87,7 +89,7 @@ async def publish(publication: Publication) -> None:
                 payloads = await run(Payloads.of, party, client, half, data)
                 if payloads.rounding and payloads.rounding.waits:
                     continue
-                scores = _Scores(data, payloads)
+                scores = _Scores(party.workers, data, payloads)
                 if before and not publication.request.force:
                     await run(scores.require_like, before)
                 await sealer.publish(publication, data, scores)
@@ -127,7 +129,7 @@ async def seal_if_new(session: Session, half: ModelHalf) -> Payloads:
                 versions.switches,
                 await party.workers.run(require_published, party),
             )
-            with holding(data.items), Sealer(party, data, _Scores(data, payloads)) as own:
+            with holding(data.items), Sealer(party, data, _Scores(party.workers, data, payloads)) as own:
                 items = (await own.table()).items
                 await party.workers.run(versions.amend, switches, "predict", subject, items, newest)
             session.record.note(sealed_rows=own.sealed_rows, sealing_s=round(time.monotonic() - started, 4))

@@ -1,8 +1,10 @@
 """Tables as `predict` needs them: read under an encoding that was fixed at training."""
 
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -14,10 +16,11 @@ from protocols.tables.ids.normal_form import normalise_id
 from protocols.tables.ids.repeats import unique_rows
 from protocols.tables.parse import dates, numerals
 from protocols.tables.parse.cells import CellError, as_text, category, is_moment
+from protocols.tables.parse.learning import map_pieces
 from protocols.tables.parse.parsers import KnownCategoryParser, Parser, parse_chunk
 from protocols.tables.parse.spelling import Spellings, decimal_marks, missing_codes, settled
 from protocols.tables.parse.survey import survey
-from protocols.tables.read.chunks import Chunk, Reader
+from protocols.tables.read.chunks import Chunk, Reader, Starmap
 from protocols.tables.read.headers import Header
 from protocols.tables.read.sources import open_source
 from protocols.tables.records import start_summary
@@ -27,6 +30,7 @@ from runtime.errors import InputError
 
 _BLOCK_CELLS = 2**22
 _MODEL = "the model"
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,7 @@ def read_features(
     used = {*keys.positions, *(parser.position for parser in parsers)}
     names = enumerate(reader.header.names)
     summary.left_out = {name: "not in the model" for place, name in names if name and place not in used}
-    step = _BLOCK_CELLS // max(encoding.features, 1)
+    step = _block_rows(encoding)
 
     def blocks() -> Iterator[FeatureBlock]:
         for chunk in _unique_rows(reader, keys, parsers, settings, summary) if unique else reader.chunks():
@@ -74,6 +78,34 @@ def read_features(
                 yield FeatureBlock(ids.slice(start, step), typed.slice(start, step), part, encoding)
 
     return Stream(blocks(), summary)
+
+
+def _applied(
+    function: Callable[[Floats], T], keys: Keys, step: int, parsers: list[Parser], chunk: Chunk
+) -> list[tuple[pl.Series, T]]:
+    ids, values = keys.normalised(chunk), parse_chunk(parsers, chunk)
+    return [
+        (ids.slice(start, step), function(values[:, start : start + step]))
+        for start in range(0, len(ids), step)
+    ]
+
+
+def map_features(
+    function: Callable[[Floats], T],
+    reader: Reader,
+    settings: DataSettings,
+    encoding: Encoding,
+    starmap: Starmap,
+) -> Iterator[tuple[pl.Series, T]]:
+    """The ids of each block of `read_features`, and `function` of its values, computed by `starmap`."""
+    work = partial(_applied, function, Keys(reader, settings), _block_rows(encoding))
+    return itertools.chain.from_iterable(
+        map_pieces(work, _parsers(reader, settings, encoding), reader.pieces(), starmap)
+    )
+
+
+def _block_rows(encoding: Encoding) -> int:
+    return _BLOCK_CELLS // max(encoding.features, 1)
 
 
 def cells_of(record: Mapping[str, object], names: list[str], setting: str) -> list[object]:

@@ -1,9 +1,8 @@
 """A table's usable rows, parsed: what `join` and `aggregate` both start from."""
 
-import itertools
-from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -15,10 +14,11 @@ from protocols.tables.encode.expanding import Floats, is_missing
 from protocols.tables.encode.frozen import Frozen
 from protocols.tables.ids.keys import Keys, RowKeys
 from protocols.tables.ids.periods import row_keys
+from protocols.tables.parse.learning import map_pieces
 from protocols.tables.parse.parsers import CategoryParser, DateParser, Parser, parse_chunk
 from protocols.tables.parse.spelling import missing_codes
 from protocols.tables.parse.survey import survey
-from protocols.tables.read.chunks import Chunk, Piece, Starmap
+from protocols.tables.read.chunks import Chunk, Starmap
 from protocols.tables.read.limits import check_row_limit
 from protocols.tables.read.sources import open_source
 from protocols.tables.settings import DataSettings, Source
@@ -38,22 +38,19 @@ class Run(NamedTuple):
 
 @dataclass(frozen=True)
 class _RowParser:
-    """Its parsers learn as they go: a new category, or a decimal mark."""
-
     source: str
     keys: Keys | None
-    parsers: list[Parser]
     labelled: bool
     frozen: Frozen | None
 
-    def parse(self, chunk: Chunk) -> tuple[Run, dict[str, int]]:
+    def parse(self, parsers: list[Parser], chunk: Chunk) -> tuple[Run, dict[str, int]]:
         """The rows that have an id and the label, and how many were skipped for each reason."""
         ids = self.keys.normalised(chunk) if self.keys else pl.Series("id", [], pl.Binary)
         skipped = {**chunk.skipped, EMPTY_ID: ids.null_count()}
         if ids.null_count():
             chunk, ids = chunk.filter(ids.is_not_null().to_numpy()), ids.drop_nulls()
-        lines, values = chunk.lines, (self.frozen.parse if self.frozen else parse_chunk)(self.parsers, chunk)
-        label = self.parsers[-1] if self.labelled else None
+        lines, values = chunk.lines, (self.frozen.parse if self.frozen else parse_chunk)(parsers, chunk)
+        label = parsers[-1] if self.labelled else None
         if isinstance(label, CategoryParser) and label.free_text:
             raise too_many_classes(self.source, label.name)
         if label and not (keep := ~is_missing(values[-1])).all():
@@ -62,13 +59,10 @@ class _RowParser:
         return Run(ids, lines, values), skipped
 
     def apply(
-        self, function: Callable[[Run, list[Parser]], T], piece: Piece
-    ) -> tuple[list[tuple[int, dict[str, int], T]], list[Parser] | None]:
-        """For each chunk: its rows, those skipped, and its result. Then any parsers that have learnt."""
-        own = replace(self, parsers=[parser.copy() for parser in self.parsers])
-        runs = map(own.parse, piece())
-        results = [(len(run.lines), skipped, function(run, own.parsers)) for run, skipped in runs]
-        return results, None if own.parsers == self.parsers else own.parsers
+        self, function: Callable[[Run, list[Parser]], T], parsers: list[Parser], chunk: Chunk
+    ) -> tuple[int, dict[str, int], T]:
+        run, skipped = self.parse(parsers, chunk)
+        return len(run.lines), skipped, function(run, parsers)
 
 
 class Loading:
@@ -99,9 +93,9 @@ class Loading:
             header.find(name, "data.missing")
         frozen = Frozen(self.reader, features + labels, settings, encoding) if encoding else None
         kinds = {place: declared.get(place) for place in features + labels}
-        parsers = frozen.parsers if frozen else survey(self.reader, kinds, settings)
+        self.parsers = list(frozen.parsers) if frozen else survey(self.reader, kinds, settings)
         dated = keys and row_keys(keys, self.reader, settings)
-        self._parser = _RowParser(self.reader.name, dated, parsers, bool(labels), frozen)
+        self._parser = _RowParser(self.reader.name, dated, bool(labels), frozen)
         if isinstance(self.label, CategoryParser):
             self.label.fold_case = True
             self.label.missing = missing_codes(self.label.name, "category", settings)
@@ -120,46 +114,18 @@ class Loading:
         )
 
     @property
-    def parsers(self) -> list[Parser]:
-        return self._parser.parsers
-
-    @property
     def label(self) -> Parser | None:
         return self.parsers[-1] if self._parser.labelled else None
 
     def rows(self) -> Iterator[Run]:
         """Less those that lack an id or the label."""
-        runs = map(self._parser.parse, self.reader.chunks())
+        runs = (self._parser.parse(self.parsers, chunk) for chunk in self.reader.chunks())
         return self._counted((len(run.lines), skipped, run) for run, skipped in runs)
 
     def map(self, function: Callable[[Run, list[Parser]], T], starmap: Starmap) -> Iterator[T]:
         """`function` of each of `rows` and the parsers, computed where `starmap` has its piece parsed."""
-        return self._counted(self._applied(function, starmap))
-
-    def _applied(
-        self, function: Callable[[Run, list[Parser]], T], starmap: Starmap
-    ) -> Iterator[tuple[int, dict[str, int], T]]:
-        """Pieces go one at a time while the parsers learn, and else many at once. If one of many then teaches
-        them something, those after it are parsed again. So the result is that of parsing in order.
-        """
-        pieces, unfinished = self.reader.pieces(), deque[Piece]()
-
-        def calls() -> Iterator[tuple[Callable[..., T], Piece]]:
-            yield from [(function, piece) for piece in unfinished]
-            for piece in pieces:
-                unfinished.append(piece)
-                yield function, piece
-
-        learning = True
-        while any(calls()):
-            for results, learnt in starmap(
-                self._parser.apply, itertools.islice(calls(), 1 if learning else None)
-            ):
-                unfinished.popleft()
-                yield from results
-                if learning := learnt is not None:
-                    self._parser = replace(self._parser, parsers=learnt)
-                    break
+        work = partial(self._parser.apply, function)
+        return self._counted(map_pieces(work, self.parsers, self.reader.pieces(), starmap))
 
     def _counted(self, results: Iterator[tuple[int, dict[str, int], T]]) -> Iterator[T]:
         for rows, skipped, result in results:

@@ -1,19 +1,22 @@
 """Tables as `lookup` needs them: ids normalised, and everything else as it is."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from protocols.tables.ids.keys import Keys, join_ids
-from protocols.tables.read.chunks import Reader
+from protocols.tables.read.chunks import Piece, Reader, Starmap
 from protocols.tables.read.limits import check_row_limit
 from protocols.tables.read.sources import open_source
 from protocols.tables.settings import DataSettings, Source
 from protocols.tables.summary import EMPTY_ID, Stream, Summary
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -40,25 +43,44 @@ def start_summary(reader: Reader, keys: Keys) -> Summary:
     )
 
 
+def _applied(
+    function: Callable[[RecordBlock], T], keys: Keys, columns: dict[str, int], piece: Piece
+) -> list[tuple[int, dict[str, int], T]]:
+    """For each chunk: its rows, those skipped, and its result."""
+    results = []
+    for chunk in piece():
+        ids = keys.normalised(chunk)
+        kept = chunk.filter(ids.is_not_null().to_numpy())
+        frame = pl.DataFrame({name: kept.columns[place] for name, place in columns.items()})
+        result = function(RecordBlock(ids.drop_nulls(), kept.lines, frame))
+        results.append((len(kept.lines), {**chunk.skipped, EMPTY_ID: ids.null_count()}, result))
+    return results
+
+
 def read_records(source: Source, settings: DataSettings) -> Stream[RecordBlock]:
     """A provider's rows. Those with an empty id are left out; those that share an id are all kept."""
+    return map_records(lambda block: block, source, settings, itertools.starmap)
+
+
+def map_records(
+    function: Callable[[RecordBlock], T], source: Source, settings: DataSettings, starmap: Starmap
+) -> Stream[T]:
+    """`function` of each block of `read_records`, computed by `starmap`."""
     reader = open_source(source, settings)
     keys, names = Keys(reader, settings), reader.header.names
     summary = start_summary(reader, keys)
     picked, summary.left_out = reader.header.pick(settings, keys.positions)
     summary.columns |= {names[position]: "unchanged" for position in picked}
+    columns = {names[place]: place for place in sorted(keys.positions + picked)}
 
-    def blocks() -> Iterator[RecordBlock]:
-        for chunk in reader.chunks():
-            ids = keys.normalised(chunk)
-            summary.skip_all(chunk.skipped)
-            summary.skip(EMPTY_ID, ids.null_count())
-            kept = chunk.filter(ids.is_not_null().to_numpy())
-            summary.rows += len(kept.lines)
+    def blocks() -> Iterator[T]:
+        results = starmap(_applied, ((function, keys, columns, piece) for piece in reader.pieces()))
+        for rows, skipped, result in itertools.chain.from_iterable(results):
+            summary.skip_all(skipped)
+            summary.rows += rows
             check_row_limit(reader.name, summary.rows)
-            if len(kept.lines):
-                columns = {names[place]: kept.columns[place] for place in sorted(keys.positions + picked)}
-                yield RecordBlock(ids.drop_nulls(), kept.lines, pl.DataFrame(columns))
+            if rows:
+                yield result
 
     return Stream(blocks(), summary)
 

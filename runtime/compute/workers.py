@@ -1,6 +1,7 @@
 """Where a party's CPU work runs, so that its event loop only moves messages."""
 
 import asyncio
+import itertools
 import os
 import time
 from collections import deque
@@ -8,6 +9,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, It
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
 from runtime.compute import usage
@@ -181,6 +183,11 @@ class Workers:
         finally:
             for future in running:
                 future.cancel()
+
+    def on_cluster(self, cost_s: float) -> Callable[..., Iterator[Any]]:
+        """A `starmap` for work that threads would not speed up: without a cluster, its caller does it."""
+        worth_it = self._cluster and cost_s >= _WORTH_STARTING_S
+        return partial(self.starmap, cost_s=cost_s) if worth_it else itertools.starmap
 
     async def warm(self, function: Callable[..., Any]) -> None:
         """Have processes ready for `function`, so that work too short to wait for them can use them too."""

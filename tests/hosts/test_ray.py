@@ -169,14 +169,14 @@ def test_a_call_whose_worker_is_killed_runs_again(on_ray, tmp_path):
 @pytest.mark.parametrize(
     ("job", "settings", "work"),
     [
-        ("join", [], {"published.table", "tables.loading", "sealed.rows", "sealed.tag_index"}),
-        ("lookup", [], {"published.table", "lookup.covers"}),
+        ("predict", [], {"published.table", "parse.learning", "sealed.rows", "crypto.sealing"}),
+        ("lookup", [], {"published.table", "tables.records", "lookup.covers"}),
         ("join", ["join.shuffle=paillier"], {"crypto.paillier"}),
     ],
-    ids=["sealed", "lookup", "paillier"],
+    ids=["sealed join and scores", "lookup", "paillier"],
 )
 def test_a_service_works_there_and_its_results_are_right(cluster, tmp_path, job, settings, work):
-    point, sent = Point(rows=100, columns=2, batch=60), tmp_path / "sent"
+    point, sent = Point(rows=120, columns=2, batch=100, overlap=0.9, exact=job != "lookup"), tmp_path / "sent"
     trials.set_up(job, point, tmp_path, CATALOG)
     with Hosts(tmp_path) as hosts:
         hosts.start("cloud")

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import pickle  # noqa: TID251
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,7 @@ import pytest
 
 from protocols.models.contributions import contributions
 from protocols.predict import reasons
+from protocols.predict.payloads import Payloads
 from protocols.tables.encode.expanding import bin_bytes
 from runtime.errors import ProtocolError
 from tests.predict.halves import KINDS, encoding_of, half_of, part_of, people, values_of
@@ -76,3 +78,12 @@ def test_the_stated_bits_count_every_word_that_can_be_sealed(count):
     added = np.array([*itertools.product(sizes, repeat=3)] * 2)
     words = reasons.pack(added, np.arange(len(added)) < len(added) / 2, count, 1)
     assert math.log2(len(np.unique(words))) == pytest.approx(reasons.bits(count, 3))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_payloads_that_have_been_used_can_still_be_sent_to_a_cluster(kind, encoding):
+    payloads = Payloads(
+        "client", half_of(part_of(kind, TABLE, encoding, 2, False), encoding), None, reasons=2
+    )
+    words = payloads.words(values := values_of(TABLE, encoding))
+    assert np.array_equal(pickle.loads(pickle.dumps(payloads)).words(values), words)
