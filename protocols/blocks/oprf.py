@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 FEW_IDS = 32
 """Work on so few takes a millisecond or two, and a thread would only add to that."""
-POINT_CPU_S = {"ipp-crypto": 1e-5, "cryptography": 5e-5}[x25519.backend()]  # Roughly, for one point.
+POINT_CPU_S = {"ipp-crypto": 1e-5, "cryptography": 4.3e-5}[x25519.backend()]  # For one point.
 
 
 class BlindedIds(Message):
@@ -50,9 +50,15 @@ async def map_ids(
     ids: "Series",
     scalar: bytes,
     order: NDArray[np.int64] | None = None,
+    answers: int = 0,
 ) -> AsyncIterator[T]:
-    """`function(chunk, scalar)` on all cores, over `ids` or `ids[order]`."""
+    """`function(chunk, scalar)` on all cores, over `ids` or `ids[order]`.
+
+    `answers` is how many points this party will unblind for each id. The same processes do that, so it
+    counts towards whether they are worth starting.
+    """
     count, size = len(ids), chunk_rows(len(ids))
+    cost_s = count * (1 + answers) * POINT_CPU_S
 
     def calls() -> Iterator[tuple[list[bytes], bytes]]:
         ordered = ids if order is None else ids.gather(order)
@@ -60,7 +66,7 @@ async def map_ids(
             yield ordered[start : start + size].to_list(), scalar
 
     with party.progress("blinding ids", count) as advance:
-        async for result in party.workers.map(function, party.workers.iterate(calls()), count * POINT_CPU_S):
+        async for result in party.workers.map(function, party.workers.iterate(calls()), cost_s):
             advance(size)
             yield result
 

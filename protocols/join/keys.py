@@ -94,9 +94,8 @@ async def blinding(
             if name not in blinded:
                 alike = [other for other in keys if keys[other] is own or keys[other].equals(own)]
                 blinder, unblinder = curve.fresh_blinding()
-                points = oprf.map_ids(
-                    party, curve.blind, await party.workers.run(_filled, own), blinder, order
-                )
+                filled = await party.workers.run(_filled, own)
+                points = oprf.map_ids(party, curve.blind, filled, blinder, order, answers=len(keys))
                 copies = await exits.enter_async_context(ahead_for(len(alike), points))
                 blinded |= {
                     other: Blinded(copy, unblinder) for other, copy in zip(alike, copies, strict=True)

@@ -142,6 +142,8 @@ class Workers:
         cluster = self._cluster if large else None
         width = await self.run(cluster.connect) if cluster else self.count
         running: deque[asyncio.Future[T]] = deque()
+        if spread and not cluster:  # From now on, so that smaller work that overlaps this follows it.
+            self._loaded.add(function.__module__)
 
         def begin(call: tuple[Any, ...]) -> None:
             if cluster:
@@ -158,8 +160,6 @@ class Workers:
                     yield await running.popleft()
             while running:
                 yield await running.popleft()
-            if spread and not cluster:
-                self._loaded.add(function.__module__)
         finally:
             for future in running:
                 future.cancel()

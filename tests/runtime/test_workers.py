@@ -43,6 +43,15 @@ def test_only_large_work_leaves_the_process_and_its_cost_is_counted(workers):
     assert workers.peak_rss_mb > before + 5
 
 
+def test_small_work_follows_large_work_that_is_still_running(workers):
+    async def main():
+        async with contextlib.aclosing(workers.map(os.getpid, [()] * 8, 10)) as large:
+            await anext(large)
+            return [pid async for pid in workers.map(os.getpid, [()] * 2, 0.1)]
+
+    assert os.getpid() not in asyncio.run(main())
+
+
 def test_a_dead_worker_is_an_error_and_is_replaced(workers):
     with pytest.raises(BlindjoinError, match="worker process died"):
         mapped(workers, os._exit, [(1,)], 10)

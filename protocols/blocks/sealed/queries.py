@@ -109,7 +109,7 @@ async def question(party: Party, ids: Distinct, old_will_do: bool) -> AsyncItera
         ids = list(ids)
         yield Question(ids, await _whole(party, curve.blind, ids, blinder), unblinder, old_will_do)
         return
-    async with ahead(oprf.map_ids(party, curve.blind, ids, blinder)) as points:
+    async with ahead(oprf.map_ids(party, curve.blind, ids, blinder, answers=1)) as points:
         yield Question(ids, points, unblinder, old_will_do)
 
 
