@@ -18,7 +18,6 @@ from runtime.store.migrations import Document, Stored
 from runtime.store.rowfile import RowFile, read_rows
 from runtime.store.store import Item, Shelf, Store
 
-SIDES = (PROVIDER, CLIENT)
 PRESENT, BINS, MARKS = "-present", "-bins", "-marks"
 OWN_VALUES, OWN_MARKS, SLOTS = "own-values.rows", "own-marks.rows", "slots.rows"
 Keep = Literal["matched", "all"]

@@ -25,7 +25,7 @@ async def answer(session: Session) -> None:
         raise RefusedError(f"a profile takes {MAX_COLUMNS:,} columns of each side, and it has {columns:,}")
     join.require_same_sides(session)
     level = strictest(request.level, own_level(party.config))
-    await budget.require_left(party, [client], level.cost)
+    await budget.require_left_with_quota(session, "profile", 0, level.cost)
     await session.send(CLIENT, Offer(columns=columns, level=level))
 
     shape = await session.receive(CLIENT, Shape)

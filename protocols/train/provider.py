@@ -75,7 +75,7 @@ async def train(session: Session) -> None:
         strictest(request.level, own_level(config)),
     )
     fellows = [session.peers[seat] for seat in own.join.providers if seat != session.seat]
-    await budget.require_left(party, [client, *fellows], level.cost)
+    await budget.require_left_with_quota(session, "train", 0, level.cost, fellows)
     await session.send(CLIENT, steps.Offer(columns=columns, choice=own.choices[session.seat], level=level))
 
     shape, choices = await session.receive(CLIENT, Shape), await session.receive(CLIENT, steps.Choices)

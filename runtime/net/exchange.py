@@ -10,11 +10,11 @@ from typing import Any
 from runtime.compute.workers import Activity
 from runtime.config.schema import Limits
 from runtime.errors import AbortedError, BlindjoinError, LinkError, ProtocolError, explain
-from runtime.net.link import QUEUED, STANDING_BY, Abort, Frame, Link
+from runtime.net.link import CLOSE_S, QUEUED, STANDING_BY, Abort, Frame, Link
 from runtime.protocol import messages
 from runtime.protocol.machine import Event, Machine
 from runtime.protocol.messages import Envelope
-from runtime.protocol.steps import Protocol
+from runtime.protocol.steps import Protocol, role_of
 from runtime.tasks import cancel
 
 TICK_S = 0.5
@@ -201,6 +201,8 @@ class Exchange:
         try:
             await self._read(seat, link)
         except AbortedError as error:
+            if error.origin != seat and role_of(error.origin) == role_of(seat):
+                await asyncio.sleep(CLOSE_S)  # This copy lacks the reason. The origin's own is on its way.
             self.aborted_by = self.aborted_by or seat
             # The opener's own store is no reason to prepare again. What it relays may come first.
             if error.stale and error.origin != self.protocol.roles[0]:

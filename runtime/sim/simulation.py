@@ -153,8 +153,10 @@ def _on_loopback(config: Config, configs: list[Config], routes: dict[str, int]) 
     """Overrides by which a simulation never dials out of this machine, whatever its configs say."""
     overrides = [*config.overrides, "monitor=null"]
     for name, peer in config.peers.items():
-        services = [other.name for other in configs if other.name in routes and other.role == peer.role]
-        route = routes[name if name in services else services[0]] if services else None
+        services = [other for other in configs if other.name in routes and other.role == peer.role]
+        pinned = (own for own in services if own.identity.certificate.resolve() == peer.certificate.resolve())
+        named = (own for own in services if own.name == name)
+        route = routes[[*pinned, *named, *services][0].name] if services else None
         overrides.append(f"peers.{name}.address=" + (f"127.0.0.1:{route}" if route else "null"))
     return overrides
 

@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+from functools import partial
 from types import SimpleNamespace
 
 import msgpack
@@ -19,9 +20,9 @@ from run_party import CATALOG
 from runtime.config import loader
 from runtime.errors import AbortedError, InputError, RefusedError
 from runtime.store.rowfile import read_rows
-from runtime.store.store import Item
+from runtime.store.store import Item, new_token
 from tests.support.commands import ROOT, cli, simulate
-from tests.support.hosts import Hosts, editing
+from tests.support.hosts import Hosts, editing, wait_for
 from tests.support.joins import assert_same_rows, init, party_of, run_join
 from tests.support.tapped import install_tap
 from tests.support.views import array, assert_unrelated, encoded, field, outline, positions_in, streams
@@ -76,9 +77,8 @@ def hits(providers, client):
     return {name: left_join(providers, client)[f"{name}.found"].sum() for name in providers}
 
 
-@pytest.mark.parametrize("keys", [("phone", "id"), ("id", "id", "phone", "id", "phone")], ids=["two", "five"])
-def test_a_simulation_opens_to_the_left_join(tmp_path, keys):
-    providers, client = tables(len(keys), keys)
+def test_a_simulation_of_five_providers_opens_to_the_left_join(tmp_path):
+    providers, client = tables(5, ("phone", "id", "phone", "id", "id"))
     report = simulate(set_up(tmp_path, providers, client, exact=False))
     cli("open", tmp_path, "-o", tmp_path / "opened.parquet")
     assert_same_rows(pl.read_parquet(tmp_path / "opened.parquet"), left_join(providers, client))
@@ -89,24 +89,36 @@ def test_a_simulation_opens_to_the_left_join(tmp_path, keys):
         assert abs(told[name] - count) <= 30
 
 
-def test_the_example_with_two_vendors_runs_as_it_is(tmp_path):
+def test_the_example_with_two_vendors_opens_to_the_left_join_under_any_names(tmp_path):
     folder = shutil.copytree(ROOT / "configs" / "providers", tmp_path / "providers")
     write_samples(folder / "data", 2000, 600)
+    (folder / "telco.yaml").rename(folder / "vendor.yaml")
     matches = simulate(folder, "bank.jobs=[join]")["steps"]["join"]["matches"]
-    bank, bureau, telco = (
-        pl.read_csv(folder / "data" / f"{name}.csv") for name in ("bank_c", "bureau", "telco")
-    )
-    assert matches == {
-        "bureau": len(bank.join(bureau, on="customer_id")),
-        "telco": len(bank.join(telco, left_on="phone", right_on="subscriber")),
-    }
-    assert open_join(folder, CATALOG)["telco.found"].sum() == matches["telco"] > 0
+    expected = pl.read_csv(folder / "data" / "bank_c.csv")
+    for name, key, theirs in (("bureau", "customer_id", "customer_id"), ("telco", "phone", "subscriber")):
+        table = pl.read_csv(folder / "data" / f"{name}.csv").with_columns(pl.lit(True).alias(f"{name}.found"))
+        expected = expected.join(table, left_on=key, right_on=theirs, how="left").drop(key)
+        assert matches[name] == expected[f"{name}.found"].sum() > 0
+    assert_same_rows(open_join(folder, CATALOG), expected.with_columns(pl.col("^.*found$").fill_null(False)))
 
 
 BASES, CLIENT = tables(3, ("id", "phone", "id"))
 _COMMON = BASES["provider2"].join(CLIENT, on="phone", how="semi", maintain_order="left")
 _CHANGED = BASES["provider2"].update(_COMMON.head(40).with_columns(pl.col("score") + 1), on="phone")
 TABLES = BASES | {"provider2": _CHANGED.join(_COMMON.tail(5), on="phone", how="anti")}
+
+
+def failing(world, error, words, *arguments):
+    """What each provider logs at the end of a session that fails at the client."""
+    token = new_token()
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(error, match=words):
+        patch.setattr("runtime.session.new_token", lambda: token)
+        session(world, *arguments)
+
+    def ended(name):
+        return [own for own in world.hosts.events(name, "step ended") if own.get("session") == token]
+
+    return {name: wait_for(partial(ended, name), f"the session's end at {name}")[0] for name in PROVIDERS}
 
 
 def session(world, source=None, *overrides):
@@ -259,14 +271,12 @@ def test_equal_keys_are_blinded_once_and_others_under_another_scalar(world):
 
 def test_too_few_matches_with_one_provider_are_hidden_from_the_others(world):
     stored = set(world.folder.glob("state/*/items/joins/*/*"))
-    ended = {name: len(world.hosts.events(name, "step ended")) for name in PROVIDERS}
-    with pytest.raises(RefusedError, match="provider2 refused: fewer than 10 ids are common"):
-        session(world, CLIENT.with_columns(phone=pl.Series(range(ROWS))))
-    steps = {name: world.hosts.wait_until(name, "step ended", count + 1) for name, count in ended.items()}
+    strangers = CLIENT.with_columns(phone=pl.Series(range(ROWS)))
+    steps = failing(world, RefusedError, "provider2 refused: fewer than 10 ids are common", strangers)
     assert "fewer_matches_than" in str(steps["provider2"])
     for name in ("provider1", "provider3"):
         assert outline(world.hosts.view(name)) == outline(world.first.views[name])
-        assert "fewer" not in world.hosts.log(name) and steps[name][-1]["error"] is None
+        assert "fewer" not in world.hosts.log(name) and steps[name]["error"] is None
     new = set(world.folder.glob("state/*/items/joins/*/*")) - stored
     assert {path.parts[-5] for path in new} == {"provider1", "provider3"}
 
@@ -303,6 +313,13 @@ def test_a_refusal_by_one_provider_costs_nothing_and_tells_the_others_nothing(wo
         world.hosts.run("provider3", command="publish")
     assert ledgers(world) == before
     assert not any(word in world.hosts.log("provider1") for word in ("quota", "pinned"))
+
+
+def test_no_provider_hears_what_the_client_has_spent_on_another(world):
+    settings = "privacy.epsilon=5", "privacy.monthly_epsilon=0.5"
+    steps = failing(world, RefusedError, r"budget for provider1 is epsilon 0\.5 a month", None, *settings)
+    heard = steps["provider2"]["error"]
+    assert heard == "the client refused: its privacy budget for one of this session's providers is spent"
 
 
 def test_two_rows_with_one_key_for_a_provider(world):

@@ -21,6 +21,7 @@ from tests.support.joins import assert_joined, assert_same_rows, join_folder, ra
 from tests.support.tapped import install_tap
 from tests.support.views import array, assert_unrelated, encoded, field, outline, positions_in, streams
 
+SIDES = ("provider", "client")
 PARTIES = ("provider", "cloud", "client")
 BASE, CLIENT = random_tables(7, 900, 300, 200)
 COMMON = BASE.join(CLIENT, on="id", how="semi", maintain_order="left")
@@ -75,8 +76,7 @@ def shares_of(world, party, join):
 
 def opened_part(world, join, side, part):
     first, second = (
-        read_rows(shares.file_of(shares_of(world, party, join).item.path, side, part))
-        for party in shares.SIDES
+        read_rows(shares.file_of(shares_of(world, party, join).item.path, side, part)) for party in SIDES
     )
     return first + second
 
@@ -126,8 +126,8 @@ def test_each_layer_has_its_own_key_and_an_order_that_is_not_the_files(world):
 
 def test_two_sessions_share_no_share_no_mask_and_no_order(world):
     first, second = world.sessions
-    for party in shares.SIDES:
-        for side in shares.SIDES:
+    for party in SIDES:
+        for side in SIDES:
             for part in ("", shares.PRESENT):
                 one, other = (
                     read_rows(shares.file_of(shares_of(world, party, own.stored).item.path, side, part))
@@ -148,7 +148,7 @@ def test_two_sessions_share_no_share_no_mask_and_no_order(world):
 def test_the_provider_cannot_unmask_a_value_although_it_has_the_seeds(world):
     """Without the client's share, each remainder plus its mask would be the value itself."""
     one = world.sessions[0]
-    for side in shares.SIDES:
+    for side in SIDES:
         present = read_rows(
             shares.file_of(shares_of(world, "provider", one.stored).item.path, side, shares.PRESENT)
         )
@@ -224,7 +224,7 @@ def test_fillers_hide_the_count_weigh_nothing_and_are_dropped_by_open(world):
         assert field(one.provider, "Outcome", "noised_matches") == {"provider": one.stored.rows}
         assert_same_rows(one.opened, PROVIDER.join(CLIENT, on="id").drop("id"))
         real = opened_part(world, one.stored, "client", shares.PRESENT)[:, 0] == 1
-        for side in shares.SIDES:
+        for side in SIDES:
             for part in ("", shares.PRESENT, shares.BINS):
                 assert not opened_part(world, one.stored, side, part)[~real].any()
         assert np.flatnonzero(~real).min() < 150

@@ -23,6 +23,7 @@ from tests.support.joins import assert_joined, join_folder, random_tables, run_j
 from tests.support.tapped import install_tap
 from tests.support.views import array, assert_unrelated, encoded, field, positions_in
 
+SIDES = ("provider", "client")
 PARTIES = ("provider", "cloud", "client")
 
 
@@ -71,7 +72,7 @@ def test_nothing_received_logged_or_stored_holds_an_id_or_a_value(world):
 def test_two_sessions_share_no_share_and_no_order(world):
     first, second = world.sessions
     for party, partner in (("client", "provider"), ("provider", "client")):
-        for side in shares.SIDES:
+        for side in SIDES:
             folder = world.folder / "state" / party / "items" / "joins" / partner
             one, other = (
                 read_rows(shares.file_of(folder / session.stored.id, side)) for session in world.sessions

@@ -1,6 +1,7 @@
 """A role with several seats, over real TLS."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
@@ -80,6 +81,36 @@ def test_a_refusal_names_its_seat_and_no_fellow_gets_its_reason():
     with pytest.raises(AbortedError, match="the holder2 refused: no"):
         play(SUMMING, roles(2, holder1=listen, holder2=refuse))
     assert heard == ["the holder2 refused: its reason is not passed on"]
+
+
+def test_the_reason_is_not_lost_to_a_copy_that_comes_first():
+    def delay(session):
+        """Its abort leaves for the asker only once the first holder has passed on its own copy."""
+        link = session.exchange.links["asker"]
+        close = link.close
+
+        async def close_late(abort):
+            await first.exchange.closed.wait()
+            await close(abort)
+
+        link.close = close_late
+
+    async def refuse_slowly(session):
+        await session.receive("asker", Number)
+        delay(session)
+        raise RefusedError("no")
+
+    async def remembered(session):
+        first.exchange = session.exchange
+        await holder(session)
+
+    async def helper_that_is_slow_too(session):
+        delay(session)
+        await helper(session)
+
+    first = SimpleNamespace()
+    with pytest.raises(AbortedError, match="the holder2 refused: no"):
+        play(SUMMING, roles(2, holder1=remembered, holder2=refuse_slowly, helper=helper_that_is_slow_too))
 
 
 def test_the_opener_chooses_who_sits_where_and_each_must_have_pinned_its_fellows():

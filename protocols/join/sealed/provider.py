@@ -52,7 +52,7 @@ async def join(session: Session) -> None:
             raise ProtocolError("the terms describe another table than this one")
         others = sum(slots.shape.columns for slots in groups[1:] if slots.group != session.seat)
         config.limits.require_within("batch_cells", batch.rows * others)
-        await budget.require_affordable(session, "join", batch.rows, cost)
+        await budget.require_left_with_quota(session, "join", batch.rows, cost)
         await session.reserve(*needs.at_provider(groups))
         await cloud.receive(steps.Ready)
         await budget.charge_with_quota(session, batch.rows, cost)
