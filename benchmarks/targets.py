@@ -13,6 +13,7 @@ import polars
 import blindjoin
 from benchmarks.load import reserved_memory, scoring_under_trainings
 from benchmarks.measuring import SLOW_LINK, in_turn, ours, ours_on_hosts, print_table, row, serving, timed
+from benchmarks.providers import providers
 from benchmarks.scoring import predict
 from benchmarks.serve import serve
 from benchmarks.trees import trees, trees_across_owners, trees_far, trees_large, trees_sealing
@@ -149,6 +150,7 @@ BENCHMARKS = {
         trees_sealing,
         trees_across_owners,
         join,
+        providers,
         scoring_while_publishing,
         scoring_under_trainings,
         reserved_memory,
