@@ -1,16 +1,15 @@
 """Speed and memory against fixed targets. Run it with `make scale`, on an idle machine with 50 GB of disk."""
 
-import secrets
 import subprocess
 import tempfile
 from argparse import ArgumentParser
 from functools import partial
 from pathlib import Path
 
-import phe
 import polars
 
 import blindjoin
+from benchmarks.aggregate import aggregate
 from benchmarks.load import reserved_memory, scoring_under_trainings
 from benchmarks.measuring import SLOW_LINK, in_turn, ours, ours_on_hosts, print_table, row, serving, timed
 from benchmarks.providers import providers
@@ -94,26 +93,6 @@ def lookup():
         yield row(
             "Look up one id on an open link", 1000 * timed(lambda: link.fetch([next(ids)]), 500), " ms", 10
         )
-
-
-def aggregate():
-    columns = 30
-    figures = ours("aggregate", rows=200_000, columns=columns, parties=5)
-    yield from costs("Aggregate 5 owners x 200,000 x 30", figures, "aggregate", 15, 1000)
-    public, _ = phe.generate_paillier_keypair(n_length=3072)
-    entries = (columns + 2) * (columns + 3) // 2
-    unpacked_s = entries * timed(lambda: public.encrypt(secrets.randbits(60)), 30)
-    yield row(
-        "... an owner's CPU time, reading included, as a part of `phe` on each entry",
-        figures["cpu_s.owner1"] / unpacked_s,
-        "",
-        0.05,
-    )
-    yield from costs(
-        "Aggregate 20 owners x 50,000 x 30",
-        ours("aggregate", rows=50_000, columns=columns, parties=20),
-        "aggregate",
-    )
 
 
 def everyday():

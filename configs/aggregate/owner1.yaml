@@ -1,4 +1,4 @@
-# One of three lenders whose tables have the same columns. It uploads once, and ends.
+# One of three lenders whose tables have the same columns. It uploads its sums, and ends.
 role: owner
 identity: {certificate: identities/owner1.crt, key: identities/owner1.key}
 jobs: [aggregate]

@@ -1,8 +1,8 @@
-# One upload ranks nearly as well as the optimum. Further rounds reach it.
-title: Aggregated models against the pooled plaintext optimum
+# Owners with enough rows upload once. Smaller ones take further rounds, and end even nearer to the pooled fit.
+title: Aggregated models against the pooled plaintext fit
 job: aggregate
-fixed: {rows: 2000, columns: 10}
+fixed: {columns: 10}
 sweep:
-  cloud.aggregate.rounds: [1, 2, 4, 6, 8]
+  rows: [200, 1000, 5000, 20000]
   parties: [3, 6]
-plot: {x: cloud.aggregate.rounds, y: [log_loss_gap, aggregate.wall_s], log_y: true}
+plot: {x: rows, y: [rounds_taken, coefficient_gap], log_x: true}

@@ -27,6 +27,14 @@ def _inputs(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--test", type=Path, metavar="FILE", help="a table for the cloud to test the model on"
     )
+    outcome = parser.add_mutually_exclusive_group()
+    outcome.add_argument("--exposure", metavar="COL", help="for Poisson regression: each row's time at risk")
+    outcome.add_argument("--offset", metavar="COL", help="for Poisson regression: the logarithm of that")
+    outcome.add_argument(
+        "--time", metavar="COL", help="for Cox regression: the time to the event or censoring"
+    )
+    kinds = ["logistic", "least_squares", "ridge", "poisson", "cox"]
+    parser.add_argument("--model", choices=kinds, help="by default, it follows from the label and those")
 
 
 def _plan(arguments: Namespace) -> list[PartyPlan]:
@@ -35,12 +43,23 @@ def _plan(arguments: Namespace) -> list[PartyPlan]:
             f"aggregate needs at least {MIN_OWNERS} owners: with fewer, the sums show one's data to another",
             "give --owner once for each.",
         )
-    reading = {**({"id": arguments.id.split(",")} if arguments.id else {}), **plans.label_values(arguments)}
+    reading: dict[str, object] = {
+        **({"id": arguments.id.split(",")} if arguments.id else {}),
+        **plans.label_values(arguments),
+    }
+    aside = {key: name for key in ("exposure", "offset", "time") if (name := getattr(arguments, key))}
+    model = arguments.model or ("cox" if arguments.time else "poisson" if aside else None)
+    if model == "poisson":  # Or an owner with only 0 and 1 would take them for classes.
+        reading["types"] = {arguments.label: "number"}
     owners = [
-        {"jobs": ["aggregate"], "data": {"path": plans.existing(path, arguments), **reading}, "aggregate": {}}
+        {
+            "jobs": ["aggregate"],
+            "data": {"path": plans.existing(path, arguments), **reading},
+            "aggregate": aside,
+        }
         for path in arguments.owner
     ]
-    cloud = {}
+    cloud: dict[str, object] = {"model": model} if model else {}
     if arguments.test:
         cloud["test"] = {"path": plans.existing(arguments.test, arguments), "label": arguments.label}
     return [

@@ -14,16 +14,16 @@ async def enrol(session: Session) -> None:
     party, owner = session.party, session.with_(OWNER)
     run = party.workers.run
     seat = owner_keys.owners_of(party).index(party.trust.peers[session.peers[OWNER]].fingerprint)
+    settings, last = party.config.section(AuthoritySettings), await run(Deal.load, party.store)
+    keyless = last.void + [last.id] * (not last.frozen) if last else []
+    await owner.send(steps.Welcome(wants_profile=not settings.columns, keyless=keyless))
     tag = (await owner.receive(steps.Arrival)).tag
-    wanted = not party.config.section(AuthoritySettings).columns
-    await owner.send(steps.ProfileWanted(wanted=wanted))
-    profile = await owner.receive(steps.Profile) if wanted else None
+    profile = None if settings.columns else await owner.receive(steps.Profile)
 
-    deal = await party.memory(RollCall).attend(owner, Entry(seat, tag, profile))
+    deal, together = await party.memory(RollCall).attend(owner, Entry(seat, tag, profile))
     session.record.note(job=deal.id)
-    await owner.send(await run(owner_keys.admit, party.store, deal.id, seat, tag))
-    classes = await owner.receive(steps.ClassRows)
-    await run(owner_keys.confirm, party.store, deal.id, seat, tag, classes.rows)
+    await owner.send(await run(owner_keys.admit, party.store, deal.id, seat, tag, together, settings.forget))
+    await run(owner_keys.confirm, party.store, deal.id, seat, tag, await owner.receive(steps.ClassRows))
 
 
 async def give_key(session: Session) -> None:
@@ -34,7 +34,9 @@ async def give_key(session: Session) -> None:
         deal = await run(Deal.of_job, store, request.job)
         await session.send(CLOUD, steps.Seating(job=deal.job, owners=[seat.owner for seat in deal.seats]))
     else:
-        await session.send(CLOUD, steps.CloudKey(secret_sum=await run(owner_keys.freeze, store, request)))
+        forgotten = session.party.config.section(AuthoritySettings).forget
+        secret_sum = await run(owner_keys.freeze, store, request, forgotten)
+        await session.send(CLOUD, steps.CloudKey(secret_sum=secret_sum))
         session.record.note(owners=len(request.seats))
 
 

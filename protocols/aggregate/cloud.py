@@ -1,5 +1,6 @@
 """The cloud's sessions with owners: taking their uploads, and handing out the model."""
 
+import contextlib
 import json
 import time
 
@@ -7,15 +8,17 @@ import numpy as np
 
 from protocols.aggregate import steps
 from protocols.aggregate.collection import Collection, LastModel
-from protocols.aggregate.design import Design
+from protocols.aggregate.outcome import Outcome, decide
+from protocols.aggregate.records import REPLACED
 from protocols.aggregate.settings import MIN_OWNERS, OWNER, CloudSettings
 from protocols.aggregate.steps import FETCH, UPLOAD
+from protocols.aggregate.sums import Layout
 from protocols.aggregate.trainer import Trainer
 from protocols.aggregate.waiting import TICK_S, pause
 from protocols.blocks.paillier_keys import rejecting_bad_ciphertexts
 from protocols.crypto import summing
 from protocols.crypto.paillier import PublicKey
-from runtime.errors import BlindjoinError, LinkError, RefusedError
+from runtime.errors import BlindjoinError, LinkError, RefusedError, StaleError
 from runtime.part import Answer, Part
 from runtime.party import Party
 from runtime.session import Channel, Session
@@ -36,59 +39,94 @@ def _names(party: Party, collection: Collection, seats: set[int]) -> str:
 
 async def upload(session: Session) -> None:
     party, owner = session.party, session.with_(OWNER)
-    trainer, job = party.memory(Trainer), (await owner.receive(steps.JobId)).job
-    session.record.note(job=job)
-    await trainer.adopt(party, job)
-    seat = _seat(session, await party.workers.run(Collection.of_job, party.store, job))
+    trainer, offer = party.memory(Trainer), await owner.receive(steps.Offer)
+    session.record.note(job=offer.job)
+    await trainer.adopt(party, offer.job)
+    seat = _seat(session, _current(trainer, offer.job))
     trainer.online[seat] += 1
+    trainer.max_rounds[seat] = offer.max_rounds
     try:
-        await _take_rounds(owner, trainer, job, seat)
+        note = await _take_rounds(owner, trainer, offer, seat)
     finally:
         trainer.online[seat] -= 1
-    await owner.send(steps.Turn(request=None))
+    await owner.send(steps.Turn(request=None, note=note))
 
 
-async def _take_rounds(owner: Channel, trainer: Trainer, job: str, seat: int) -> None:
-    """The set never changes after round 1, so an owner that leaves can stall a round but reveals nothing."""
-    party = owner.party
-    run, all_here, earlier_error = party.workers.run, time.monotonic(), trainer.error
+def _current(trainer: Trainer, job: str) -> Collection:
+    if trainer.collection is None or trainer.collection.id != job:
+        raise StaleError(REPLACED)
+    return trainer.collection
+
+
+async def _take_rounds(owner: Channel, trainer: Trainer, offer: steps.Offer, seat: int) -> str:
+    """Returns why the job is not finished, if the owner should come again.
+
+    The set never changes after round 1, so an owner that leaves can stall a round but reveals nothing.
+    """
+    party, answered, first_upload = owner.party, None, False
+    all_here, told, earlier_error = time.monotonic(), 0.0, trainer.error
     trainer.wanted.set()
     while True:
-        news, collection = trainer.news, await run(Collection.of_job, party.store, job)
+        news, collection = trainer.news, _current(trainer, offer.job)
         if seat not in collection.seats:
             raise RefusedError("the job went on without this owner at its deadline")
-        wanted = collection.rounds_wanted(party.config.section(CloudSettings))
-        if len(collection.sums) >= wanted or trainer.model(party, job):
-            return
-        uploaded = await run(collection.uploaded, party.store)
-        if collection.is_open and seat not in uploaded:
-            await _take(owner, trainer, collection, seat)
+        outcome, request = trainer.outcome(party, collection), collection.request
+        asked_to_stay = party.config.section(CloudSettings).rounds > 1 and bool(request.family)
+        together = offer.together >= len(collection.seats)
+        if outcome and outcome.model:
+            if not (outcome.request and together) or request.round > min(trainer.max_rounds.values()):
+                return ""
+        elif outcome and first_upload and not (together or asked_to_stay):
+            return _needs_more(outcome)
+
+        if collection.is_open and answered != request and (outcome or not collection.sums):
+            answered = request
+            if not await party.workers.run(collection.has, party.store, seat):
+                await _take(owner, trainer, collection, seat, outcome.why if outcome else "")
+                first_upload |= request.round == 1
             continue
-        if collection.request.round == wanted:
-            return
         if trainer.error and trainer.error is not earlier_error:
-            raise BlindjoinError(trainer.error.reason)
-        absent = set(collection.seats) - set(uploaded) - set(+trainer.online)
+            if asked_to_stay or (outcome and not outcome.model):
+                raise BlindjoinError(trainer.error.reason)
+            return trainer.error.reason
+
+        absent = (
+            set(collection.seats) - trainer.arrived - set(+trainer.online) if collection.is_open else set()
+        )
+        if absent and not (collection.sums or together or asked_to_stay):
+            return ""
         # Before the set is frozen, an owner that has not come yet has until the deadline.
-        failed = absent if collection.frozen else absent & trainer.online.keys()
-        if not failed or not collection.is_open:
+        failed = absent & trainer.online.keys() if asked_to_stay and not collection.frozen else absent
+        if not failed:
             all_here = time.monotonic()
         elif time.monotonic() - all_here > party.config.limits.connect_s:
-            names = _names(party, collection, failed)
-            raise LinkError(f"round {collection.request.round} lacks {names}: run the owners again to go on")
+            if asked_to_stay or (together and outcome and not outcome.model):
+                names = _names(party, collection, failed)
+                raise LinkError(f"round {request.round} lacks {names}: run the owners again to go on")
+            return _needs_more(outcome) if outcome and not outcome.model else ""
+        if time.monotonic() - told >= TICK_S:
+            await owner.send(
+                steps.Waiting(here=len(collection.seats) - len(absent), due=len(collection.seats))
+            )
+            told = time.monotonic()
         await pause(news, TICK_S)
-        await owner.send(steps.Waiting(here=len(collection.seats) - len(absent), due=len(collection.seats)))
 
 
-async def _take(owner: Channel, trainer: Trainer, collection: Collection, seat: int) -> None:
+def _needs_more(outcome: Outcome) -> str:
+    return f"it takes another round, as {outcome.why}. Run all owners again, at the same time if you can"
+
+
+async def _take(owner: Channel, trainer: Trainer, collection: Collection, seat: int, why: str) -> None:
     party, key = owner.party, PublicKey.from_bytes(collection.job.modulus)
-    await owner.send(steps.Turn(request=collection.request))
-    shape = summing.ciphertext_count(Design(collection.job.table).entries), key.words
+    await owner.send(steps.Turn(request=collection.request, note=why))
+    shape = summing.ciphertext_count(Layout.of(collection.job, collection.request).entries), key.words
     ciphertexts = await owner.receive_array(steps.EncryptedSums, shape, np.uint64)
     with rejecting_bad_ciphertexts(OWNER):
         key.read(ciphertexts)
     async with trainer.lock:
-        await party.workers.run(collection.keep, party.store, seat, ciphertexts)
+        if _current(trainer, collection.id).request == collection.request:
+            await party.workers.run(collection.keep, party.store, seat, ciphertexts)
+            trainer.arrived.add(seat)
     trainer.wanted.set()
 
 
@@ -102,9 +140,13 @@ def _progress(party: Party, collection: Collection) -> str:
 
 
 def _no_model(party: Party, collection: Collection | None) -> BlindjoinError:
-    progress = _progress(party, collection) if collection else "no owner has uploaded"
+    trainer, progress = party.memory(Trainer), "no owner has uploaded"
     hint = f"a model takes all owners or, after aggregate.deadline_s, at least {MIN_OWNERS}."
-    return party.memory(Trainer).error or BlindjoinError(f"there is no model yet: {progress}", hint)
+    if collection:
+        progress = _progress(party, collection)
+        if outcome := trainer.outcome(party, collection):
+            progress, hint = f"{_needs_more(outcome)}: {progress}", "an owner stays for as many as it takes."
+    return trainer.error or BlindjoinError(f"there is no model yet: {progress}", hint)
 
 
 def _model_for(session: Session) -> str:
@@ -112,11 +154,14 @@ def _model_for(session: Session) -> str:
     party = session.party
     if collection := Collection.load(party.store):
         seat = _seat(session, collection)
-        if model := party.memory(Trainer).model(party, collection.id):
+        if model := party.memory(Trainer).model(party, collection):
             return json.dumps(model.document("json"))
-        entered = collection.frozen or seat in collection.uploaded(party.store)
-        if not entered and (last := LastModel.load(party.store)):
-            return last.json_text
+        entered = collection.frozen or collection.has(party.store, seat)
+        if last := LastModel.load(party.store):
+            stored = json.loads(last.json_text)
+            # What the first release made of this job stays, with its caution, until the owners run again.
+            if not entered or (stored["format"] == 1 and stored["job"] == collection.id):
+                return last.json_text
     raise _no_model(party, collection)
 
 
@@ -134,7 +179,7 @@ async def _settle(party: Party) -> None:
     trainer = party.memory(Trainer)
     await trainer.advance(party, nobody_else_comes=True)
     collection = await party.workers.run(Collection.load, party.store)
-    if not (collection and trainer.model(party, collection.id)):
+    if not (collection and trainer.model(party, collection)):
         raise await party.workers.run(_no_model, party, collection)
 
 
@@ -148,8 +193,17 @@ def _check(party: Party) -> list[str]:
 
 
 def _status(party: Party) -> list[str]:
-    collection = Collection.load(party.store)
-    return [f"aggregate job {collection.id}: {_progress(party, collection)}"] if collection else []
+    if (collection := Collection.load(party.store)) is None:
+        return []
+    lines = [f"aggregate job {collection.id}: {_progress(party, collection)}"]
+    if collection.sums and collection.is_open:
+        settings = party.config.section(CloudSettings)
+        with contextlib.suppress(BlindjoinError):  # The service's log has that.
+            decided = decide(collection.job, collection.history(), len(collection.seats), settings)
+            lines += ["there is a model"] * bool(decided.model) + [_needs_more(decided)] * bool(
+                decided.request
+            )
+    return lines
 
 
 PART = Part(

@@ -1,6 +1,7 @@
 """The commands `fetch` and `score`."""
 
 import json
+import sys
 from argparse import Namespace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import polars as pl
 
 from protocols.aggregate import owner
 from protocols.aggregate.model import Model
+from protocols.aggregate.results import write_results
 from protocols.aggregate.settings import OWNER
 from protocols.tables.features import read_features
 from protocols.tables.settings import DataSettings, Source
@@ -21,14 +23,20 @@ from runtime.job import Catalog
 from runtime.service import host
 
 
+def _caution(model: Model) -> None:
+    for caution in model.cautions:
+        print(f"caution: {caution}", file=sys.stderr)
+
+
 def fetch(arguments: Namespace, catalog: Catalog) -> None:
     async def main() -> None:
         async with party_of(arguments, catalog) as party:
             if party.config.role != OWNER:
                 raise InputError(f"{party.config.path}: fetch takes an owner's config")
             model = await owner.fetch(party)
-            path = await party.workers.run(model.write, party.config.output)
+            path = await party.workers.run(write_results, model, party.config.output)
             print(f"{path}: a {model.kind} model from {model.owners} owners, of job {model.job}")
+            _caution(model)
 
     host.run_interruptibly(main())
 
@@ -64,6 +72,7 @@ def score(arguments: Namespace, _catalog: Catalog) -> None:
         key, _, text = assignment.partition("=")
         reading[key.removeprefix("data.")] = loader.parse_yaml(text, f"--set {key}")
     settings = loader.validate(DataSettings, reading, Path("--set"))
-    scores, summary = score_table(read_model(arguments.model), arguments.file, settings)
+    _caution(model := read_model(arguments.model))
+    scores, summary = score_table(model, arguments.file, settings)
     write_table(scores, arguments.output)
     print(*summary.lines(), f"{arguments.output}: {scores.height:,} scores", sep="\n")

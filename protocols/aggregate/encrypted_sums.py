@@ -9,24 +9,33 @@ from protocols.crypto.paillier import Ciphertexts, PublicKey
 from protocols.crypto.summing import SLOTS, Integers
 from runtime.party import Party
 
-# Understated (a modular power takes twice POWER_S): threads run these in parallel, so few need no processes.
-_COST_S = POWER_S / 8
+_RUN = 100
+"""Ciphertexts that share their squarings. One run stays on a thread, and more go to processes."""
+
+
+def _runs(count: int) -> tuple[range, int, float]:
+    """Where each starts, their length, and the cost of all."""
+    length = -(-count // -(-count // _RUN))
+    return range(0, count, length), length, (count > _RUN) * count * POWER_S / 3
 
 
 async def encrypt(party: Party, job: Job, secret: bytes, round_number: int, entries: Integers) -> Ciphertexts:
     key, label = PublicKey.from_bytes(job.modulus), job.label(round_number)
-    count = summing.ciphertext_count(len(entries))
+    starts, length, cost_s = _runs(summing.ciphertext_count(len(entries)))
     calls = (
-        (key, secret, label, index, entries[index * SLOTS :][:SLOTS], job.seats) for index in range(count)
+        (key, secret, label, first, entries[first * SLOTS :][: length * SLOTS], job.seats, job.first_release)
+        for first in starts
     )
-    return np.concatenate([part async for part in party.workers.map(summing.encrypt, calls, count * _COST_S)])
+    return np.concatenate([part async for part in party.workers.map(summing.encrypt, calls, cost_s)])
 
 
 async def decrypt(
     party: Party, job: Job, secret_sum: bytes, round_number: int, uploads: Ciphertexts
 ) -> Integers:
-    key, label, count = PublicKey.from_bytes(job.modulus), job.label(round_number), uploads.shape[1]
+    key, label = PublicKey.from_bytes(job.modulus), job.label(round_number)
+    starts, length, cost_s = _runs(uploads.shape[1])
     calls = (
-        (key, secret_sum, label, index, uploads[:, index : index + 1], job.seats) for index in range(count)
+        (key, secret_sum, label, first, uploads[:, first : first + length], job.seats, job.first_release)
+        for first in starts
     )
-    return np.concatenate([part async for part in party.workers.map(summing.decrypt, calls, count * _COST_S)])
+    return np.concatenate([part async for part in party.workers.map(summing.decrypt, calls, cost_s)])

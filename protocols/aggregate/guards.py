@@ -1,8 +1,8 @@
-"""The guards of an owner's columns against a few rows that stand out.
+"""The guards of an owner's single columns against small groups, and the bounds that it tells the authority.
 
-Whoever is alone in a level, in a missing-value flag, beside an otherwise constant number or far beyond all
-other numbers has a row of the sums to themselves, which is their whole record. So each such group has no
-rows here, or ten, unless the authority assures that some other owner of the sum brings ten.
+Whoever is alone in a level, in a missing-value flag or beside an otherwise constant number has a row of the
+sums to themselves, which is their whole record. So each such group has no rows here, or ten, unless the
+authority assures that some other owner of the sum brings ten. `leverage` finds whoever still stands out.
 """
 
 import math
@@ -16,6 +16,7 @@ from protocols.tables.encode.encoding import MIN_LEVEL_ROWS
 
 _DOMINANCE = 9
 """A value is an outlier if its squared distance from the median is this many times all smaller ones' sum."""
+_HEAD_ROWS = 1 << 14
 
 
 def present_in(values: Floats) -> Floats:
@@ -38,7 +39,7 @@ def ordinary_range(present: Floats) -> tuple[float, float] | None:
     if others < MIN_LEVEL_ROWS:
         return (usual, usual) if len(present) - others >= MIN_LEVEL_ROWS else None
     low, high = float(present.min()), float(present.max())
-    if (high - low) ** 2 * MIN_LEVEL_ROWS < len(present) * present.var():
+    if (high - low) ** 2 * MIN_LEVEL_ROWS < len(head := present[:_HEAD_ROWS]) * head.var():
         return low, high  # No square is a tenth of their sum, so the sorting can be spared.
     squares = (present - np.median(present)) ** 2
     rising = np.sort(squares[squares > 0])
@@ -60,16 +61,17 @@ def coarse_bounds(present: Floats) -> list[float]:
     return [math.floor(low / step) * step, math.ceil(high / step) * step]
 
 
-def clip_outliers(values: Floats, bounds: list[float], varied_elsewhere: bool) -> Floats:
-    """Within the ordinary range. Where that is one value or none, other owners' rows may widen it."""
+def flatten(values: Floats, bounds: list[float], varied_elsewhere: bool) -> Floats:
+    """A few numbers beside a constant become that constant. If others' vary, they keep to the bounds."""
     present = present_in(values)
-    ends = ordinary_range(present)
-    if varied_elsewhere and (ends is None or ends[0] == ends[1]):
-        allowed = [*bounds, *(ends or ())]
-        ends = min(allowed), max(allowed)
-    if ends is None:
-        return np.full(len(values), np.nan)
-    return np.clip(values, *ends) if (present < ends[0]).any() or (present > ends[1]).any() else values
+    if not len(present):
+        return values
+    usual, others = usual_in(present)
+    if others >= MIN_LEVEL_ROWS:
+        return values
+    constant = [usual] * (len(present) - others >= MIN_LEVEL_ROWS)
+    allowed = constant + bounds * varied_elsewhere
+    return np.clip(values, min(allowed), max(allowed)) if allowed else np.full(len(values), np.nan)
 
 
 def pool_rare_levels(codes: Floats, column: encoding.Column, support: Support) -> Floats:
@@ -85,7 +87,7 @@ def pool_rare_levels(codes: Floats, column: encoding.Column, support: Support) -
 
 def hide_rare_numbers(values: Floats, column: Column, support: Support) -> Floats:
     """A few numbers that stand out, by their value or by being there or missing, become like the rest."""
-    values = clip_outliers(values, column.bounds, support.varied)
+    values = flatten(values, column.bounds, support.varied)
     missing = np.isnan(values)
     flagged = column.levels and (support.levels or missing.sum() >= MIN_LEVEL_ROWS)
     if missing.any() and not missing.all() and not flagged:

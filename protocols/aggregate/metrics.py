@@ -54,6 +54,8 @@ def _ranking(scores: Floats, labels: Floats) -> dict[str, float]:
 
 
 def measure(model: Model, settings: DataSettings, log: Log) -> dict[str, float]:
+    if model.kind in ("poisson", "cox"):
+        raise InputError(f"aggregate.test is not for a {model.kind} model", "remove it.")
     path, features = _path(settings), model.encoding.features
     stream = read_features(path, settings, _with_label(model.encoding, settings.label or ""))
     parts = [

@@ -4,27 +4,74 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-from pydantic import FiniteFloat, model_validator
+from pydantic import BaseModel, Field, FiniteFloat, model_validator
 
 from protocols.aggregate.design import Floats
 from protocols.aggregate.settings import ModelKind
 from protocols.models.model import LinearScore, prediction
 from protocols.tables.encode.encoding import Encoding
 from runtime.protocol.messages import Token
-from runtime.store.files import write_json
-from runtime.store.migrations import Stored
+from runtime.store.migrations import Document, Stored
+
+RATIOS = {"logistic": "odds", "poisson": "rate", "cox": "hazard"}
+"""What the exponential of a coefficient is the ratio of."""
+Interval = tuple[FiniteFloat, FiniteFloat]
+
+
+class Guarded(BaseModel):
+    """What the guards changed, at all owners together."""
+
+    rows_left_out: int
+    cells_changed: dict[str, int]
+
+
+class Test(BaseModel):
+    standard_error: FiniteFloat
+    interval: Interval
+    p_value: FiniteFloat
+
+
+def _with_caution(document: Document, _path: Path) -> Document:
+    caution = (
+        "Release 0.1.0 made this model by an approximation that can be far off, most of all with a rare "
+        "outcome. Run the owners again."
+    )
+    return {**document, "cautions": [] if document["converged"] else [caution]}
 
 
 class Model(Stored):
+    migrations = (_with_caution,)
+
     job: Token
     kind: ModelKind
     owners: int
     rounds: int
     converged: bool
-    """It is the exact optimum, and not the one-shot logistic model or a Newton step on the way."""
+    """It is the exact optimum, and not only near it."""
+    why_rounds: str | None = None
+    cautions: list[str]
+    C: float | None = None
+    rows: int | None = None
+    """A model of release 0.1.0 has no counts and no tests."""
+    events: int | None = None
+    guards: Guarded | None = None
     intercept: FiniteFloat
+    intercept_test: Test | None = None
     coefficients: dict[str, FiniteFloat]
     """For each feature word of the encoding, in its order and in the column's own units."""
+    standard_errors: dict[str, FiniteFloat] = Field(default_factory=dict)
+    """Not for a reference level, nor for a word that is constant or aliased."""
+    intervals: dict[str, Interval] = Field(default_factory=dict)
+    p_values: dict[str, FiniteFloat] = Field(default_factory=dict)
+    odds_ratios: dict[str, FiniteFloat] | None = None
+    rate_ratios: dict[str, FiniteFloat] | None = None
+    hazard_ratios: dict[str, FiniteFloat] | None = None
+    ratio_intervals: dict[str, Interval] | None = None
+    references: dict[str, str] = Field(default_factory=dict)
+    """Category -> the word that its others are compared with."""
+    level_rows: dict[str, int] = Field(default_factory=dict)
+    aliased: list[str] = Field(default_factory=list)
+    """The words whose coefficients the rows do not determine, such as two equal columns."""
     clip: dict[str, tuple[float, float]]
     """The bounds of a stated schema."""
     encoding: Encoding
@@ -43,8 +90,5 @@ class Model(Stored):
         if self.clip:
             bounds = np.array([self.clip.get(name, (-np.inf, np.inf)) for name in linear.names])
             features = np.clip(features, *bounds.T)
-        return prediction(self.kind, linear(features))
-
-    def write(self, folder: Path) -> Path:
-        write_json(folder / "model.json", self.document("json"))
-        return folder / "model.json"
+        scores = linear(features)
+        return np.exp(scores) if self.kind in ("poisson", "cox") else prediction(self.kind, scores)

@@ -2,27 +2,27 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from protocols.aggregate import guards
-from protocols.aggregate.design import Design, Floats
+from protocols.aggregate import guards, leverage
+from protocols.aggregate.design import Design, Floats, Mask
+from protocols.aggregate.rows import MIN_ROWS, Rows
 from protocols.aggregate.schema import MAX_FEATURES, Column, Schema, Support, by_key, count_features, misfits
+from protocols.aggregate.settings import OwnerSettings
 from protocols.aggregate.steps import Profile
 from protocols.tables.encode import encoding
 from protocols.tables.encode.encoding import MIN_LEVEL_ROWS
-from protocols.tables.encode.expanding import raw_features
 from protocols.tables.loading import FREE_TEXT, too_many_classes
 from protocols.tables.parse.cells import as_text, category
 from protocols.tables.profile import positive_class, read_columns
 from protocols.tables.read.headers import header_key
 from protocols.tables.settings import DataSettings, Source
+from protocols.tables.summary import count
 from runtime.errors import InputError
 
-MIN_ROWS = 2 * MIN_LEVEL_ROWS
-_BLOCK_CELLS = 1 << 17
 _NARROWEST_SPREAD = 1e-4
 _NAMES_SHOWN = 20
 
@@ -62,42 +62,44 @@ def _listed(names: list[str]) -> str:
     return ", ".join(repr(name[:60]) for name in names[:_NAMES_SHOWN]) + " ..." * (len(names) > _NAMES_SHOWN)
 
 
-@dataclass(frozen=True)
-class Rows:
-    """A table under a job's schema."""
+def _standing_out(rows: Rows) -> Mask:
+    """The label counts as a column, and so does an exposure, since a row weighs in proportion to it."""
+    extras = np.array([rows.scaled_labels, *([] if rows.offsets is None else [np.exp(rows.offsets)])])
 
-    design: Design
-    values: Floats
-    """Of shape (columns, rows)."""
-    labels: Floats
-    altered: dict[str, int]
-    """For each column, how many of its cells were clipped, pooled or filled in."""
+    def blocks() -> Iterator[Floats]:
+        return (np.vstack([block, extras[:, run]]) for run, block in rows.blocks())
 
-    @property
-    def class_rows(self) -> list[int]:
-        """For a label that is a number: the rows at its usual value, and the others."""
-        label = self.design.encoding.label
-        if label and label.kind == "binary":
-            positives = np.count_nonzero(self.labels)
-            return [min(int(rows), MIN_LEVEL_ROWS) for rows in (len(self.labels) - positives, positives)]
-        # A label that is constant here must vary elsewhere, or nothing can be fitted.
-        return [MIN_LEVEL_ROWS, min(guards.usual_in(self.labels)[1], MIN_LEVEL_ROWS)]
+    products = rows.moments if len(extras) == 1 else sum(block @ block.T for block in blocks())
+    covered = np.pad(rows.thin, ((0, 0), (0, len(extras))))
+    # The authority gives no key unless ten labels of the set differ from their owners' usual ones.
+    if min(rows.class_rows) < MIN_LEVEL_ROWS:
+        covered = np.vstack([covered, np.eye(1, covered.shape[1], rows.design.size)])
+    return leverage.standing_out(blocks, np.asarray(products), covered)
 
-    def blocks(self) -> Iterator[tuple[Floats, Floats]]:
-        step = _BLOCK_CELLS // self.design.size
-        for start in range(0, len(self.labels), step):
-            raw = raw_features(self.values[:, start : start + step], self.design.encoding)
-            yield self.design.scaled(raw), self.labels[start : start + step]
+
+def _reading(settings: DataSettings, own: OwnerSettings) -> DataSettings:
+    """With the column of exposures or times, and the label beside an exposure, as numbers."""
+    if (aside := own.exposure or own.offset or own.time) is None:
+        return settings
+    numbers = [aside] if own.time else [aside, settings.label]
+    columns = None if settings.columns is None else [*settings.columns, aside]
+    types = dict.fromkeys(numbers, "number") | settings.types
+    return settings.model_copy(update={"columns": columns, "types": types})
 
 
 class OwnTable:
     """The table as read, and its profile. Its methods block: call them through the workers."""
 
-    def __init__(self, source: Source, settings: DataSettings) -> None:
+    def __init__(self, source: Source, settings: DataSettings, own: OwnerSettings) -> None:
         if settings.label is None:
             raise InputError('the key "data.label" is missing', "name the column that is to be predicted.")
+        settings = _reading(settings, own)
         frame, self.summary = read_columns(source, settings)
         *features, self._label = frame.get_columns()
+        self._offsets = self._set_aside(features, own.offset, "offset")
+        if (exposures := self._set_aside(features, own.exposure, "exposure")) is not None:
+            self._offsets = np.log(exposures)
+        self._times = self._set_aside(features, own.time, "time")
         # Text that is free here may be a category elsewhere, so the column counts as one of this table's.
         free = [name for name, reason in self.summary.left_out.items() if reason == FREE_TEXT]
         features += [pl.repeat(None, frame.height, eager=True).alias(name) for name in free]
@@ -118,6 +120,28 @@ class OwnTable:
             columns=columns, varied=varied, label=self._own_label(settings), positive=settings.positive
         )
 
+    def _set_aside(self, features: list[pl.Series], name: str | None, use: str) -> Floats | None:
+        """Takes the column of this name out of the features."""
+        if name is None:
+            return None
+        keys, where = [header_key(cells.name) for cells in features], f'{self.summary.source}: "{name}"'
+        if header_key(name) not in keys:
+            raise InputError(f"{where} is aggregate.{use}, so it cannot be the label, an id or dropped.")
+        cells = features.pop(keys.index(header_key(name)))
+        self.summary.columns[cells.name] = use
+        numbers = np.full(len(cells), np.nan) if cells.dtype == pl.String else _numbers(cells)
+        wanted, usable = {
+            "exposure": ("above 0", numbers > 0),
+            "offset": ("from -100 to 100", np.abs(numbers) <= 100),
+            "time": ("of 0 or more", numbers >= 0),
+        }[use]
+        if not usable.all():
+            raise InputError(
+                f"{where} (aggregate.{use}) lacks a number {wanted} in {count((~usable).sum(), 'row')}.",
+                "mend or remove them.",
+            )
+        return numbers
+
     def _own_label(self, settings: DataSettings) -> Column:
         cells = self._label
         classes = [category(as_text(value)) for value in cells.unique().sort().head(3)]
@@ -132,6 +156,7 @@ class OwnTable:
             levels=classes if len(classes) <= 2 and not numeric else [],
         )
 
+    @cached_property
     def digest(self) -> bytes:
         """Of the values as read, so that saving the file in another way changes nothing."""
         digest = hashlib.sha256(repr((self.summary.rows, self.profile.positive)).encode())
@@ -141,40 +166,68 @@ class OwnTable:
                 digest.update(cells.rename("").to_frame().write_csv().encode())
             else:
                 digest.update(np.ascontiguousarray(_numbers(cells)).data)
+        for use, numbers in (("offset", self._offsets), ("time", self._times)):
+            digest.update(b"" if numbers is None else use.encode() + numbers.tobytes())
         return digest.digest()
 
-    def conform(self, schema: Schema, assured: list[Support]) -> Rows:
+    def conform(self, schema: Schema, assured: list[Support], kept: Mask | None = None) -> Rows:
+        """The `kept` rows, by default all, as the guards leave them."""
         if faults := misfits(self.profile.columns, schema.columns):
             differences = "; ".join(f"{fault} {_listed(names)}" for fault, names in faults.items())
             raise InputError(
                 f"{self.summary.source}: its columns are not those of the job: {differences}.",
                 "rename columns, leave them out with data.drop, or set data.types.",
             )
-        design, altered = Design(schema), {}
-        values = np.empty((len(design.encoding.feature_columns), self.summary.rows))
+        kept = np.ones(self.summary.rows, bool) if kept is None else kept.copy()
+        while kept.sum() >= MIN_ROWS:
+            rows = self._without_small_groups(schema, assured, kept)
+            try:
+                found = _standing_out(rows)
+            except leverage.TooFewRowsError:
+                break
+            if not found.any():
+                return rows
+            kept[rows.positions[found]] = False  # Others may now stand out, or be a small group.
+        raise InputError(
+            f"{self.summary.source}: its rows are too few for its columns, so they would show in the sums.",
+            f"an owner needs {MIN_LEVEL_ROWS} rows more than columns and levels, beside any that stand out.",
+        )
+
+    def _without_small_groups(self, schema: Schema, assured: list[Support], kept: Mask) -> Rows:
+        design, altered, chosen = Design(schema), {}, slice(None) if kept.all() else kept
+        values = np.empty((len(design.encoding.feature_columns), kept.sum()))
         used = zip(values, design.encoding.feature_columns, strict=True)
         for (key, column), support in zip(by_key(schema.columns).items(), assured, strict=True):
             cells = self._cells[key]
             if not column.is_used:
-                altered[cells.name] = cells.count()
+                altered[column.name] = cells.count()
                 continue
             row, encoded = next(used)
             if column.kind == "category":
-                given = _codes(cells, encoded)
-                kept = guards.pool_rare_levels(given, encoded, support)
+                given = _codes(cells, encoded)[chosen]
+                hidden = guards.pool_rare_levels(given, encoded, support)
+                if not schema.stated:  # A level that the schema lacks has become `other`: a change too.
+                    given = np.where(given == len(encoded.categories), -1, given)
             else:
-                given = _numbers(cells)
+                given = _numbers(cells)[chosen]
                 clipped = self._clipped(given, cells.name, column, schema)
-                kept = guards.hide_rare_numbers(clipped, column, support)
-            row[:], altered[cells.name] = kept, _changes(given, kept)
-        labels = self._labels(schema, design)
+                hidden = guards.hide_rare_numbers(clipped, column, support)
+            row[:], altered[column.name] = hidden, _changes(given, hidden)
+        labels = given = self._labels(schema, design)[chosen]
         if not schema.label.levels:
-            given, name = labels, self._label.name
-            clipped = self._clipped(given, name, schema.label, schema)
-            # The authority gives no key unless ten labels of the set differ from their owners' usual ones.
-            kept = guards.clip_outliers(clipped, schema.label.bounds, varied_elsewhere=True)
-            labels, altered[name] = (kept - design.label.shift) / design.label.scale, _changes(given, kept)
-        return Rows(design, values, labels, {name: count for name, count in altered.items() if count})
+            clipped = self._clipped(given, self._label.name, schema.label, schema)
+            labels = guards.flatten(clipped, schema.label.bounds, varied_elsewhere=True)
+            altered[schema.label.name] = _changes(given, labels)
+        offsets, times = (None if own is None else own[chosen] for own in (self._offsets, self._times))
+        altered = {name: cells for name, cells in altered.items() if cells}
+        return Rows(design, values, labels, offsets, times, np.flatnonzero(kept), int((~kept).sum()), altered)
+
+    def has_label_of(self, schema: Schema) -> bool:
+        try:
+            self._labels(schema, Design(schema))
+        except InputError:
+            return False
+        return True
 
     def _clipped(self, values: Floats, name: str, column: Column, schema: Schema) -> Floats:
         """Agreed bounds only set the scale: the slots have room for a late owner's values beyond them."""

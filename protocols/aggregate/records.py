@@ -7,8 +7,10 @@ from typing import ClassVar, Self
 from pydantic import ConfigDict
 
 from runtime.errors import StaleError
-from runtime.store.migrations import Stored
+from runtime.store.migrations import Document, Stored
 from runtime.store.store import Store
+
+REPLACED = "another job has taken this one's place: run the owners again"
 
 
 class Record(Stored):
@@ -26,6 +28,10 @@ class Record(Stored):
         store.ledger.put(f"aggregate/{self.place}/{name}", self.document())
 
 
+def of_first_release(document: Document) -> Document:
+    return {**document, "job": {**document["job"], "first_release": True}}
+
+
 class JobRecord(Record):
     """A service's one current job."""
 
@@ -35,7 +41,7 @@ class JobRecord(Record):
     def of_job(cls, store: Store, job: str) -> Self:
         record = cls.load(store)
         if record is None or record.id != job:
-            raise StaleError("another job has taken this one's place: run the owners again")
+            raise StaleError(REPLACED)
         return record
 
     @classmethod

@@ -49,8 +49,8 @@ class RollCall:
         self._open = _Call()
         self._deciding = asyncio.Lock()
 
-    async def attend(self, owner: Channel, entry: Entry) -> Deal:
-        """Wait until all owners are here, or none has come for a while."""
+    async def attend(self, owner: Channel, entry: Entry) -> tuple[Deal, int]:
+        """Wait until all owners are here, or none has come for a while. Returns how many are."""
         party = owner.party
         deal = await party.workers.run(Deal.current, party)
         call, due = self._open, len(owners_of(party))
@@ -70,7 +70,7 @@ class RollCall:
         finally:
             if call.outcome is None:
                 call.entries.remove(entry)
-        return await asyncio.shield(call.outcome)
+        return await asyncio.shield(call.outcome), len(call.tags)
 
     async def _decide(self, party: Party, entries: list[Entry]) -> Deal:
         """Changed rows start a new job, but under three owners cannot void the uploads of an open one."""
@@ -87,6 +87,6 @@ class RollCall:
                 agreement = await run(schema_agreement.agree, profiles, len(owners_of(party)))
             modulus = (await fresh_key(party, KEY_BITS)).public.to_bytes()  # The factors are not kept.
             deal = Deal.fresh(recipe, modulus, agreement, tags)
-            await run(deal.save, party.store)
+            await run(deal.succeed, party.store)
             party.log.info("new job", job=deal.id, owners_here=len(tags), owners=len(deal.seats))
             return deal

@@ -1,18 +1,20 @@
 """Each role's settings for `aggregate`."""
 
 from datetime import date
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
-from protocols.tables.settings import DataSettings, Text
+from protocols.tables.settings import DataSettings, Names, Text
 from runtime.settings import Section, Settings
 
 OWNER, AUTHORITY, CLOUD = "owner", "authority", "cloud"
 MIN_OWNERS = 3
 MAX_OWNERS = 1000
 MAX_ROUNDS = 50
-ModelKind = Literal["logistic", "linear", "ridge"]
+Family = Literal["logistic", "poisson", "cox"]
+"""The models that are fitted by maximum likelihood. The others follow from the moments alone."""
+ModelKind = Literal["logistic", "linear", "ridge", "poisson", "cox"]
 
 
 class StatedColumn(Settings):
@@ -50,6 +52,8 @@ class AuthoritySettings(Section):
     """A stated schema: column -> `{low, high}` or `{levels}`. Owners then send no bounds, and do not wait."""
     label: StatedColumn | None = None
     """The label of a stated schema."""
+    forget: Names = Field(default_factory=list)
+    """Earlier jobs whose sums and models have all been destroyed, so that any set of owners may follow."""
 
     @model_validator(mode="after")
     def _whole_schema(self) -> Self:
@@ -63,21 +67,45 @@ class AuthoritySettings(Section):
 class CloudSettings(Section):
     key: ClassVar[str] = "aggregate"
 
-    model: ModelKind | None = None
-    """`logistic`, `linear` or `ridge`. By default, logistic for two classes and linear for a number.
-    All come from the same upload."""
-    C: FiniteFloat = Field(default=1, gt=0)
-    """The inverse of the L2 penalty of `logistic` and `ridge`, on standardised columns."""
+    model: Literal["logistic", "least_squares", "ridge", "poisson", "cox", "linear"] | None = None
+    """By default, `logistic` for two classes and `least_squares` for a number. `linear` is its older name."""
+    C: Annotated[FiniteFloat, Field(gt=0)] | Literal["none"] | None = None
+    """The inverse of the L2 penalty on standardised columns, or `none` for an unpenalised fit.
+    By default 1 for `logistic` and `ridge`, and `none` for `poisson` and `cox`."""
+    reference: dict[Text, Text] = Field(default_factory=dict)
+    """Column -> the level that its other levels are compared with. By default, the first."""
     rounds: int = Field(default=1, ge=1, le=MAX_ROUNDS)
-    """Above 1, the owners stay online for Newton steps towards the exact logistic optimum. 8 usually do."""
+    """Above 1, the owners stay online for Newton steps towards the exact optimum. 8 usually reach it.
+    The job takes more rounds than this where the model would otherwise be off."""
     deadline_s: float = Field(default=86_400, ge=0)
     """This long after the first upload, the job goes on without the missing owners, if it has three."""
     test: DataSettings | None = None
     """A table to test the model on, with the keys of an owner's `data`."""
 
+    def inverse_penalty(self, kind: ModelKind) -> float | None:
+        if kind == "linear" or self.C == "none":
+            return None
+        return self.C or (1.0 if kind in ("logistic", "ridge") else None)
+
 
 class OwnerSettings(Section):
     key: ClassVar[str] = "aggregate"
 
-    max_rounds: int = Field(default=8, ge=1, le=MAX_ROUNDS)
+    max_rounds: int = Field(default=12, ge=1, le=MAX_ROUNDS)
     """The most sums that this owner adds to in one job. With 1, it never weights its rows for the cloud."""
+    exposure: Text | None = None
+    """For `poisson`: the column of each row's time at risk, or other size. Its logarithm is the offset."""
+    offset: Text | None = None
+    """For `poisson`, in place of `exposure`: a column that holds that logarithm."""
+    time: Text | None = None
+    """For `cox`: the column of the time to the event or to censoring. The label says which it was."""
+    hold_back: bool = False
+    """Leave out new rows that the difference from an earlier job would show, instead of refusing the job."""
+    forget: Names = Field(default_factory=list)
+    """Earlier jobs whose sums and models have all been destroyed, so that any change may follow."""
+
+    @model_validator(mode="after")
+    def _one_outcome(self) -> Self:
+        if sum(name is not None for name in (self.exposure, self.offset, self.time)) > 1:
+            raise ValueError("give one of exposure, offset and time")
+        return self

@@ -1,103 +1,66 @@
-"""From the owners' sums to a model. The penalty is |w|^2 / 2C on standardised columns, less the intercept."""
-
-from collections.abc import Sequence
+"""The cloud's linear algebra. The penalty is |w|^2 / 2C on standardised columns, less the intercept."""
 
 import numpy as np
 
-from protocols.aggregate.design import FRACTION_BITS, Design, Floats
-from protocols.tables.encode.encoding import Encoding
+from protocols.aggregate.design import Design, Floats
+from protocols.aggregate.sums import FRACTION_BITS
 
 _ROUNDING = 2.0 ** (5 - FRACTION_BITS)  # Above the rounding of a sum, even with a thousand owners.
 _FLOAT_ERROR = 1e-13
-_CONVERGED = 1e-9
-Evaluation = tuple[list[float], Floats]
-"""A model, and the sums that the owners gave for it."""
+_FLAT = 1e-7
 
 
 class Fit:
-    """Holds round 1's sums. A model is a vector on the standardised columns, the intercept first."""
+    """Holds the pooled moments. A model is a vector on the standardised columns, the intercept first."""
 
-    def __init__(self, design: Design, sums: Floats, inverse_penalty: float) -> None:
-        self.design, self.rows = design, sums[0, 0]
-        products, lift = sums[:-1, :-1], design.lift()
-        totals = lift @ products[0]
+    def __init__(self, design: Design, moments: Floats, inverse_penalty: float | None) -> None:
+        self.design, self.moments, self.rows = design, moments, moments[0, 0]
+        products, lift = moments[:-1, :-1], design.lift()
+        self.totals = totals = lift @ products[0]
         for place, word in enumerate(design.words):
             if word.kind == "missing":  # Owners put 0 for a missing value. This moves it to the mean.
                 lift[place - 1] += totals[place - 1] / max(self.rows - totals[place], 1) * lift[place]
-        self._means = lift @ products[0] / self.rows
-        lift[:, 0] -= self._means
+        self.means = lift @ products[0] / self.rows
+        lift[:, 0] -= self.means
         squares = np.einsum("ij,ij->i", lift @ products, lift)
-        noise = _ROUNDING + _FLOAT_ERROR * self.rows * (1 + self._means**2)
+        noise = _ROUNDING + _FLOAT_ERROR * self.rows * (1 + self.means**2)
         # A column whose variance is lost in the rounding counts as constant.
-        self._used = squares > 8 * noise
+        self.varied = squares > 8 * noise
+        self.used = self.varied.copy()
         for group in design.groups.values():
-            if len(held := [place for place in group if self._used[place]]) == 2:
-                self._used[held[0]] = False  # With two levels, each indicator is 1 less the other.
-        self._deviations = np.sqrt(squares[self._used] / self.rows)
-        self._noise = float(np.max(noise[self._used] / squares[self._used], initial=0))
-        self._basis = np.vstack([np.eye(1, design.size - 1), lift[self._used] / self._deviations[:, None]])
-        self._products, self._with_label = self._basis @ products @ self._basis.T, self._basis @ sums[:-1, -1]
-        self._penalty = np.diag(np.arange(len(self._basis)) > 0) / inverse_penalty
+            if len(held := [place for place in group if self.used[place]]) == 2:
+                self.used[held[0]] = False  # With two levels, each indicator is 1 less the other.
+        self.flags = np.array([word.indicator for word in design.words], bool)[self.used]
+        self.deviations = np.sqrt(squares.clip(0) / self.rows)
+        self.basis = np.vstack([np.eye(1, design.size), lift[self.used] / self.deviations[self.used, None]])
+        """Takes z to the standardised columns."""
+        self.products = self.basis @ products @ self.basis.T
+        self.penalty = np.diag(np.arange(len(self.basis)) > 0) / (inverse_penalty or np.inf)
+        sizes, directions = np.linalg.eigh(self.products)
+        rounding = np.max(noise[self.used] / squares[self.used], initial=_FLOAT_ERROR)
+        self.span = directions[:, sizes > rounding * self.rows * np.sqrt(len(sizes))]
+        """The directions that the rows determine. Others, as between duplicate columns, get no weight."""
 
-    def least_squares(self, penalised: float) -> Floats:
-        """Directions that are mere rounding, as between duplicate columns, get no weight."""
-        matrix = self._products + penalised * self._penalty
-        sizes, directions = np.linalg.eigh(matrix)
-        kept = sizes > self._noise * self.rows * np.sqrt(len(sizes))
-        model: Floats = directions[:, kept] @ (self._with_label @ directions[:, kept] / sizes[kept])
-        return model
+    def keep_curved(self, hessian: Floats) -> None:
+        """Drops the directions in which the loss is flat: for Cox, all that is constant within each owner."""
+        sizes, directions = np.linalg.eigh(self.span.T @ hessian @ self.span)
+        self.span = self.span @ directions[:, np.abs(sizes) > _FLAT * sizes.max()]
 
-    def _expansion(self) -> Floats:
-        """The optimum of log 2 + (1/2 - y) t + t^2 / 8, which is the loss to second order in the logit t."""
-        model = 4 * self.least_squares(4)
-        model[0] -= 2
-        return model
+    def standardised(self, expansion: Floats) -> tuple[Floats, Floats, float]:
+        """Its Hessian, gradient and corner."""
+        hessian = self.basis @ expansion[:-1, :-1] @ self.basis.T
+        return hessian, self.basis @ expansion[:-1, -1], float(expansion[-1, -1])
 
-    def one_shot(self) -> Floats:
-        """The expansion's optimum, rescaled as in discriminant analysis."""
-        slope, rate = self.least_squares(4)[1:], self._with_label[0] / self.rows
-        # The columns are centred, so the two classes' totals add up to zero.
-        positive, negative = (self._with_label[1:] / (self.rows * share) for share in (rate, rate - 1))
-        weights = slope / (rate * (1 - rate) * max(1 - slope @ (positive - negative), _CONVERGED))
-        return np.concatenate([[np.log(rate / (1 - rate)) - weights @ (positive + negative) / 2], weights])
+    def inverse(self, hessian: Floats) -> Floats:
+        """With the penalty. Noise can turn a weak direction's curvature negative, so its sign is dropped."""
+        sizes, directions = np.linalg.eigh(self.span.T @ (hessian + self.penalty) @ self.span)
+        roots: Floats = self.span @ directions / np.sqrt(np.abs(sizes).clip(_ROUNDING))
+        return roots @ roots.T
 
-    def newton(self, history: Sequence[Evaluation]) -> tuple[Floats, bool]:
-        """The next point, and whether it is the optimum. A step that made things worse is halved."""
-        if not history:
-            return self._expansion(), False
-        points = [np.array(point) for point, _ in history]
-        losses = [
-            sums[-1, -1] + point @ self._penalty @ point / 2
-            for point, (_, sums) in zip(points, history, strict=True)
-        ]
-        best = int(np.argmin(losses))
-        point, sums = points[best], history[best][1]
-        gradient = self._basis @ sums[:-1, -1] + self._penalty @ point
-        hessian = self._basis @ sums[:-1, :-1] @ self._basis.T + self._penalty
-        step = np.linalg.lstsq(hessian, gradient)[0]
-        return point - step / 2 ** (len(history) - 1 - best), bool(gradient @ step < _CONVERGED * self.rows)
-
-    def for_owners(self, model: Floats) -> list[float]:
-        """The model as weights of z, the row as the owners scale it (see `design`)."""
-        return [float(weight) for weight in model @ self._basis]
-
-    def in_own_units(self, model: Floats) -> tuple[float, dict[str, float], Encoding]:
-        """The intercept, the coefficients, and the encoding, in which a missing number becomes the mean."""
-        words, label = self.design.words, self.design.label
-        weights = np.zeros(len(words))
-        weights[self._used] = label.scale * model[1:] / self._deviations
-        scales = np.array([word.scale for word in words])
-        means = np.array([word.shift for word in words]) + scales * self._means
-        intercept = label.shift + label.scale * model[0] - weights / scales @ means
-        shown = [
-            word if word.indicator else word.model_copy(update={"shift": float(mean)})
-            for word, mean in zip(words, means, strict=True)
-        ]
-        coefficients = {
-            word.name: float(weight / word.scale) for word, weight in zip(words, weights, strict=True)
-        }
-        return (
-            float(intercept),
-            coefficients,
-            self.design.encoding.model_copy(update={"words": [*shown, label]}),
-        )
+    def least_squares(self) -> tuple[Floats, Floats, int]:
+        """The model, its covariance, and the residuals' degrees of freedom."""
+        _, with_label, squares = self.standardised(self.moments)
+        inverse, freedom = self.inverse(self.products), round(self.rows) - self.span.shape[1]
+        model = inverse @ with_label
+        residual = np.maximum(squares - 2 * model @ with_label + model @ self.products @ model, _ROUNDING)
+        return model, inverse * residual / freedom, freedom

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, FiniteFloat, model_validator
 
 from protocols.aggregate.schema import MAX_FEATURES, Column, Columns, Schema, Support
-from protocols.aggregate.settings import AUTHORITY, CLOUD, MAX_OWNERS, MAX_ROUNDS, MIN_OWNERS, OWNER
+from protocols.aggregate.settings import AUTHORITY, CLOUD, MAX_OWNERS, MAX_ROUNDS, MIN_OWNERS, OWNER, Family
 from protocols.crypto.paillier import KEY_BITS
 from protocols.crypto.summing import SECRET_BYTES
 from protocols.tables.encode.encoding import MIN_LEVEL_ROWS
@@ -14,6 +14,7 @@ from runtime.protocol.steps import Group, OneOf, Protocol, Repeat, Step
 
 STEP = "aggregate"
 Seat = Annotated[int, Field(ge=0, lt=MAX_OWNERS)]
+Round = Annotated[int, Field(ge=1, le=MAX_ROUNDS)]
 
 
 class Job(Message):
@@ -23,6 +24,8 @@ class Job(Message):
     modulus: Annotated[bytes, Field(max_length=KEY_BITS // 8)]
     seats: Annotated[int, Field(ge=MIN_OWNERS, le=MAX_OWNERS)]
     table: Schema
+    first_release: bool = False
+    """It was begun by release 0.1.0: an owner has one exponent, and round 1 has only the moments."""
 
     def label(self, round_number: int) -> bytes:
         return f"{self.id}/{round_number}".encode()
@@ -33,8 +36,10 @@ class Arrival(Message):
     """Random, and the same for as long as the owner's rows are."""
 
 
-class ProfileWanted(Message):
-    wanted: bool
+class Welcome(Message):
+    wants_profile: bool
+    keyless: list[Token]
+    """The jobs whose key the cloud has not got so far."""
 
 
 class Profile(Message):
@@ -62,6 +67,10 @@ class OwnerKey(Message):
     job: Job
     assured: list[Support]
     secret: Annotated[bytes, Field(min_length=SECRET_BYTES, max_length=SECRET_BYTES)]
+    void: list[Token]
+    """The jobs that were replaced before the cloud got their key, and so will never be decrypted."""
+    together: Count
+    """How many owners are running now."""
 
     @model_validator(mode="after")
     def _one_for_each_column(self) -> Self:
@@ -73,6 +82,8 @@ class OwnerKey(Message):
 class ClassRows(Message):
     rows: Annotated[list[Annotated[int, Field(ge=0, le=MIN_LEVEL_ROWS)]], Field(min_length=2, max_length=2)]
     """The rows of each class, counted up to ten only."""
+    covered: bool
+    """It has kept a small group, which only other owners' rows hide."""
 
 
 ENROL = Protocol(
@@ -80,8 +91,8 @@ ENROL = Protocol(
     roles=(OWNER, AUTHORITY),
     step=STEP,
     table=(
+        Step(AUTHORITY, OWNER, Welcome),
         Step(OWNER, AUTHORITY, Arrival),
-        Step(AUTHORITY, OWNER, ProfileWanted),
         OneOf("the schema", Group("agreed", Step(OWNER, AUTHORITY, Profile)), Group("stated")),
         Repeat("until the others are here", Step(AUTHORITY, OWNER, Waiting)),
         Step(AUTHORITY, OWNER, OwnerKey),
@@ -94,10 +105,18 @@ class JobId(Message):
     job: Token
 
 
+class Offer(Message):
+    job: Token
+    max_rounds: Round
+    together: Count
+
+
 class Request(Message):
-    round: Annotated[int, Field(ge=1, le=MAX_ROUNDS)]
+    round: Round
+    family: Family | None
+    """The loss to expand, if any."""
     weights: Annotated[list[FiniteFloat], Field(max_length=MAX_FEATURES + 1)]
-    """Empty in round 1. Later, the point at which the loss is expanded."""
+    """The point at which it is expanded. If empty, the owner's own fit."""
 
 
 class EncryptedSums(Message):
@@ -106,7 +125,9 @@ class EncryptedSums(Message):
 
 class Turn(Message):
     request: Request | None
-    """None once the cloud has all that it needs of this owner."""
+    """None once the cloud has all that it needs of this owner for now."""
+    note: Annotated[str, Field(max_length=1000)] = ""
+    """Why it takes another round."""
 
 
 UPLOAD = Protocol(
@@ -114,7 +135,7 @@ UPLOAD = Protocol(
     roles=(OWNER, CLOUD),
     step=STEP,
     table=(
-        Step(OWNER, CLOUD, JobId),
+        Step(OWNER, CLOUD, Offer),
         Repeat(
             "until the cloud has all rounds",
             OneOf(
@@ -146,7 +167,7 @@ class FrozenSet(Message):
 
 
 class CloudKey(Message):
-    secret_sum: Annotated[bytes, Field(max_length=SECRET_BYTES + 8)]
+    secret_sum: bytes
 
 
 KEY = Protocol(

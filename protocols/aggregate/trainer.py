@@ -8,13 +8,16 @@ from typing import Any
 
 from protocols.aggregate import encrypted_sums, steps
 from protocols.aggregate.collection import Collection, LastModel
-from protocols.aggregate.design import Design
 from protocols.aggregate.model import Model
+from protocols.aggregate.outcome import Outcome, decide, first_family
+from protocols.aggregate.results import write_results
 from protocols.aggregate.settings import AUTHORITY, MIN_OWNERS, OWNER, CloudSettings
 from protocols.aggregate.steps import KEY, STEP
+from protocols.aggregate.sums import Layout
 from protocols.aggregate.waiting import TICK_S, pause
 from protocols.blocks.paillier_keys import accept_key, rejecting_bad_ciphertexts
 from protocols.crypto.paillier import KEY_BITS
+from protocols.tables.summary import count
 from runtime import logs
 from runtime.errors import AbortedError, BlindjoinError, explain
 from runtime.party import Party
@@ -35,27 +38,43 @@ class Trainer:
         """Set, and replaced, after each pass."""
         self.online = Counter[int]()
         """Open sessions, for each seat that has had one."""
+        self.max_rounds: dict[int, int] = {}
+        """What each seat offered last."""
         self.error: BlindjoinError | None = None
-        self._trained: tuple[CloudSettings, Model] | None = None
-        self._untested = False
+        self.collection: Collection | None = None
+        self.arrived: set[int] = set()
+        """The record and its uploads as last seen, so that a hundred waiting sessions need not read them."""
+        self._decided: tuple[object, Outcome] | None = None
+        self._reported: Model | None = None
 
-    def model(self, party: Party, job: str) -> Model | None:
-        settings, model = self._trained or (None, None)
-        return (
-            model if model and model.job == job and settings == party.config.section(CloudSettings) else None
-        )
+    def outcome(self, party: Party, collection: Collection) -> Outcome | None:
+        """None until it has been worked out for these sums, under today's settings."""
+        basis, outcome = self._decided or (None, None)
+        return outcome if basis == _basis(party, collection) else None
+
+    def model(self, party: Party, collection: Collection) -> Model | None:
+        outcome = self.outcome(party, collection)
+        return outcome.model if outcome else None
+
+    async def _look(self, party: Party) -> Collection | None:
+        collection = await party.workers.run(Collection.load, party.store)
+        arrived = await party.workers.run(collection.arrived, party.store) if collection else set()
+        self.collection, self.arrived = collection, arrived
+        return collection
 
     async def adopt(self, party: Party, job: str) -> None:
         """Make the authority's job the current one, on its first upload."""
         async with self.lock:
-            current = await party.workers.run(Collection.load, party.store)
+            current = await self._look(party)
             if current is None or current.id != job:
                 async with open_session(party, KEY) as session:
                     await session.send(AUTHORITY, steps.JobId(job=job))
                     seating = await session.receive(AUTHORITY, steps.Seating)
                     accept_key(seating.job.modulus, KEY_BITS, AUTHORITY)
-                await party.workers.run(Collection.begin, party.store, seating)
-                self.error, self.online = None, +self.online
+                settings = party.config.section(CloudSettings)
+                await party.workers.run(Collection.begin, party.store, seating, settings)
+                await self._look(party)
+                self.error, self.online, self.max_rounds = None, +self.online, {}
 
     async def serve(self, party: Party) -> None:
         while True:
@@ -90,33 +109,59 @@ class Trainer:
                 self.news = asyncio.Event()
 
     async def _next_step(self, party: Party, nobody_else_comes: bool) -> bool:
-        run, settings = party.workers.run, party.config.section(CloudSettings)
-        collection = await run(Collection.load, party.store)
-        if collection is None or (self.model(party, collection.id) and not self._untested):
+        if (collection := await self._look(party)) is None:
             return False
-        if collection.is_open and collection.request.round <= collection.rounds_wanted(settings):
-            seats = await run(collection.uploaded, party.store)
-            overdue = nobody_else_comes or time.time() >= collection.started + settings.deadline_s
-            if seats != collection.seats and (collection.frozen or len(seats) < MIN_OWNERS or not overdue):
-                return False
-            with party.step(STEP):
-                await _decrypt(
-                    party, collection if collection.secret_sum else await _get_key(party, collection, seats)
-                )
+        if collection.sums and self.outcome(party, collection) is None:
+            await self._decide(party, collection)
+            return True
+        if collection.is_open and await self._go_on(party, collection, nobody_else_comes):
+            return True
+        if (model := self.model(party, collection)) and model is not self._reported:
+            with party.step(STEP) as record:  # Last, so that a fault in the test table holds nothing back.
+                record.note(**await party.workers.run(_report, party, model))
+            self._reported = model
+        return False
+
+    async def _go_on(self, party: Party, collection: Collection, nobody_else_comes: bool) -> bool:
+        run, settings = party.workers.run, party.config.section(CloudSettings)
+        family = first_family(collection.job, settings)
+        if not collection.sums and not self.arrived and family != collection.request.family:
+            await run(
+                collection.asking(steps.Request(round=1, family=family, weights=[]), []).save, party.store
+            )
             return True
 
-        with party.step(STEP) as record:
-            outcome = await run(collection.outcome, settings)
-            if isinstance(outcome, Model):
-                await run(_publish, party, outcome)
-                self._trained = settings, outcome  # A fault in the test table does not hold the model back.
-                self._untested = True
-                record.note(**await run(_report, party, outcome))
-                self._untested = False
-            else:
-                point, request = outcome
-                await _change(party, collection, points=[*collection.points, point], request=request)
+        overdue = nobody_else_comes or time.time() >= collection.started + settings.deadline_s
+        least = MIN_OWNERS if overdue and not collection.frozen else len(collection.seats)
+        if len(self.arrived) < least:
+            return False
+        if len(seats := await run(collection.uploaded, party.store)) >= least:
+            with party.step(STEP):
+                keyed = collection if collection.secret_sum else await _get_key(party, collection, seats)
+                await _decrypt(party, keyed)
         return True
+
+    async def _decide(self, party: Party, collection: Collection) -> None:
+        run, settings = party.workers.run, party.config.section(CloudSettings)
+        with party.step(STEP):
+            history = await run(collection.history)
+            decided = await run(decide, collection.job, history, len(collection.seats), settings)
+            if decided.model:
+                await run(_publish, party, decided.model)
+            if request := decided.request:
+                if collection.is_open and request.family != collection.request.family:
+                    # Some owner may have encrypted for it, so its number cannot be used again.
+                    await _change(party, collection, sums=[*collection.sums, b""])
+                    return
+                if not collection.is_open:
+                    await run(collection.asking(request, decided.point).save, party.store)
+                    party.log.info("another round", round=request.round, why=decided.why)
+        await self._look(party)
+        self._decided = _basis(party, collection), decided
+
+
+def _basis(party: Party, collection: Collection) -> object:
+    return collection.id, len(collection.sums), party.config.section(CloudSettings)
 
 
 async def _change(party: Party, collection: Collection, **changes: Any) -> Collection:
@@ -145,20 +190,22 @@ async def _decrypt(party: Party, collection: Collection) -> None:
         sums = await encrypted_sums.decrypt(
             party, job, collection.secret_sum or b"", collection.request.round, uploads
         )
-    await _change(party, collection, sums=[*collection.sums, sums[: Design(job.table).entries].tobytes()])
+    entries = Layout.of(job, collection.request).entries
+    await _change(party, collection, sums=[*collection.sums, sums[:entries].tobytes()])
 
 
 def _publish(party: Party, model: Model) -> None:
     (party.config.output / "metrics.json").unlink(missing_ok=True)
     LastModel(json_text=json.dumps(model.document("json"))).save(party.store)
-    model.write(party.config.output)
+    write_results(model, party.config.output)
 
 
 def _report(party: Party, model: Model) -> dict[str, Any]:
     test, result = party.config.section(CloudSettings).test, f"{model.kind} model from {model.owners} owners"
-    if model.rounds > 1:
-        result += f", {'converged' if model.converged else 'not yet converged'} in {model.rounds} rounds"
+    result += f", in {count(model.rounds, 'round')}"
     notes: dict[str, Any] = {"job": model.job, "owners": model.owners, "model": model.kind}
+    if model.why_rounds:
+        notes["why_rounds"] = model.why_rounds
     if test:
         from protocols.aggregate.metrics import measure  # Loads polars, which most clouds never need.
 

@@ -6,13 +6,12 @@ import numpy as np
 import polars
 
 from protocols.aggregate.commands import read_model
-from protocols.aggregate.settings import CLOUD, MIN_OWNERS, CloudSettings
+from protocols.aggregate.rounds import ALLOWED_GAP
+from protocols.aggregate.settings import CLOUD, MIN_OWNERS
 from protocols.trials import generated, plain
 from runtime.job import Catalog
 from runtime.sim.experiments.design import Point
 from runtime.sim.experiments.trials import Trial, WrongAnswerError
-
-_ALLOWED_AUC_GAP = 0.015
 
 
 def _make(folder: Path, point: Point) -> list[object]:
@@ -35,11 +34,17 @@ def _verify(folder: Path, point: Point, _catalog: Catalog, owner: str) -> dict[s
     model = read_model(folder / "out" / CLOUD / "model.json")
     pooled = polars.read_csv(folder / "site*.csv")
     features, labels = pooled.select(list(model.coefficients)).to_numpy(), pooled[generated.LABEL].to_numpy()
-    logits = features @ np.array(list(model.coefficients.values())) + model.intercept
-    strength = point.settings.get("cloud.aggregate.C", CloudSettings().C)
-    gaps = plain.gaps(features, labels, logits, strength)
-    allowed_loss_gap = plain.ALLOWED_LOSS_GAP if model.converged else np.inf
-    if not (gaps["auc_gap"] <= _ALLOWED_AUC_GAP and gaps["log_loss_gap"] <= allowed_loss_gap):
+    coefficients = np.array(list(model.coefficients.values()))
+    best = plain.optimum(features, labels, model.C or np.inf)
+    slopes = np.linalg.lstsq(features - features.mean(axis=0), best - best.mean())[0]
+    errors = [model.standard_errors[name] for name in model.coefficients]
+    gaps = plain.gaps(features, labels, features @ coefficients + model.intercept, model.C or np.inf)
+    gaps |= {
+        "coefficient_gap": float(np.abs((coefficients - slopes) / errors).max()),
+        "rounds_taken": model.rounds,
+    }
+    allowed_loss_gap = plain.ALLOWED_LOSS_GAP if model.converged else len(errors) / len(labels)
+    if not (gaps["coefficient_gap"] <= ALLOWED_GAP and gaps["log_loss_gap"] <= allowed_loss_gap):
         raise WrongAnswerError("the model is not near the optimum of the pooled rows")
     return gaps
 

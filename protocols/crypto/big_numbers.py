@@ -46,6 +46,26 @@ def powers(bases: Sequence[int], exponent: int, modulus: int) -> list[int]:
     return [int(power) for power in gmpy2.powmod_base_list(bases, exponent, modulus)]
 
 
+def powers_of(base: int, exponents: Sequence[bytes], modulus: int) -> list[int]:
+    """One base to many little-endian powers, by Yao's method: the squarings are done once for all."""
+    if len(exponents) == 1:
+        return powers([base], int.from_bytes(exponents[0], "little"), modulus)
+    divisor, ladder, results = gmpy2.mpz(modulus), [gmpy2.mpz(base)], []
+    for _ in range(max(map(len, exponents)) - 1):
+        ladder.append(gmpy2.powmod(ladder[-1], 256, divisor))
+    for exponent in exponents:
+        by_digit = [gmpy2.mpz(1)] * 256
+        for digit, rung in zip(exponent, ladder, strict=False):
+            by_digit[digit] = by_digit[digit] * rung % divisor
+        # The product for digit d is in d of the running products.
+        running = power = gmpy2.mpz(1)
+        for product in by_digit[:0:-1]:
+            running = running * product % divisor
+            power = power * running % divisor
+        results.append(int(power))
+    return results
+
+
 def _succeed(status: int) -> None:
     if status:
         raise ArithmeticError("Intel's library refused its arguments")

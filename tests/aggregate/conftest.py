@@ -21,7 +21,7 @@ def one_thread():
 @pytest.fixture
 def parties(tmp_path, key, monkeypatch):
     def make(owners=3):
-        frames = [people(150 + 60 * seat, seat, shift=8 * seat) for seat in range(owners)]
+        frames = [people(600 + 60 * seat, seat, shift=2 * seat) for seat in range(owners)]
         return Parties(tmp_path, frames, key, monkeypatch)
 
     return make

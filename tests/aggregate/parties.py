@@ -30,7 +30,8 @@ class Parties:
         self.services, self._exits = {}, {}
         (folder / "unused.csv").touch()
         files = [folder / "unused.csv"] * len(frames)
-        arguments = Namespace(folder=folder, owner=files, label="ill", id=None, test=None)
+        unset = dict.fromkeys(("id", "test", "exposure", "offset", "time", "model"))
+        arguments = Namespace(folder=folder, owner=files, label="ill", **unset)
         scaffold.write(folder, CATALOG.jobs["aggregate"].plan(arguments), CATALOG)
         give_free_addresses(folder)
 

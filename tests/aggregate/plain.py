@@ -6,12 +6,13 @@ import numpy as np
 import polars as pl
 from sklearn.linear_model import LogisticRegression
 
-from protocols.aggregate.collection import Collection
-from protocols.aggregate.model import Model
+from protocols.aggregate.contribution import contribution
+from protocols.aggregate.outcome import Round, decide, first_family
 from protocols.aggregate.own_table import OwnTable
 from protocols.aggregate.schema_agreement import agree
-from protocols.aggregate.settings import CloudSettings
-from protocols.aggregate.steps import Job
+from protocols.aggregate.settings import CloudSettings, OwnerSettings
+from protocols.aggregate.steps import Job, Request
+from protocols.aggregate.sums import Layout
 from protocols.crypto import summing
 from protocols.tables.encode.expanding import raw_features
 from protocols.tables.settings import DataSettings
@@ -32,27 +33,39 @@ def split(frame, by=None, shares=(0.15, 0.3, 0.55)):
     return [frame[start:stop] for start, stop in itertools.pairwise(ends)]
 
 
-class Plain:
-    """`on_time` owners agree the schema, and the rest come late."""
+def table_of(frame, label="ill", own=None, **reading):
+    return OwnTable(frame, DataSettings(label=label, **reading), OwnerSettings(**own or {}))
 
-    def __init__(self, frames, label, on_time=None, **reading):
-        self.tables = [OwnTable(frame, DataSettings(label=label, **reading)) for frame in frames]
+
+class Plain:
+    """`on_time` owners agree the schema, and the rest come late. `own` is their `aggregate` section."""
+
+    def __init__(self, frames, label, on_time=None, own=None, **reading):
+        self.tables = [table_of(frame, label, own, **reading) for frame in frames]
         profiles = {seat: table.profile for seat, table in enumerate(self.tables[:on_time])}
         self.agreement = agree(profiles, len(frames))
         self.rows = [table.conform(self.agreement.schema, self.agreement.assured) for table in self.tables]
-        self.design = self.rows[0].design
+        self.job = Job(id="0" * 32, modulus=b"", seats=len(frames), table=self.agreement.schema)
+        self._points = [[]] * len(frames)
 
-    def entries(self, weights=()):
-        limit, design = summing.limit(len(self.rows)), self.design
-        return sum(design.to_integers(design.sums(rows.blocks(), list(weights)), limit) for rows in self.rows)
+    def sums(self, request):
+        """What the cloud decrypts."""
+        layout, limit, total = Layout.of(self.job, request), summing.limit(len(self.rows)), 0
+        for seat, rows in enumerate(self.rows):
+            sums, self._points[seat] = contribution(self.job, rows, request, self._points[seat])
+            total += layout.to_integers(sums, limit)
+        return layout.from_integers(total)
 
-    def train(self, **settings):
-        job = Job(id="0" * 32, modulus=b"", seats=len(self.rows), table=self.agreement.schema)
-        collection = Collection(id=job.id, job=job, owners=[], started=0, sums=[self.entries().tobytes()])
-        while not isinstance(outcome := collection.outcome(CloudSettings(**settings)), Model):
-            collection.points.append(outcome[0])
-            collection.sums.append(self.entries(outcome[1].weights).tobytes())
-        return outcome
+    def train(self, stay=True, **settings):
+        """Unless the owners `stay`, the first model that the cloud publishes. It keeps the `history`."""
+        settings, point, self.history = CloudSettings(**settings), [], []
+        request = Request(round=1, family=first_family(self.job, settings), weights=[])
+        while True:
+            self.history.append(Round(request.family, point, self.sums(request)))
+            outcome = decide(self.job, self.history, len(self.rows), settings)
+            if not outcome.request or (outcome.model and not stay):
+                return outcome.model
+            request, point = outcome.request, outcome.point
 
     def pooled(self, model):
         """All owners' features, as their guards left them, and their labels."""
@@ -82,3 +95,62 @@ def optimum(features, labels):
     features = standardised(features)
     fitted = LogisticRegression(solver="newton-cholesky", tol=1e-10, max_iter=200).fit(features, labels)
     return fitted.predict_proba(features)[:, 1]
+
+
+def pooled_fit(plain, model):
+    """statsmodels on the rows as the guards leave them: the names of the terms, and its fit."""
+    import statsmodels.api as sm  # Slow to load.
+
+    features, labels = plain.pooled(model)
+    names = list(model.standard_errors)
+    columns = features[:, [list(model.coefficients).index(name) for name in names]]
+    if model.kind == "cox":
+        times = np.concatenate([rows.times for rows in plain.rows])
+        strata = np.repeat(np.arange(len(plain.rows)), list(map(len, plain.rows)))
+        return names, sm.PHReg(times, columns, labels, strata=strata, ties="efron").fit()
+    columns = np.column_stack([columns, np.ones(len(labels))])
+    if model.kind == "linear":
+        return names, sm.OLS(labels, columns).fit()
+    if model.kind == "logistic":
+        return names, sm.GLM(labels, columns, sm.families.Binomial()).fit(tol=1e-12)
+    offsets = None if plain.rows[0].offsets is None else np.concatenate([rows.offsets for rows in plain.rows])
+    return names, sm.GLM(labels, columns, sm.families.Poisson(), offset=offsets).fit(tol=1e-12)
+
+
+def penalised_fit(plain, model):
+    """scikit-learn's logistic model of those rows: the intercept and each term, and their standard errors."""
+    features, labels = plain.pooled(model)
+    names, sources = list(model.coefficients), [word.source for word in model.encoding.words]
+    used = np.ptp(features, axis=0) > 0
+    for source in model.references:
+        if len(held := [place for place in np.flatnonzero(used) if sources[place] == source]) == 2:
+            used[held[0]] = False
+    means, deviations = features[:, used].mean(axis=0), features[:, used].std(axis=0)
+    columns = np.column_stack([np.ones(len(labels)), (features[:, used] - means) / deviations])
+    solver = LogisticRegression(C=model.C, solver="newton-cholesky", tol=1e-10, max_iter=200)
+    fitted = solver.fit(columns[:, 1:], labels).predict_proba(columns[:, 1:])[:, 1]
+    penalty = np.diag(np.arange(len(means) + 1) > 0) / model.C
+    covariance = np.linalg.inv(columns.T * (fitted * (1 - fitted)) @ columns + penalty)
+
+    slopes = np.zeros((len(names), len(means) + 1))
+    slopes[used, 1:] = np.diag(1 / deviations)
+    references = {source: slopes[names.index(name)] for source, name in model.references.items()}
+    terms = [np.r_[1, -means / deviations] + sum(references.values())]
+    for place in map(names.index, model.standard_errors):
+        terms.append(slopes[place] - references.get(sources[place], 0))
+    terms = np.array(terms)
+    return terms @ np.r_[solver.intercept_, solver.coef_[0]], np.sqrt(
+        (terms @ covariance * terms).sum(axis=1)
+    )
+
+
+def gaps(plain, model):
+    """From the pooled fit: the worst coefficient, in standard errors; and the worst standard error."""
+    own = np.array([(model.coefficients[name], error) for name, error in model.standard_errors.items()])
+    if model.C:
+        own = np.vstack([(model.intercept, model.intercept_test.standard_error), own])
+        values, errors = penalised_fit(plain, model)
+    else:
+        fit = pooled_fit(plain, model)[1]
+        values, errors = fit.params[: len(own)], fit.bse[: len(own)]
+    return np.abs((own[:, 0] - values) / errors).max(), np.abs(own[:, 1] / errors - 1).max()

@@ -11,9 +11,12 @@ import polars as pl
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
+from protocols.aggregate.commands import read_model
 from protocols.crypto import summing
 from protocols.crypto.paillier import PublicKey
-from tests.aggregate.plain import one_hot, optimum, people, split
+from tests.aggregate.plain import Plain, one_hot, optimum, people, pooled_fit, split
+from tests.aggregate.studies import study
+from tests.reports.pages import Page
 from tests.support.commands import ROOT, cli, simulate
 from tests.support.hosts import Hosts
 
@@ -35,6 +38,8 @@ def test_simulate_then_more_rounds_then_score(tmp_path):
     init(tmp_path, split(EVERYONE, "age"))
     labels, best = EVERYONE["ill"] == "yes", optimum(one_hot(EVERYONE.drop("ill")), EVERYONE["ill"])
     first = simulate(tmp_path)["steps"]["aggregate"]
+    assert "the owners" in first["why_rounds"]
+    assert "Odds ratio" in Page((tmp_path / "out" / "cloud" / "model.html").read_text()).text
     assert first["metrics"]["auc"] == pytest.approx(roc_auc_score(labels, best), abs=0.005)
     second = simulate(tmp_path, "cloud.aggregate.rounds=8")["steps"]["aggregate"]
     assert second["metrics"]["log_loss"] == pytest.approx(log_loss(labels, best), abs=1e-6)
@@ -49,12 +54,19 @@ def test_simulate_then_more_rounds_then_score(tmp_path):
     assert "not a whole model" in cli("score", model, tmp_path / "new.csv", "-o", scored, status=2).stderr
 
 
-def test_other_columns_are_named_and_the_mended_table_then_runs(tmp_path):
-    first, *others = split(EVERYONE)
-    init(tmp_path, [first.rename({"dose": "mg"}), *others])
-    assert "it lacks 'dose'; the others lack 'mg'" in cli("simulate", tmp_path, status=2).stderr
-    first.write_csv(tmp_path / "0.csv")
-    assert simulate(tmp_path)["steps"]["aggregate"]["owners"] == 3
+def test_cox_from_init_to_score(tmp_path):
+    frames, options = study(1, 3, 300, 0.3, columns=2, family="cox"), ["--label", "y", "--time", "years"]
+    for seat, frame in enumerate(frames):
+        frame.write_csv(tmp_path / f"{seat}.csv")
+        options += ["--owner", tmp_path / f"{seat}.csv"]
+    cli("init", "aggregate", tmp_path, *options)
+    simulate(tmp_path)
+    model = read_model(path := tmp_path / "out" / "cloud" / "model.json")
+    names, fit = pooled_fit(Plain(frames, "y", own={"time": "years"}), model)
+    assert [model.hazard_ratios[name] for name in names] == pytest.approx(np.exp(fit.params), rel=0.01)
+    cli("score", path, tmp_path / "0.csv", "-o", tmp_path / "scores.csv")
+    ratios = np.log(pl.read_csv(tmp_path / "scores.csv")["score"].to_numpy())
+    assert ratios.std() == pytest.approx((frames[0].select(names).to_numpy() @ fit.params).std(), rel=0.01)
 
 
 def test_the_cloud_and_the_workers_load_neither_polars_nor_numba():
@@ -106,8 +118,9 @@ def test_what_each_party_receives_and_stores(tmp_path):
 
     key = PublicKey.from_bytes(received("cloud", "Seating")[0]["job"]["modulus"])
     uploads = [
-        int.from_bytes(fields["ciphertexts"][1], "little") for fields in received("cloud", "EncryptedSums")
+        int.from_bytes(fields["ciphertexts"][1][:768], "little")
+        for fields in received("cloud", "EncryptedSums")
     ]
     # Modulo N a ciphertext is its pad: 1 if it had none, and the same for two owners with one key.
-    assert key.bits == 3072 and len({1, *(upload % key.n for upload in uploads)}) == 4
-    assert received("cloud", "CloudKey") == [{"secret_sum": summing.add_secrets(list(secrets.values()))}]
+    assert key.bits == 3072 and len({1, *(upload % key.n for upload in uploads)}) == 1 + 3 * kept["rounds"]
+    assert received("cloud", "CloudKey") == [{"secret_sum": summing.add_secrets(list(secrets.values()), 2)}]

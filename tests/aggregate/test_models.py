@@ -12,7 +12,7 @@ from protocols.tables.profile import read_columns
 from protocols.tables.settings import DataSettings
 from runtime import logs
 from runtime.errors import InputError
-from tests.aggregate.plain import Plain, one_hot, optimum, people, split, standardised
+from tests.aggregate.plain import Plain, gaps, one_hot, optimum, people, split, standardised
 from tests.support.commands import shared_file
 
 
@@ -25,8 +25,8 @@ def scores(model, frame):
     [
         (None, "ill", "age", 1e-4),
         (None, "ill", "ill", 1e-4),
-        ("UCI_Credit_Card.csv", "default.payment.next.month", "LIMIT_BAL", 1e-4),
         ("bank.csv", "y", "age", 1e-4),
+        ("UCI_Credit_Card.csv", "default.payment.next.month", "LIMIT_BAL", 1e-4),
         ("bank.csv", "y", "y", 1e-4),
         ("credit.csv", "default", "amount", 3e-3),  # It has levels with under ten rows at every owner.
     ],
@@ -37,7 +37,7 @@ def test_data_split_unevenly_by_a_sorted_column(name, label, by, cost_of_pooling
     )
     labels = (frame[label] == frame[label].max()).to_numpy()
     best, plain = optimum(one_hot(frame.drop(label)), labels), Plain(split(frame, by), label)
-    assert roc_auc_score(labels, scores(plain.train(), frame)) > roc_auc_score(labels, best) - 0.015
+    assert gaps(plain, plain.train())[0] < 0.6
     model = plain.train(rounds=8)
     assert abs(log_loss(labels, scores(model, frame)) - log_loss(labels, best)) < cost_of_pooling
     features, labels = plain.pooled(model)
@@ -60,7 +60,7 @@ def test_grades(kind, theirs, public):
 
 def hard_table(case):
     draw = np.random.default_rng(3)
-    rows = 300 if case in ("small", "separable") else 50_000
+    rows = 300 if case in ("small", "separable") else 50_000 if case == "outlier" else 5000
     x = draw.normal(size=(rows, 4))
     logit = x @ [1, -1, 0.5, 0.2] - 5.5 * (case == "rare")
     y = logit > 0 if case == "separable" else draw.random(rows) < 1 / (1 + np.exp(-logit))
@@ -82,11 +82,6 @@ def test_hard_tables_reach_the_optimum(case):
     assert model.coefficients["tiny"] == pytest.approx(model.coefficients["twin"], rel=1e-4)
 
 
-def test_the_one_shot_model_is_calibrated():
-    frame = hard_table("rare")
-    assert scores(Plain(split(frame), "y").train(), frame).mean() == pytest.approx(frame["y"].mean(), rel=0.2)
-
-
 def test_missing_values_and_unseen_levels_score_as_at_training():
     frame = people(900, 1).with_columns(dose=pl.when(pl.int_range(900) % 9 > 0).then("dose"))
     model = Plain(split(frame), "ill").train(rounds=8)
@@ -96,7 +91,8 @@ def test_missing_values_and_unseen_levels_score_as_at_training():
     logit = (
         model.intercept
         + 40 * weights["age"]
-        + frame["dose"].mean() * weights["dose"]
+        + model.encoding.words[1].shift * weights["dose"]
+        + weights["ward:other"]
         + weights["dose:missing"]
     )
     scored, summary = score_table(model, {"WARD": ["new"], "dose": [None], "age": [40]}, DataSettings())
@@ -116,7 +112,7 @@ def test_a_late_owner_beyond_the_bounds_is_not_clipped():
 def test_sums_that_would_overflow_are_refused():
     frames = [people(300, 0), people(300, 1), people(300, 2).with_columns(pl.col("dose") * 1e6)]
     with pytest.raises(OverflowError):
-        Plain(frames, "ill", on_time=2).entries()
+        Plain(frames, "ill", on_time=2).train()
 
 
 def test_metrics(tmp_path):

@@ -6,12 +6,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from protocols.aggregate.own_table import OwnTable
 from protocols.aggregate.schema_agreement import agree, as_stated
 from protocols.aggregate.settings import AuthoritySettings
-from protocols.tables.settings import DataSettings
 from runtime.errors import InputError, RefusedError
-from tests.aggregate.plain import Plain, people
+from tests.aggregate.plain import Plain, people, table_of
 
 
 def owners(count=3):
@@ -27,10 +25,10 @@ def with_first(frame, column, count, value, rest=None):
 
 def test_order_case_and_spaces_of_columns_and_levels_do_not_matter():
     frames = owners()
-    expected = Plain(frames, "ill").train().coefficients
+    expected = Plain(frames, "ill").train(rounds=8).coefficients
     frames[1] = frames[1].select("ill", "ward", "dose", "age").rename({"age": " AGE "})
     frames[2] = frames[2].with_columns(pl.col("ward", "ill").str.to_uppercase())
-    assert Plain(frames, "ill").train().coefficients == pytest.approx(expected, rel=1e-6)
+    assert Plain(frames, "ill").train(rounds=8).coefficients == pytest.approx(expected, rel=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -39,6 +37,7 @@ def test_order_case_and_spaces_of_columns_and_levels_do_not_matter():
         (lambda frame: frame.rename({"dose": "mg"}), "it lacks 'dose'; the others lack 'mg'"),
         (lambda frame: frame.with_columns(dose=pl.col("ward")), "another type in 'dose'"),
         (lambda frame: frame.head(3), "3 rows are too few"),
+        (lambda frame: with_first(frame.head(20), "age", 1, 1e6), "too few for its columns"),
         (lambda frame: with_first(frame, "ill", 1, "maybe"), "more than two classes"),
     ],
 )
@@ -79,7 +78,7 @@ def test_a_rare_level_flag_or_number_leaves_no_trace(column, value, rest, rows):
     plain = Plain(frames, "ill")
     assert "attic" not in repr(plain.tables[0].profile)
     assert plain.rows[0].altered == {column: rows}
-    for word in np.vstack([block for own in plain.rows for block, _ in own.blocks()]).T:
+    for word in np.hstack([block for own in plain.rows for _, block in own.blocks()]):
         assert not 0 < np.count_nonzero(word != np.median(word)) < 10
 
 
@@ -93,9 +92,7 @@ def test_a_level_is_used_by_one_with_few_rows_only_if_every_three_owners_have_te
 
 
 def test_bounds_do_not_follow_an_extreme_value_and_are_widened_by_noise():
-    tables = [
-        OwnTable(with_first(owners()[0], "dose", 10, top), DataSettings(label="ill")) for top in (4100, 8100)
-    ]
+    tables = [table_of(with_first(owners()[0], "dose", 10, top)) for top in (4100, 8100)]
     assert tables[0].profile == tables[1].profile
     highs = [agree({0: tables[0].profile}, 3).schema.columns[1].bounds[1] for _ in range(20)]
     assert len(set(highs)) == 20 and 8192 < min(highs) < max(highs) < 1.5 * 8192
@@ -103,19 +100,21 @@ def test_bounds_do_not_follow_an_extreme_value_and_are_widened_by_noise():
 
 @pytest.mark.parametrize("far", [[1e3], [-1e9, 1e5], [999_999] * 9])
 @pytest.mark.parametrize("label", ["ill", "age"])
-def test_numbers_that_dwarf_their_column_are_pulled_in_and_do_not_show_in_the_bounds(far, label):
+def test_numbers_that_dwarf_their_column_are_left_out_and_do_not_show_in_the_bounds(far, label):
     frames = owners()
     rest = frames[0]["age"][len(far) :]
     frames[0] = frames[0].with_columns(age=pl.concat([pl.Series(far, dtype=pl.Float64), rest]))
     plain = Plain(frames, label)
-    assert plain.rows[0].altered == {"age": len(far)}
+    assert plain.rows[0].positions.tolist() == list(range(len(far), 200))
     profile = plain.tables[0].profile
     assert max(map(abs, (profile.label if label == "age" else profile.columns[0]).bounds)) <= 128
-    frames[0] = frames[0].with_columns(pl.col("age").clip(rest.min(), rest.max()))
-    assert plain.train().coefficients == pytest.approx(Plain(frames, label).train().coefficients, rel=1e-6)
+    frames[0] = frames[0][len(far) :]
+    model, expected = plain.train(rounds=8), Plain(frames, label).train(rounds=8)
+    assert model.coefficients == pytest.approx(expected.coefficients, rel=1e-6)
+    assert (model.rows, model.guards.rows_left_out) == (600 - len(far), len(far))
 
 
-def test_pulling_in_leaves_no_small_group_behind():
+def test_leaving_out_leaves_no_small_group_behind():
     frames = [with_first(frame, "dose", 0, 0.0, 0.0) for frame in owners()]
     frames[0] = with_first(with_first(frames[0], "dose", 10, 1.0), "dose", 5, -1e6)
     assert not Plain(frames, "ill").rows[0].values[1].any()
@@ -137,9 +136,9 @@ def test_ten_numbers_that_all_differ_give_no_one_s_value_as_a_bound():
 
 def test_underscores_matter_only_where_they_tell_two_columns_apart():
     frames = [frame.rename({"age": "q1_1", "dose": "q11", "ward": "home ward"}) for frame in owners()]
-    expected = Plain(frames, "ill").train().coefficients
+    expected = Plain(frames, "ill").train(rounds=8).coefficients
     frames[0] = frames[0].select("q11", "home ward", "q1_1", "ill").rename({"home ward": "Home_Ward"})
-    assert Plain(frames, "ill").train().coefficients == pytest.approx(expected, rel=1e-6)
+    assert Plain(frames, "ill").train(rounds=8).coefficients == pytest.approx(expected, rel=1e-6)
 
 
 def test_empty_free_text_and_date_columns():
@@ -168,7 +167,7 @@ def test_a_stated_schema_clips_and_refuses_bounds_that_lose_the_values():
         }
         settings = AuthoritySettings(columns=columns, label={"levels": ["no", "yes"]})
         agreement = as_stated(settings.columns, settings.label)
-        return OwnTable(owners()[0], DataSettings(label="ill")).conform(agreement.schema, agreement.assured)
+        return table_of(owners()[0]).conform(agreement.schema, agreement.assured)
 
     rows = conform(100)
     assert (rows.values[0] == owners()[0]["age"].clip(40, 60).to_numpy()).all()

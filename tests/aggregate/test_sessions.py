@@ -8,16 +8,14 @@ import polars as pl
 import pytest
 
 from protocols.aggregate import owner, steps
-from protocols.aggregate.own_table import OwnTable
 from protocols.aggregate.owner_keys import Deal
-from protocols.crypto import summing
-from protocols.tables.settings import DataSettings
 from runtime.errors import BlindjoinError
 from runtime.session import open_session
-from tests.aggregate.plain import Plain, people
+from tests.aggregate.plain import Plain, gaps, people, table_of
 
 NO_WAIT = ["aggregate.wait_s=0"]
 SHORT_WAIT = ["aggregate.wait_s=0.4"]
+LEAST_SQUARES = ["aggregate.model=least_squares"]
 STATED = [
     *SHORT_WAIT,
     "aggregate.columns={age: {low: -99, high: 199}, dose: {low: 0, high: 99}, ward: {levels: [east, west]}}",
@@ -26,7 +24,7 @@ STATED = [
 
 
 def assert_model_of(model, frames, /, **settings):
-    expected = Plain(frames, "ill").train(**settings)
+    expected = Plain(frames, "ill").train(stay=model.rounds > 1, **settings)
     assert model.coefficients == pytest.approx(expected.coefficients, rel=1e-5)
     assert (model.intercept, model.owners) == (pytest.approx(expected.intercept, rel=1e-5), len(frames))
 
@@ -49,13 +47,15 @@ def test_owners_come_one_by_one_between_restarts_and_the_sums_are_exact(parties)
             await site.start("authority", *NO_WAIT)
             await site.start("cloud")
         assert len(jobs) == 1
-        assert_model_of(await site.fetch(), site.frames)
+        assert_model_of(model := await site.fetch(), site.frames)
+        assert model.rounds == 1 and "run all owners again" in model.cautions[0]
 
         deal, expected = Deal.load(site.services["authority"].store), 0
         for frame in site.frames:
-            rows = OwnTable(frame, DataSettings(label="ill")).conform(deal.job.table, deal.assured)
-            expected += rows.design.to_integers(rows.design.sums(rows.blocks(), []), summing.limit(3))
-        assert (await site.collection()).sums == [expected.tobytes()]
+            moments = table_of(frame).conform(deal.job.table, deal.assured).moments
+            expected += np.rint(moments[np.triu_indices(len(moments))] * 2**35).astype(np.int64)
+        [sums] = (await site.collection()).sums
+        assert sums.startswith(expected.tobytes())
         assert expected[0] == sum(map(len, site.frames)) << 35
 
         await site.stop("authority")
@@ -78,9 +78,9 @@ def test_the_deadline_freezes_three_owners_and_there_is_no_second_key(parties):
             await ask_for_key(site, job, [0, 1, 2, 3])
         await site.upload(2)
         assert (await site.collection()).frozen is None
-        await site.start("cloud", "aggregate.deadline_s=0")
+        await site.start("cloud", "aggregate.deadline_s=0", *LEAST_SQUARES)
         model = await site.fetch()
-        assert_model_of(model, site.frames[:3])
+        assert_model_of(model, site.frames[:3], model="linear")
         assert model.clip["dose"] == (0, 99)
         collection = await site.collection()
         for _ in range(2):
@@ -101,12 +101,12 @@ def test_changed_rows_get_a_new_job_and_never_the_old_label(parties):
     async def story():
         first = await site.upload(0, 1)
         secrets = {seat.secret for seat in Deal.load(site.services["authority"].store).seats}
-        site.frames[0] = people(200, 9)
+        site.frames[0] = site.frames[0][1:]  # Any change will do, as the cloud never got that job's key.
         with pytest.raises(BlindjoinError, match="with other rows, and those stand"):
             await site.upload(0)
         second = await site.upload(0, 1, 2)
         assert not secrets & {seat.secret for seat in Deal.load(site.services["authority"].store).seats}
-        assert_model_of(await site.fetch(), site.frames)
+        assert_model_of(await site.fetch(), site.frames, model="linear")
         site.frames[1] = site.frames[1].select("ill", "dose", "ward", "age")
         assert await site.upload(0, 1, 2) == second != first
 
@@ -116,7 +116,7 @@ def test_changed_rows_get_a_new_job_and_never_the_old_label(parties):
         with pytest.raises(BlindjoinError, match="lacks owner2, owner3"):
             await site.fetch(0)
 
-    site.run(story, authority=SHORT_WAIT)
+    site.run(story, authority=SHORT_WAIT, cloud=LEAST_SQUARES)
 
 
 def test_rounds_resume_after_an_owner_dies_and_a_label_takes_one_plaintext(parties, monkeypatch):
@@ -128,7 +128,9 @@ def test_rounds_resume_after_an_owner_dies_and_a_label_takes_one_plaintext(parti
         again = place in made
         assert made.setdefault(place, ciphertexts.tobytes()) == ciphertexts.tobytes()
         if place == ("owner2", 3) and not again:
-            other = steps.Request(round=3, weights=[2 * weight for weight in request.weights])
+            other = steps.Request(
+                round=3, family="logistic", weights=[2 * weight for weight in request.weights]
+            )
             with pytest.raises(BlindjoinError, match="has encrypted other sums for this round"):
                 await answer(party, key, tag, rows, other)
             refused.append(other)
@@ -180,3 +182,70 @@ def test_a_class_with_few_rows_gets_no_key(parties):
         assert not np.any((await site.collection()).sums)
 
     site.run(story)
+
+
+def test_other_columns_are_named_and_the_mended_table_then_runs(parties):
+    site = parties()
+    first, site.frames[0] = site.frames[0], site.frames[0].rename({"dose": "mg"})
+
+    async def story():
+        with pytest.raises(BlindjoinError, match="it lacks 'dose'; the others lack 'mg'"):
+            await site.upload(0, 1, 2)
+        site.frames[0] = first
+        await site.upload(0, 1, 2)
+        assert (await site.fetch()).owners == 3
+
+    site.run(story, cloud=[*LEAST_SQUARES, "limits.connect_s=0.1"])
+
+
+def test_few_events_take_more_rounds_and_no_model_comes_before(parties):
+    site = parties()
+    site.frames[0] = site.frames[0].with_columns(ill=pl.lit("no"))
+
+    async def story():
+        for seat in (1, 0, 2):
+            await site.upload(seat)
+        with pytest.raises(
+            BlindjoinError, match=r"at 1 of 3 owners.* almost no events.*round 2 lacks owner1"
+        ):
+            await site.fetch()
+        assert not (site.folder / "out" / "cloud" / "model.json").exists()
+        await site.start("authority")
+        await site.upload(0, 1, 2)
+        model = await site.fetch()
+        assert "almost no events" in model.why_rounds and not model.cautions
+        assert gaps(Plain(site.frames, "ill"), model)[0] < 0.01
+
+    site.run(story, authority=NO_WAIT)
+
+
+def test_an_owner_that_takes_one_round_keeps_the_first_model(parties):
+    site = parties()
+
+    async def story():
+        await site.upload(0, 1, 2, settings=["aggregate.max_rounds=1"])
+        model = await site.fetch()
+        assert model.rounds == 1 and model.cautions
+
+    site.run(story)
+
+
+def test_one_added_row_starts_no_job(parties):
+    site = parties()
+    first = site.frames[0]
+
+    async def story():
+        job = await site.upload(0, 1, 2)
+        model = await site.fetch()
+        site.frames[0] = pl.concat([first, people(1, 9)])
+        with pytest.raises(BlindjoinError, match=f"difference from job {job} could show single people"):
+            await site.upload(0)
+        assert Deal.load(site.services["authority"].store).id == job
+        assert await site.fetch(1) == model
+        site.frames[0] = first
+        assert await site.upload(0, 1, 2) == job
+        site.frames[0] = pl.concat([first, people(100, 9)])
+        assert await site.upload(0, 1, 2) != job
+        assert (await site.fetch()).rows == model.rows + 100
+
+    site.run(story, cloud=LEAST_SQUARES)

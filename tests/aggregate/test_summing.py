@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from protocols.crypto import summing
+from protocols.crypto.big_numbers import powers_of
 from protocols.crypto.paillier import BadCiphertextError
 
 LIMIT = summing.limit(3)
@@ -22,7 +23,7 @@ def uploads(key):
 
 def test_sums_are_exact_up_to_the_limit(key, uploads):
     values, secrets, ciphertexts = uploads
-    sums = summing.decrypt(key.public, summing.add_secrets(secrets), b"job/1", 0, ciphertexts, 3)
+    sums = summing.decrypt(key.public, summing.add_secrets(secrets, 2), b"job/1", 0, ciphertexts, 3)
     assert sums[:50].tolist() == [sum(column) for column in values.T.tolist()]
     assert max(int.from_bytes(secret, "little") for secret in secrets).bit_length() > 6120
 
@@ -31,7 +32,9 @@ def test_no_proper_subset_decrypts(key, uploads):
     _, secrets, ciphertexts = uploads
     for subset in [*itertools.combinations(range(3), 1), *itertools.combinations(range(3), 2), (0, 1, 1)]:
         with pytest.raises(BadCiphertextError):
-            summing.decrypt(key.public, summing.add_secrets(secrets), b"job/1", 0, ciphertexts[subset, :1], 3)
+            summing.decrypt(
+                key.public, summing.add_secrets(secrets, 2), b"job/1", 0, ciphertexts[subset, :1], 3
+            )
 
 
 def test_no_two_labels_or_slots_share_a_pad(key, uploads):
@@ -45,3 +48,16 @@ def test_no_two_labels_or_slots_share_a_pad(key, uploads):
 def test_a_value_that_could_overflow_the_sum_is_refused(key, value):
     with pytest.raises(OverflowError):
         summing.encrypt(key.public, summing.fresh_secret(), b"job/1", 0, np.array([0, value]), 3)
+
+
+def test_powers_of_one_base():
+    exponents, modulus = [b"\0", b"\xff" * 40, bytes(range(256)), b"\1\0"], 3**500
+    assert powers_of(7, exponents, modulus) == [
+        pow(7, int.from_bytes(own, "little"), modulus) for own in exponents
+    ]
+
+
+def test_a_long_upload_is_the_same_in_runs(key, uploads):
+    values, secrets, ciphertexts = uploads
+    second = summing.encrypt(key.public, secrets[0], b"job/1", 1, values[0, summing.SLOTS :], 3)
+    assert (second == ciphertexts[0, 1:]).all()

@@ -9,12 +9,21 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from protocols.aggregate.collection import Collection
-from protocols.aggregate.owner import Sent, Tag
-from protocols.aggregate.owner_keys import Deal
+from protocols.aggregate.commands import read_model
+from protocols.aggregate.history import Tag
+from protocols.aggregate.outcome import decide
+from protocols.aggregate.owner import Sent
+from protocols.aggregate.owner_keys import Deal, freeze
+from protocols.aggregate.settings import CloudSettings
+from protocols.aggregate.steps import FrozenSet
+from protocols.aggregate.sums import Layout
+from protocols.crypto import summing
+from protocols.crypto.paillier import PublicKey
 from run_party import CATALOG
 from runtime import logs
 from runtime.sim.experiments.trials import trial_of
 from runtime.store.store import Store
+from tests.aggregate.plain import Plain, gaps
 from tests.formats.make_sample import RUNS, SAMPLES
 from tests.support.commands import cli, simulate
 
@@ -88,6 +97,28 @@ def test_the_keys_sums_and_model_of_aggregate(sample):
     rows = polars.read_csv(folder / "site0.csv").select(list(model["coefficients"])).to_numpy()
     logits = rows @ list(model["coefficients"].values()) + model["intercept"]
     assert np.allclose(polars.read_csv(folder / "scores.csv")["score"], 1 / (1 + np.exp(-logits)))
+
+
+def test_a_stored_job_of_aggregate_goes_on_under_its_keys(sample):
+    stores = {path.name: Store(path, logs.make_log()) for path in (sample / "aggregate" / "state").iterdir()}
+    deal, collection = Deal.load(stores["authority"]), Collection.load(stores["cloud"])
+    job, key = deal.job, PublicKey.from_bytes(deal.job.modulus)
+    plain = Plain(
+        [polars.read_csv(path) for path in sorted((sample / "aggregate").glob("site*.csv"))], "label"
+    )
+    plain.job, plain.rows = job, [table.conform(job.table, deal.assured) for table in plain.tables]
+
+    # The stored uploads decrypt to the stored sums, and so would one that is made today.
+    uploads, layout = collection.uploads(stores["cloud"]), Layout.of(job, collection.request)
+    assert freeze(stores["authority"], FrozenSet(job=job.id, seats=deal.frozen), []) == collection.secret_sum
+    sums = summing.decrypt(key, collection.secret_sum, job.label(1), 0, uploads, 3, job.first_release)
+    assert sums[: layout.entries].tobytes() == collection.sums[0]
+    [stored] = collection.history()
+    assert stored.sums.moments == pytest.approx(plain.sums(collection.request).moments, abs=1e-9)
+    assert decide(job, [stored], 3, CloudSettings(model="ridge")).model.rows == 300
+    assert decide(job, [stored], 3, CloudSettings()).model is None
+    assert gaps(plain, plain.train())[0] < 0.6
+    assert "Run the owners again" in read_model(sample / "aggregate" / "out/cloud/model.json").cautions[0]
 
 
 @pytest.mark.parametrize("name", ["predict", "lookup"])

@@ -27,7 +27,7 @@ def is_missing(values: Floats) -> NDArray[np.bool_]:
     return ~(values < CODE_MARKER)
 
 
-def _unscaled(values: Floats, encoding: Encoding, words: int) -> Iterator[Floats | NDArray[np.bool_]]:
+def unscaled(values: Floats, encoding: Encoding, words: int) -> Iterator[Floats | NDArray[np.bool_]]:
     """The first `words` encoded columns, before shift and scale."""
     sources = {column.name: (column, own) for column, own in zip(encoding.columns, values, strict=False)}
     for word in encoding.words[:words]:
@@ -54,7 +54,7 @@ def _is_known_rare(codes: Floats, column: Column) -> NDArray[np.bool_]:
 def raw_features(values: Floats, encoding: Encoding) -> Floats:
     """(rows, features) in the columns' own units."""
     features = np.empty((encoding.features, values.shape[1]))
-    for position, raw in enumerate(_unscaled(values, encoding, encoding.features)):
+    for position, raw in enumerate(unscaled(values, encoding, encoding.features)):
         features[position] = raw
     return np.ascontiguousarray(features.T)
 
@@ -71,7 +71,7 @@ def ranked_words(encoding: Encoding) -> dict[str, int]:
 def encoded_cells(values: Floats, encoding: Encoding) -> NDArray[np.uint64]:
     """(rows, words) in fixed point."""
     cells, work = np.empty((len(encoding.words), values.shape[1]), np.int64), np.empty(values.shape[1])
-    for word, raw, own in zip(encoding.words, _unscaled(values, encoding, len(cells)), cells, strict=True):
+    for word, raw, own in zip(encoding.words, unscaled(values, encoding, len(cells)), cells, strict=True):
         np.subtract(raw, word.shift, out=work)
         work /= word.scale
         work *= 2.0**FRACTION_BITS

@@ -1,0 +1,58 @@
+"""What an owner adds to a round's sums."""
+
+import numpy as np
+
+from protocols.aggregate.design import Floats
+from protocols.aggregate.hessian_noise import HessianNoise
+from protocols.aggregate.likelihoods import expand
+from protocols.aggregate.own_fit import OwnFit
+from protocols.aggregate.rows import Rows
+from protocols.aggregate.settings import Family
+from protocols.aggregate.steps import Job, Request
+from protocols.aggregate.sums import Sums, Tallies
+from runtime.errors import InputError
+
+_OF_THE_LAST_STEP = 0.1
+
+
+def _require_fit_for(family: Family, rows: Rows) -> None:
+    if family == "cox" and rows.times is None:
+        raise InputError("the cloud fits a Cox model, which needs times", "set aggregate.time.")
+    if family == "poisson" and rows.labels.min() < 0:
+        raise InputError("the cloud fits a Poisson model, but a label is negative", "check data.label.")
+
+
+def _bordered(hessian: Floats, gradient: Floats, corner: float) -> Floats:
+    return np.block([[hessian, gradient[:, None]], [gradient, corner]])
+
+
+def contribution(job: Job, rows: Rows, request: Request, last_point: list[float]) -> tuple[Sums, list[float]]:
+    """The sums, and the point at which the loss was expanded. `last_point` is that of the round before."""
+    sums, family = Sums(), request.family
+    if request.round == 1:
+        sums.moments = rows.moments
+        sums.tallies = np.array(Tallies(rows.left_out, rows.offsets is not None, rows.times is not None))
+        columns = [*job.table.columns, job.table.label]
+        sums.altered = np.array([rows.altered.get(column.name, 0) for column in columns])
+    if family is None:
+        return sums, []
+    _require_fit_for(family, rows)
+
+    if not request.weights:
+        fit = OwnFit(family, rows)
+        point, (bias, checks, sums.spreads) = fit.weights, fit.examine()
+        hessian = fit.expansion.hessian + HessianNoise(rows, fit.expansion).draw()
+        # The pooled fit has one owner's share of the bias, and should keep it.
+        gradient = fit.expansion.gradient + (1 - 1 / job.seats) * bias
+        # Owners expand at different points, so each gives its parabola's slope and height at zero.
+        height = point @ hessian @ point / 2 - gradient @ point
+        sums.expansion, sums.checks = _bordered(hessian, gradient - hessian @ point, height), np.array(checks)
+        return sums, point.tolist()
+
+    expansion = expand(family, rows, np.array(request.weights))
+    noise = HessianNoise(rows, expansion)
+    # Two exact gradients differ by the exact Hessian times the step, which would take its noise off again.
+    step = _OF_THE_LAST_STEP * np.subtract(request.weights, last_point or 0)
+    gradient, loss = expansion.gradient + noise.draw() @ step, expansion.loss + step @ noise.draw() @ step / 2
+    sums.expansion = _bordered(expansion.hessian + noise.draw(), gradient, float(loss))
+    return sums, request.weights

@@ -1,0 +1,149 @@
+"""What the cloud makes of a job's sums under its settings: a model, another round, or both."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from protocols.aggregate import rounds
+from protocols.aggregate.design import Design, Floats
+from protocols.aggregate.inference import inferred
+from protocols.aggregate.model import Guarded, Model
+from protocols.aggregate.rounds import Estimate
+from protocols.aggregate.settings import MAX_ROUNDS, CloudSettings, Family, ModelKind
+from protocols.aggregate.solver import Fit
+from protocols.aggregate.steps import Job, Request
+from protocols.aggregate.sums import Sums, Tallies
+from runtime.errors import InputError, RefusedError
+
+
+class Round(NamedTuple):
+    family: Family | None
+    point: list[float]
+    """The model at which the loss was expanded. Empty for each owner's own fit."""
+    sums: Sums
+
+
+@dataclass(frozen=True)
+class Outcome:
+    model: Model | None
+    request: Request | None = None
+    """Beside a model, it only sharpens the standard errors, so it is for owners that are online anyway."""
+    point: list[float] = field(default_factory=list)
+    why: str = ""
+
+
+def first_family(job: Job, settings: CloudSettings) -> Family | None:
+    """With two classes, least squares too takes the logistic expansion, so that one upload serves both."""
+    classes = bool(job.table.label.levels)
+    if job.first_release:
+        return None
+    if settings.model == "poisson" or (settings.model == "cox" and classes):
+        return settings.model
+    return "logistic" if classes else None
+
+
+def _kind(job: Job, settings: CloudSettings, tallies: Tallies, owners: int) -> ModelKind:
+    classes = bool(job.table.label.levels)
+    usual: ModelKind = "logistic" if classes else "linear"
+    named = settings.model or ("cox" if tallies.with_times else "poisson" if tallies.with_offsets else usual)
+    if named in ("logistic", "cox") and not classes:
+        raise InputError(
+            f"aggregate.model is {named}, but the label is a number",
+            "choose least_squares or ridge, which need no new upload, or poisson.",
+        )
+    if named == "poisson" and 0 < tallies.with_offsets < owners:
+        raise RefusedError("some owners have an aggregate.exposure or .offset, and others have none")
+    if named == "ridge" and settings.C == "none":
+        return "linear"
+    return "linear" if named == "least_squares" else named
+
+
+def _require_optimum(fit: Fit, family: Family) -> None:
+    """Without a penalty, a level with no events has no finite coefficient."""
+    label, products = fit.design.label, fit.design.lift() @ fit.moments[:-1, -1]
+    for word, varied, rows, product in zip(fit.design.words, fit.varied, fit.totals, products, strict=True):
+        events = label.shift * rows + label.scale * product
+        if varied and word.indicator and (events < 0.01 or (family == "logistic" and events > rows - 0.01)):
+            raise InputError(
+                f'all rows of "{word.name}" have the same outcome, so there is no unpenalised fit',
+                "set aggregate.C to a number, or merge that level with another.",
+            )
+
+
+def _estimate(fit: Fit, family: Family, history: Sequence[Round], owners: int) -> tuple[Estimate, Estimate]:
+    """From the first of these rounds alone, and from all."""
+    if family == "cox":
+        fit.keep_curved(fit.standardised(np.asarray(history[0].sums.expansion))[0])
+    later = [(np.array(each.point), np.asarray(each.sums.expansion)) for each in history if each.point]
+    if history[0].point:  # The first release had no own fits.
+        first = rounds.newton(fit, later[:1], 1)
+    else:
+        first = rounds.from_one_upload(fit, family, history[0].sums, owners)
+    return first, rounds.newton(fit, later, first.bend) if later else first
+
+
+def decide(job: Job, history: Sequence[Round], owners: int, settings: CloudSettings) -> Outcome:
+    start, number = history[0].sums, len(history) + 1
+    tallies = Tallies(*(np.zeros(len(Tallies._fields)) if start.tallies is None else start.tallies))
+    kind = _kind(job, settings, tallies, owners)
+    fit = Fit(Design(job.table), np.asarray(start.moments), settings.inverse_penalty(kind))
+
+    def model(estimate: Estimate, used: int, why: str = "", freedom: int | None = None) -> Model:
+        fields = inferred(fit, kind, estimate.model, estimate.covariance, freedom, settings.reference)
+        stated = job.table.columns if job.table.stated else []
+        return Model(
+            job=job.id,
+            kind=kind,
+            owners=owners,
+            rounds=used,
+            converged=estimate.exact,
+            clip={column.name: (column.bounds[0], column.bounds[1]) for column in stated if column.bounds},
+            C=settings.inverse_penalty(kind),
+            rows=round(fit.rows),
+            events=_events(fit) if job.table.label.levels or kind == "poisson" else None,
+            guards=None if start.altered is None else _guarded(job, tallies, start.altered),
+            why_rounds=why if used > 1 and why else None,
+            cautions=_cautions(estimate),
+            **fields,
+        )
+
+    if kind == "linear" or kind == "ridge":
+        weights, covariance, freedom = fit.least_squares()
+        return Outcome(model(Estimate(weights, covariance, exact=True), 1, freedom=freedom))
+    if settings.inverse_penalty(kind) is None:
+        _require_optimum(fit, kind)
+    own = [each for each in history if each.family == kind and each.sums.expansion is not None]
+    if own:
+        first, last = _estimate(fit, kind, own, owners)
+        if not last.why and (last.exact or len(own) >= settings.rounds):
+            return Outcome(model(last, len(own), first.why))
+    if number > MAX_ROUNDS:
+        raise RefusedError(f"the fit has not settled in {MAX_ROUNDS} rounds", "set a smaller aggregate.C.")
+    if not own:
+        why = f"the uploads so far do not give a {kind} model"
+        return Outcome(None, Request(round=number, family=kind, weights=[]), why=why)
+    request = Request(round=number, family=kind, weights=(last.model @ fit.basis).tolist())
+    why = last.why or f"aggregate.rounds is {settings.rounds}"
+    going_on = Outcome(None, request, last.model.tolist(), why)
+    return replace(going_on, model=model(first, 1)) if first.usable and settings.rounds == 1 else going_on
+
+
+def _events(fit: Fit) -> int:
+    return round(float(fit.design.label.shift * fit.rows + fit.design.label.scale * fit.moments[0, -1]))
+
+
+def _guarded(job: Job, tallies: Tallies, altered: Floats) -> Guarded:
+    counts = zip([*job.table.columns, job.table.label], altered.tolist(), strict=True)
+    cells = {column.name: round(cells) for column, cells in counts if cells}
+    return Guarded(rows_left_out=round(tallies.left_out), cells_changed=cells)
+
+
+def _cautions(estimate: Estimate) -> list[str]:
+    if not estimate.why:
+        return []
+    return [
+        f"After one upload, standard errors may be up to {estimate.error_gap:.1%} from those of the pooled "
+        "rows. To bring them within 1%, run all owners again at the same time."
+    ]

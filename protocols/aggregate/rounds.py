@@ -1,0 +1,110 @@
+"""Whether the sums so far give a model that is near enough to the pooled fit, and if not, where to go on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from protocols.aggregate.design import Floats
+from protocols.aggregate.settings import Family
+from protocols.aggregate.solver import Fit
+from protocols.aggregate.sums import Checks, Sums
+from runtime.errors import InputError
+
+ALLOWED_GAP, ALLOWED_ERROR_GAP = 0.6, 0.01
+"""From the pooled fit: of a coefficient, in its standard errors; and of a standard error, as a part of it."""
+_USABLE_ERROR_GAP = 0.15
+_EXACT = 1e-9
+_SEPARATION, _SEPARATED, _USUAL_STEPS = "a column separates the outcomes", 1e6, 6
+_LOSS_NOISE = 0.5
+_LONGEST_STEP, _SETTLED = 4, 0.012  # In the scores of ordinary rows.
+
+
+@dataclass(frozen=True)
+class Estimate:
+    model: Floats
+    covariance: Floats
+    why: str = ""
+    """Why it takes another round. Empty if the coefficients and their standard errors are near enough."""
+    usable: bool = True
+    """The coefficients are near enough, and the standard errors are at least roughly right."""
+    exact: bool = False
+    bend: float = 1
+    """How much a step of one standard error can change the standard errors, as a part of them."""
+    error_gap: float = 0
+
+
+def _from_moments(fit: Fit, curvature: float) -> Floats | None:
+    """A logistic model to start from, where the owners' own are too sure, as with one class each."""
+    rate, (_, with_label, squares) = fit.moments[0, -1] / fit.rows, fit.standardised(fit.moments)
+    linear = fit.inverse(fit.products) @ with_label
+    if curvature > 0.6 * (squares - linear @ with_label):
+        return None
+    # Newton's step from a constant, which overshoots on a flag with many events unless it is damped.
+    model, units = linear / (rate * (1 - rate)), np.r_[1, fit.deviations[fit.used]]
+    model = np.where(np.r_[False, fit.flags], np.sign(model) * np.log1p(np.abs(model / units)) * units, model)
+    return np.append(np.log(rate / (1 - rate)), model[1:])
+
+
+def from_one_upload(fit: Fit, family: Family, sums: Sums, owners: int) -> Estimate:
+    """The optimum of the owners' parabolas. Its error is the loss's third-order term, from their fits on.
+
+    The cloud cannot compute that term, so it gauges it in three ways. The factors were set so that the gaps
+    bound the true ones on the tables of benchmarks/aggregate.py.
+    """
+    hessian, slope, height = fit.standardised(np.asarray(sums.expansion))
+    covariance, checks = fit.inverse(hessian), Checks(*np.asarray(sums.checks))
+    model = -covariance @ slope
+    # Along each single column: the owners' distances from the model, squared, times the loss's skewness.
+    weights = model @ fit.basis
+    along = (np.asarray(sums.spreads) * [weights**2, -2 * weights, weights**0]).sum(axis=0).max()
+    along = max(along, 0) / 2 / np.sqrt(fit.rows)
+    # Along all together: how far Cochran's Q exceeds what chance gives.
+    freedom = checks.parameters - np.trace(covariance @ hessian)
+    cochran = 2 * (height + slope @ model) + model @ hessian @ model
+    unlike = max(cochran - freedom, 0) / np.sqrt(checks.curvature or 1)
+    # What chance alone leaves.
+    roughness = checks.roughness / fit.rows
+
+    gap = along + 0.3 * unlike + 0.4 * np.sqrt(roughness)
+    error_gap = 0.06 * along + 0.004 * unlike + 0.25 * roughness
+    by_chance = cochran < freedom + 4 * np.sqrt(2 * np.maximum(freedom, 1))
+    cause = "the owners have too few events each" if by_chance else "the owners' own models differ"
+    if short := round(checks.short):
+        why = f"at {short} of {owners} owners, some coefficient has almost no events behind it"
+        start = _from_moments(fit, checks.curvature) if family == "logistic" else None
+        return Estimate(model if start is None else start, covariance, why, usable=False)
+    why = ""
+    if gap > ALLOWED_GAP:
+        why = f"{cause}, so after one upload a coefficient could be {gap:.1f} standard errors off"
+    elif error_gap > ALLOWED_ERROR_GAP:
+        why = f"{cause}, so after one upload a standard error could be {error_gap:.1%} off"
+    bend = min(2 * np.sqrt(roughness / owners), 1)
+    return Estimate(
+        model, covariance, why, gap <= ALLOWED_GAP and error_gap <= _USABLE_ERROR_GAP, False, bend, error_gap
+    )
+
+
+def newton(fit: Fit, evaluations: Sequence[tuple[Floats, Floats]], bend: float) -> Estimate:
+    """A step from the best point so far. Each evaluation is a model, and the pooled expansion there."""
+    losses = np.array([sums[-1, -1] + point @ fit.penalty @ point / 2 for point, sums in evaluations])
+    best = int(np.flatnonzero(losses <= losses.min() + _LOSS_NOISE)[-1])
+    point, (hessian, gradient, _) = evaluations[best][0], fit.standardised(evaluations[best][1])
+    covariance, gradient = fit.inverse(hessian), gradient + fit.penalty @ point
+    step = covariance @ gradient
+    length = float(np.sqrt(np.maximum(gradient @ step, 0)))  # In standard errors.
+    by_flags = np.abs(step[1:] / fit.deviations[fit.used])[fit.flags]
+    moved = by_flags.max(initial=np.sqrt(step @ fit.products @ step / fit.rows))
+    # Where a column separates the outcomes, the curvature along it fades, and steps get short in standard
+    # errors but never in scores.
+    if not fit.penalty.any():
+        variances = np.sort(np.linalg.eigvals(covariance @ fit.products).real)[-fit.span.shape[1] :]
+        if variances[-1] > _SEPARATED * variances[0]:
+            raise InputError(f"the unpenalised fit has no optimum: {_SEPARATION}", "set aggregate.C.")
+    if moved < _SETTLED and length * bend < ALLOWED_ERROR_GAP:
+        return Estimate(point - step, covariance, exact=length**2 < _EXACT * fit.rows)
+    step *= min(1, _LONGEST_STEP / moved) / 3 ** (len(evaluations) - 1 - best)
+    why = "Newton's steps have not yet settled"
+    if not fit.penalty.any() and len(evaluations) > _USUAL_STEPS:
+        why += f": perhaps {_SEPARATION}, which takes a number for aggregate.C"
+    return Estimate(point - step, covariance, why, usable=False)
