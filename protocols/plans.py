@@ -47,7 +47,7 @@ def label(parser: ArgumentParser, required: bool) -> None:
 
 
 def kind(parser: ArgumentParser) -> None:
-    kinds = ["trees", "scorecard", "regression", "logistic", "linear"]
+    kinds = ["trees", "scorecard", "regression", "logistic", "ridge", "linear"]
     parser.add_argument("--kind", choices=kinds, default="trees", help="of the model (default: trees)")
 
 

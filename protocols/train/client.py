@@ -45,6 +45,8 @@ def _kind(join: StoredJoin, settings: TrainSettings) -> tuple[ModelKind, bool]:
         raise InputError("the join has no label to train on", "set data.label, and run the job join again.")
     if kind is None or kind == "regression":
         kind = "logistic" if label.kind == "binary" else "linear"
+    elif kind == "ridge":
+        kind = "linear"  # As messages and model files name it.
     if label.kind != "binary" and kind not in ("linear", "trees"):
         raise InputError(
             f'train.kind is {kind}, but the label "{label.name}" has more than two values',

@@ -21,8 +21,9 @@ class OwnerTrainSettings(Section):
 class TrainSettings(OwnerTrainSettings):
     name: Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_.-]{0,23}$")] | None = None
     """The model's name, numbered if it is taken. By default its kind and a number, such as `trees-1`."""
-    kind: Literal["trees", "scorecard", "regression", "logistic", "linear"] | None = None
-    """The kind of model. By default `regression`: `logistic` for two classes, and `linear` for a number."""
+    kind: Literal["trees", "scorecard", "regression", "logistic", "ridge", "linear"] | None = None
+    """The kind of model. By default `regression`: `logistic` for two classes, and `ridge` for a number.
+    `linear` is an older name of `ridge`."""
     columns: (
         Annotated[list[Annotated[str, Field(max_length=200)]], Field(min_length=1, max_length=1000)] | None
     ) = None

@@ -168,7 +168,7 @@ def test_a_stored_join_is_trained_on_again_and_each_client_keeps_its_model(hosts
     rivals = run_train(hosts, name="rival")
     first, second = (
         run_train(hosts),
-        run_train(hosts, "train.C=0.001", "train.holdout=0", "train.kind=linear"),
+        run_train(hosts, "train.C=0.001", "train.holdout=0", "train.kind=ridge"),
     )
     assert first.join == second.join == hosts.join.id
     assert (first.kind, second.kind) == ("logistic", "linear")
