@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from protocols.join.sealed.slots import Slots
-from runtime.store.spool import BLOCK_BYTES, RESIDENT_BYTES
+from runtime.store.rowfile import BLOCK_BYTES
+from runtime.store.spool import RESIDENT_BYTES
 
 
 def at_provider(groups: Sequence[Slots]) -> tuple[int, int]:
