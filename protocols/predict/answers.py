@@ -1,7 +1,7 @@
 """From the client's values and each provider's partial scores to the fields of an answer. Calls block."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,9 +71,11 @@ class Answering:
         )
         return own, self.drift.count_own(values, scores, unseen, out_of_range)
 
-    def joint(self, own: Own, theirs: Sequence[Partials | None]) -> tuple[Fields, Counts]:
-        """`theirs` has None for a provider that gave no answer. Then no row has a score."""
-        half, rows, counts = self.half, len(own.scores), Counts()
+    def joint(
+        self, own: Own, theirs: Sequence[Partials | None], failed: Collection[str]
+    ) -> tuple[Fields, Counts]:
+        """If any provider `failed`, no row has a score. `theirs` has None for it, and for any not asked."""
+        half, rows, counts = self.half, len(own.scores), self.drift.count_unavailable(failed, len(own.scores))
         answered = {name: each for name, each in zip(self._providers, theirs, strict=True) if each}
         totals, (lacking, unusual) = own.scores, np.zeros((2, rows, len(answered)), bool)
         labels, places, sizes = [*self._labels], [own.columns], [own.sizes]
@@ -84,7 +86,7 @@ class Answering:
             sizes.append(provider.sizes)
             labels += provider.labels
             counts |= self.drift.count_provider(name, provider.scores, held, provider.unusual)
-        unavailable = [name for name in self._providers if name not in answered]
+        unavailable = [name for name in self._providers if name in failed]
         found: Marks = np.asarray(~lacking.all(axis=1) & (not unavailable))
         if not unavailable:
             counts |= self.drift.count_totals(totals, found)

@@ -1,7 +1,7 @@
 """Counts of the rows that were scored, and how far they lie from those of training."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -19,6 +19,7 @@ LEAST_ROWS = 100
 SHIFTED = 0.1
 """The PSI from which a shift is commonly looked into."""
 _GROUPS = 10
+_READABLE = 4  # A group weighs so many deviations of its noise, on average.
 Counts = dict[str, NDArray[np.int64]]
 Marks = NDArray[np.bool_]
 
@@ -34,24 +35,34 @@ class _Trained(NamedTuple):
     """So many bins, at the start, are no intervals."""
 
     @classmethod
-    def of(cls, histogram: Histogram, deviation: float) -> "_Trained":
-        return cls(np.array(histogram.weights), np.array(histogram.edges), deviation)
+    def of(cls, histogram: Histogram) -> "_Trained":
+        return cls(np.array(histogram.weights), np.array(histogram.edges), histogram.deviation)
 
     def counts(self, scores: Floats) -> NDArray[np.int64]:
         return np.bincount(self.edges.searchsorted(scores, "right"), minlength=len(self.weights))
 
     def shift(self, counts: NDArray[np.int64]) -> stability.Shift | None:
-        """Intervals are merged into about ten groups of equal weight, as is usual."""
-        intervals = np.maximum(self.weights[self.unordered :], 0)
-        if counts.sum() < LEAST_ROWS or self.weights.sum() < 1 + 3 * self.deviation * len(counts) ** 0.5:
+        """Intervals are merged into ten groups of about equal weight, or as many as stand out from the noise.
+
+        What the noise adds to the PSI on average is taken off.
+        """
+        total, intervals = self.weights.sum(), np.maximum(self.weights[self.unordered :], 0)
+        # A group has total / size of the weight, and the noise of bins / size bins.
+        readable = (total / _READABLE / self.deviation) ** 2 / len(counts) if self.deviation else _GROUPS
+        if counts.sum() < LEAST_ROWS or total < 1 or (size := int(min(readable, _GROUPS))) < 2:
             return None
         ranks = (intervals.cumsum() - intervals / 2) / (intervals.sum() or 1)
-        groups = np.r_[: self.unordered, self.unordered + (_GROUPS * ranks).astype(int).clip(0, _GROUPS - 1)]
-        trained, scored = np.maximum([np.bincount(groups, own) for own in (self.weights, counts)], 0)
+        groups = np.r_[: self.unordered, self.unordered + (size * ranks).astype(int).clip(0, size - 1)]
+        groups = np.unique(groups, return_inverse=True)[1]
+        variances = np.bincount(groups) * self.deviation**2
+        trained, scored = (np.bincount(groups, own) for own in (self.weights, counts))
+        trained = np.maximum(trained, variances**0.5)
+        relative = variances / np.maximum(trained, 1)  # To a count's own variance from sampling.
+        psi = stability.between_samples(np.array([trained, scored])).psi
+        bias = (relative * (1 - trained / trained.sum())).sum() / trained.sum()
         # Noised counts tell as much as exact ones of a smaller sample.
-        used = np.bincount(groups) > 0
-        noise = np.mean(np.bincount(groups)[used] * self.deviation**2 / np.maximum(trained[used], 1))
-        return stability.between_samples(np.array([trained / (1 + noise), scored]))
+        noise = stability.between_samples(np.array([trained / (1 + relative.mean()), scored])).noise
+        return stability.Shift(max(psi - float(bias), 0.0), noise)
 
 
 class Drift:
@@ -72,7 +83,7 @@ class Drift:
         if evaluation := half.record and half.record.evaluation:
             for name, histogram in {"": evaluation.joint.histogram, **evaluation.parts}.items():
                 if histogram.edges:
-                    self._scores[name] = _Trained.of(histogram, evaluation.deviation * 2**0.5)
+                    self._scores[name] = _Trained.of(histogram)
 
     def _histogram(self, owner: str, scores: Floats) -> Counts:
         return {f"part {owner}": self._scores[owner].counts(scores)} if owner in self._scores else {}
@@ -88,6 +99,9 @@ class Drift:
     def count_provider(self, name: str, scores: Floats, held: Marks, unusual: Marks) -> Counts:
         answers = np.array([len(held), np.count_nonzero(held), np.count_nonzero(unusual)])
         return {f"answers {name}": answers, **self._histogram(name, scores[held])}
+
+    def count_unavailable(self, names: Collection[str], rows: int) -> Counts:
+        return {f"unavailable {name}": np.array(rows) for name in names}
 
     def count_totals(self, totals: Floats, found: Marks) -> Counts:
         """Of the same kind of rows as the model was measured on."""
@@ -132,7 +146,8 @@ class Drift:
         return {
             "rows": rows,
             "hit_rate": {name: held / asked if asked else None for name, (asked, held, _) in answers.items()},
-            "unavailable": {name: rows - asked for name, (asked, _, _) in answers.items()},
+            "hit_rate_at_training": record.hit_rates if (record := self._half.record) else {},
+            "unavailable": {name: int(counts.get(f"unavailable {name}", 0)) for name in self._providers},
             "unseen": by_column("unseen"),
             "out_of_range": by_column("out of range"),
             "unusual_at": {name: marked for name, (_, _, marked) in answers.items() if marked},

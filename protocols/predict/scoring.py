@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -163,7 +164,8 @@ class Scoring(contextlib.AsyncExitStack):
             alike[0] and Partials(alike[0].table, np.concatenate([each.payloads for each in alike]))
             for alike in zip(*(call.theirs for call in calls), strict=True)
         ]
-        fields, counts = self._answering.joint(own, theirs)
+        failed = [link.provider for link, each in zip(self.links, theirs, strict=True) if each is None]
+        fields, counts = self._answering.joint(own, theirs, failed)
         rows = [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)]
         return rows, own_counts | counts
 
@@ -189,12 +191,18 @@ class Scoring(contextlib.AsyncExitStack):
 
     async def table(self, batch: Batch, timeout_s: float | None = None) -> tuple[pl.DataFrame, Failures]:
         """The id columns and `fields`. It raises if no provider answers at all."""
-        theirs, failures = await ask_all(self.links, batch.ids, timeout_s)
-        if not any(theirs):
+        started, failures = time.monotonic(), Failures()
+        theirs: list[Partials | None] = [None] * len(self.links)
+        if len(self.links) > 1:  # No provider is paid for a batch that another's absence makes useless.
+            _, failures = await ask_all(self.links, [[]] * len(self.links), timeout_s)
+            timeout_s = timeout_s and max(timeout_s - (time.monotonic() - started), 0)
+        if not failures:
+            theirs, failures = await ask_all(self.links, batch.ids, timeout_s)
+        if len(failures) == len(self.links):
             raise error_of(failures, self.links)
 
         def frame() -> tuple[pl.DataFrame, Counts]:
-            fields, counts = self._answering.joint(batch.own, theirs)
+            fields, counts = self._answering.joint(batch.own, theirs, failures)
             return batch.typed_ids.hstack(pl.DataFrame(fields, self.fields)), batch.counts | counts
 
         scored, counts = await self.party.workers.run(frame)

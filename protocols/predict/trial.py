@@ -7,8 +7,9 @@ import numpy as np
 import polars
 from numpy.typing import NDArray
 
+from protocols.arrays import Floats
 from protocols.models import disclosure, registry
-from protocols.models.model import Floats, ModelHalf, Part
+from protocols.models.model import ModelHalf, Part
 from protocols.roles import PROVIDER
 from protocols.tables.encode.encoding import Encoding
 from protocols.trials import generated

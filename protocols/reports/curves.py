@@ -63,7 +63,9 @@ def _without_empty_ends(histogram: Histogram, deviation: float) -> Histogram:
     """End groups that may hold only noise keep AUC unbiased, but would bend a curve."""
     filled = np.flatnonzero(np.array(histogram.weights) > 3 * deviation)
     kept = slice(filled[0], filled[-1] + 1) if len(filled) else slice(0)
-    return Histogram(**{name: values[kept] for name, values in histogram})
+    return Histogram(
+        scores=histogram.scores[kept], weights=histogram.weights[kept], labels=histogram.labels[kept]
+    )
 
 
 def curves_of(evaluation: Evaluation) -> dict[str, Curves]:

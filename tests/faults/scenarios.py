@@ -85,6 +85,7 @@ SCENARIOS = {
         {"client.train.kind": "trees", "client.train.trees": 8},
     ),
     "predict": Scenario("predict", EXACT),
+    "predict with two providers": Scenario("predict", EXACT | {"providers": 2}),
     "predict with a delta": Scenario("predict", EXACT, before=(), changed=True),
     "predict as data changes": Scenario("predict", EXACT, before=(), outdated=True),
     "lookup": Scenario("lookup", SMALL),

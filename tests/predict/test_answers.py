@@ -15,9 +15,13 @@ from protocols.models.contributions import contributions
 from protocols.models.model import ModelHalf
 from protocols.predict.scoring import RecordError
 from protocols.tables.encode.expanding import bin_bytes
+from run_party import CATALOG
 from runtime.errors import BlindjoinError, DeadlineError
+from runtime.sim.experiments import trials
+from runtime.sim.experiments.design import Point
 from runtime.store.store import Store, new_token
 from tests.predict.halves import encoding_of, half_of, part_of, people, values_of
+from tests.support.commands import simulate
 from tests.support.hosts import Hosts, editing, wait_for
 from tests.support.joins import init
 
@@ -194,11 +198,11 @@ def test_a_provider_that_is_down_never_passes_for_no_record(vendors, three):
         for row in rows:
             assert (row["score"], row["found"]) == (None, None) and row["fallback_score"] is not None
             assert "provider3" in row["unavailable"] and "provider3" not in (row["no_record"] or "")
-        assert scorer.answer(records).rows == before
+        assert scorer.answer(records).rows == before  # So no earlier query is still on its way.
         assert scorer.drift.report()["unavailable"]["provider3"] == 30
 
     settings = f'predict.model="{three.own.id}"', "limits.connect_s=0.1"
-    vendors.stop("provider3")
+    vendors.stop("provider3"), vendors.view("provider1")
     try:
         stderr = vendors.run("client", *settings, status=1).stderr
     finally:
@@ -206,6 +210,7 @@ def test_a_provider_that_is_down_never_passes_for_no_record(vendors, three):
     assert "provider3" in stderr and "cannot be reached" in stderr and "only fallback scores" in stderr
     written = pl.read_csv(vendors.folder / "out/client/scores.csv")
     assert written["unavailable"].to_list() == ["provider3"] * ROWS and written["score"].count() == 0
+    assert written["fallback_score"].count() == ROWS and vendors.queries("provider1") == []
 
 
 def test_concurrent_calls_share_a_query_and_none_waits_behind_a_large_one(vendors, three, monkeypatch):
@@ -298,3 +303,12 @@ def test_reasons_and_marks_leave_a_provider_only_while_its_policy_grants_them(ve
         wait_for(lambda: theirs() == {"provider1"}, "the new policy")
         assert scorer.answer([record]).rows[0]["unusual"] is None
         assert scorer._client.links[0]._newest.offers[0].words == 3  # The score, and its seal.
+
+
+def test_a_model_trained_with_three_providers_scores_as_in_plain_text_and_shows_no_drift(tmp_path):
+    point = Point(rows=1500, batch=1500, columns=2, client_columns=1, providers=3, exact=True)
+    steps = simulate(tmp_path, *trials.set_up("predict", point, tmp_path, CATALOG)[1])["steps"]
+    trials.trial_of("predict", CATALOG).verify(tmp_path, point, CATALOG, "client")
+    drift = steps["predict"]["drift"]
+    assert drift["hit_rate"] == dict.fromkeys(NAMES[:3], 0.5) == pytest.approx(drift["hit_rate_at_training"])
+    assert None not in (drift["psi"]["score"], *drift["psi"]["parts"].values()) and drift["shifted"] == []

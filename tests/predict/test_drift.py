@@ -9,6 +9,7 @@ from protocols.models.evaluation.estimates import Evaluation, Histogram, Measure
 from protocols.models.record import Record
 from protocols.models.reference import Reference
 from protocols.predict.answers import Answering
+from protocols.predict.drift import SHIFTED
 from protocols.predict.link import Partials, Table
 from protocols.predict.steps import Legend, absent
 from tests.predict.halves import encoding_of, half_of, part_of, people, values_of
@@ -25,7 +26,9 @@ SEALED = Table(
 def measured(scores, deviation, draw):
     weights = np.bincount(EDGES.searchsorted(scores), minlength=len(EDGES) + 1)
     noised = weights + draw.normal(0, deviation * 2**0.5, len(weights))
-    return Histogram(scores=[], labels=[], weights=noised.tolist(), edges=EDGES.tolist())
+    return Histogram(
+        scores=[], labels=[], weights=noised.tolist(), edges=EDGES.tolist(), deviation=deviation * 2**0.5
+    )
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +45,7 @@ def trained(tmp_path_factory):
         joint = Measured(histogram=measured(score(values)[:held_out] + theirs, deviation, draw), metrics={})
         parts = {"provider": measured(theirs, deviation, draw)}
         evaluation = Evaluation(joint=joint, client_only=joint, lift=None, deviation=deviation, parts=parts)
-        record = Record.model_construct(evaluation=evaluation)
+        record = Record.model_construct(hit_rates={}, evaluation=evaluation)
         return half_of(part, encoding, side="client", reference=reference, record=record)
 
     return half
@@ -51,7 +54,7 @@ def trained(tmp_path_factory):
 def score(answering, table, theirs):
     own, counts = answering.own(values_of(table, answering.half.encoding))
     answered = None if theirs is None else Partials(SEALED, theirs[:, None].view(np.uint64))
-    answering.drift.add(counts | answering.joint(own, [answered])[1])
+    answering.drift.add(counts | answering.joint(own, [answered], [] if answered else ["provider"])[1])
     return answering.drift.report()
 
 
@@ -86,4 +89,16 @@ def test_noise_on_a_small_reference_and_a_small_batch_raise_no_alarm(trained):
         report = score(answering, people(150, 100 + seed), np.random.default_rng(50 + seed).normal(0, 1, 150))
         assert report["shifted"] == []
         largest = max(largest, report["psi"]["score"] or 0)
-    assert largest > 0.25
+    assert largest > SHIFTED
+
+
+def test_the_noise_on_a_reference_is_taken_off_its_psi(trained):
+    def mean_psi(deviation):
+        table, values = people(2000, 9), []
+        for seed in range(40):
+            theirs = np.random.default_rng(50 + seed).normal(0, 1, 2000)
+            report = score(Answering(trained(1000, deviation, seed), ["provider"]), table, theirs)
+            values.append(report["psi"]["parts"]["provider"])
+        return None if None in values else np.mean(values)
+
+    assert mean_psi(8) < mean_psi(0) + 0.02 and mean_psi(60) is None

@@ -51,6 +51,8 @@ class Histogram(_Record):
     """The weighted sum of its labels."""
     edges: list[float] = []
     """The score at which each group but the first begins."""
+    deviation: float = 0
+    """Of the noise on each weight."""
 
     @property
     def classes(self) -> Floats:

@@ -151,6 +151,7 @@ def of_parts(
             weights=sums.tolist(),
             labels=[],
             edges=(unit * (tally.edges(groups) + offset)).tolist(),
+            deviation=tally.deviation,
         )
     return histograms
 
@@ -188,6 +189,7 @@ def of_classes(
             weights=sums.sum(axis=0).tolist(),
             labels=sums[1].tolist(),
             edges=(tally.edges(groups) + centre).tolist(),
+            deviation=tally.deviation * math.sqrt(2),
         )
         for middles, sums, groups in opened
     ]
@@ -229,6 +231,7 @@ def of_numbers(
             weights=(low + high).tolist(),
             labels=(shift * (low + high) + scale * clip * (high - low)).tolist(),
             edges=(shift + scale * tally.edges(groups)).tolist(),
+            deviation=tally.deviation * math.sqrt(2),
         )
         for middles, (low, high), groups in opened
     ]
