@@ -2,11 +2,11 @@
 
 import contextlib
 import math
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -25,7 +25,7 @@ from protocols.crypto.masks import AesMasks
 from protocols.crypto.sealing import TAG_WORDS
 from protocols.lookup import columns as codec
 from protocols.lookup import covers, records, steps
-from protocols.lookup.positions import with_dummies
+from protocols.lookup.positions import is_light, with_dummies
 from protocols.lookup.settings import ClientLookupSettings
 from protocols.lookup.steps import ANNOUNCE, SESSION, Column
 from protocols.roles import CLOUD, PROVIDER
@@ -123,6 +123,14 @@ class Link(OpenLink[Fetched, Rows]):
             return [await _open_rows(self.party, answer, numbers) for numbers in calls]
 
 
+async def _at_once(function: Callable[..., Any], *arguments: object) -> Any:
+    return function(*arguments)
+
+
+def _runner(party: Party, ids: int, offers: list[Offer]) -> Callable[..., Awaitable[Any]]:
+    return _at_once if is_light(ids, offers[0].words) else party.workers.run
+
+
 async def _fetch(
     session: Session, layers: list[Download], columns: list[Column], bits: int | None, question: Question
 ) -> Fetched | Outdated:
@@ -145,15 +153,14 @@ async def _fetch(
         size = len(cover.slots) if cover else offers[number].rows
         return with_dummies(slots[hits], np.delete(tags, hits, axis=0), size)
 
-    positions = await party.workers.run(lambda: list(map(choose, range(len(layers)))))  # The delta wins.
+    run = party.workers.run if bits is not None else _runner(party, len(keyed.ids), offers)
+    positions = await run(lambda: list(map(choose, range(len(layers)))))  # The delta wins.
     for asked in positions:
         await cloud.send_array(steps.Asked, asked)
     fetched = []
     for asked, cover in zip(positions, own_covers, strict=True):
         spool = Spool(len(asked), offers[0].words, party.store.scratch)
-        await spool.receive(
-            cloud.receive_blocks(steps.Records, (spool.rows, spool.columns)), party.workers.run
-        )
+        await spool.receive(cloud.receive_blocks(steps.Records, (spool.rows, spool.columns)), run)
         fetched.append(_Layer(asked, spool, cover.seed if cover else None))
     return Fetched(offers, columns, keyed, fetched, winners, slots)
 
@@ -198,7 +205,9 @@ async def _open_rows(party: Party, fetched: Fetched, numbers: Numbers) -> Rows:
     async for payloads in unsealing.opened(
         party, fetched.keyed, hits, fetched.winners[hits], fetched.read, fetched.offers
     ):
-        frames.append(await party.workers.run(records.rows_of, payloads, fetched.columns))
+        frames.append(
+            await _runner(party, len(hits), fetched.offers)(records.rows_of, payloads, fetched.columns)
+        )
         live.append(payloads[:, 0] != 0)
     rows = pl.concat(frames or [codec.unpack(b"", fetched.columns)])
     return Rows(rows, np.isin(numbers, hits[np.concatenate(live)]))

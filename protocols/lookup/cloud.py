@@ -1,7 +1,7 @@
 """The cloud's side of a lookup: it hands out sealed records by position."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from functools import partial
 
 import numpy as np
@@ -10,7 +10,7 @@ from protocols.blocks.sealed import copies
 from protocols.blocks.sealed.copies import Keep, Keeper, Offers
 from protocols.blocks.sealed.queries import Done
 from protocols.lookup import steps
-from protocols.lookup.positions import live_records, receive_ascending
+from protocols.lookup.positions import is_light, live_records, receive_ascending
 from protocols.lookup.steps import PREPARE, SESSION
 from protocols.roles import CLIENT, PROVIDER
 from runtime.errors import ProtocolError
@@ -72,7 +72,10 @@ async def lookup(session: Session) -> None:
                 for slots in allowed.slots
             ]
             for number, (own, shape) in enumerate(zip(asked, shapes, strict=True)):
-                if table.whole:
+                records: Iterable[Words] | AsyncIterator[Words]
+                if table.whole and is_light(len(own), shape[1]):
+                    records = [live_records(files[number], superseded[number], own)]
+                elif table.whole:
                     chunks = [own[start:stop] for start, stop in block_ranges(len(own), shape[1])]
                     records = workers.iterate(
                         map(partial(live_records, files[number], superseded[number]), chunks)

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.blocks.oprf import FEW_IDS
 from protocols.crypto.block_cipher import BlockCipher
 from protocols.crypto.curve import Tags
 from runtime.errors import ProtocolError
@@ -11,6 +12,12 @@ from runtime.session import Channel
 from runtime.store.rowfile import RowFile
 
 _STEP = bytes(16)  # The key of a public permutation. What it permutes, tags, the cloud never sees.
+_FEW_WORDS = 1 << 13
+
+
+def is_light(ids: int, words: int) -> bool:
+    """Whether the work on so many records takes less time than handing it to a thread."""
+    return ids <= FEW_IDS and ids * words <= _FEW_WORDS
 
 
 def with_dummies(hits: NDArray[np.integer], misses: Tags, slots: int) -> Positions:

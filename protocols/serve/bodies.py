@@ -57,20 +57,26 @@ def _too_large(what: str) -> RequestError:
     return RequestError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"a request may hold at most {what}")
 
 
-async def _receive(request: web.BaseRequest) -> bytearray:
+async def _wait_for_body(request: web.BaseRequest) -> bytes:
+    """All of it, or enough to know that it is too large."""
+    body = bytearray()
+    async with asyncio.timeout(READ_S):
+        if request.headers.get("Expect", "").lower() == "100-continue":
+            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        while len(body) <= MAX_BYTES and (chunk := await request.content.readany()):
+            body += chunk
+    return bytes(body)
+
+
+async def _receive(request: web.BaseRequest) -> bytes:
     if (request.content_length or 0) > MAX_BYTES:
         raise _too_large(f"{MAX_BYTES:,} bytes")
     if request.content_type != "application/json" or "Content-Encoding" in request.headers:
         raise RequestError(
             HTTPStatus.UNSUPPORTED_MEDIA_TYPE, "send Content-Type: application/json, and no compression"
         )
-    body = bytearray()
     try:
-        async with asyncio.timeout(READ_S):
-            if request.headers.get("Expect", "").lower() == "100-continue":
-                await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-            while len(body) <= MAX_BYTES and (chunk := await request.content.readany()):
-                body += chunk
+        body = request.content.read_nowait() if request.content.is_eof() else await _wait_for_body(request)
     except TimeoutError:
         raise RequestError(HTTPStatus.REQUEST_TIMEOUT, f"the body took over {READ_S:g} s") from None
     except (ConnectionError, web.RequestPayloadError, HttpProcessingError):

@@ -63,6 +63,8 @@ class Connection(Generic[C]):
 
     def note(self, failures: Failures) -> None:
         """The outcome of a call. Only a change is logged."""
+        if not (failures or self.failures):
+            return
         for name in {*failures, *self.failures}:
             if (state := state_of(error := failures.get(name))) != state_of(self.failures.get(name)):
                 write = self._log.warning if error else self._log.info
