@@ -7,7 +7,7 @@ trees        the column's Shapley value, against the training rows as the leaves
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from protocols.models.model import ModelHalf, Part
 from protocols.models.scorecard.card import Card
 from protocols.models.trees.forest import Forest, Tree
 from protocols.tables.encode.encoding import MAX_BINS, Encoding
-from protocols.tables.encode.expanding import bin_bytes, raw_features
+from protocols.tables.encode.expanding import Binning, bin_bytes, raw_features
 
 _BLOCK_CELLS = 1 << 17  # Small enough for the cache.
 
@@ -30,13 +30,14 @@ class Contributions(NamedTuple):
     """From parsed values of shape (columns, rows) to (rows, columns)."""
 
 
-def contributions(half: ModelHalf, part: Part | None = None) -> Contributions:
+def contributions(half: ModelHalf, part: Part | None = None, binning: Binning | None = None) -> Contributions:
     """Of the half itself, or of another `part` on its columns."""
     part, encoding = part or half, half.encoding
+    binning = binning or partial(bin_bytes, encoding=encoding)
     if part.forest:
-        neutral, function = _of_trees(part.forest, encoding)
+        neutral, function = _of_trees(part.forest, encoding, binning)
     elif part.card:
-        neutral, function = _of_card(part.card, encoding)
+        neutral, function = _of_card(part.card, encoding, binning)
     else:
         neutral, function = _of_regression(part, encoding)
     return Contributions(neutral, half.averaging(function))
@@ -53,12 +54,12 @@ def _of_regression(part: Part, encoding: Encoding) -> Contributions:
     )
 
 
-def _of_card(card: Card, encoding: Encoding) -> Contributions:
+def _of_card(card: Card, encoding: Encoding, binning: Binning) -> Contributions:
     table = np.zeros((len(encoding.feature_columns), MAX_BINS))
     for place, _, own in card.sources(encoding):
         table[place, : len(own.points)] = -np.array(own.points) / card.scale.factor
     base = 0 if card.base_points is None else (card.scale.offset - card.base_points) / card.scale.factor
-    return Contributions(base, lambda values: table[np.arange(len(table)), bin_bytes(values, encoding)])
+    return Contributions(base, lambda values: table[np.arange(len(table)), binning(values)])
 
 
 @cache
@@ -89,7 +90,7 @@ def _shapley(tree: Tree) -> tuple[float, Floats]:
     return float(worth[0, 0]), _shapley_weights(tuple(map(columns.index, columns))) @ worth
 
 
-def _of_trees(forest: Forest, encoding: Encoding) -> Contributions:
+def _of_trees(forest: Forest, encoding: Encoding, binning: Binning) -> Contributions:
     width = len(encoding.feature_columns)
     if not forest.trees:
         return Contributions(forest.start, lambda values: np.zeros((values.shape[1], width)))
@@ -105,7 +106,7 @@ def _of_trees(forest: Forest, encoding: Encoding) -> Contributions:
     step = max(1, _BLOCK_CELLS // len(splits))
 
     def of(values: Floats) -> Floats:
-        bins, added = bin_bytes(values, encoding), np.zeros((values.shape[1], width))
+        bins, added = binning(values), np.zeros((values.shape[1], width))
         for start in range(0, len(bins), step):
             places = forest.places(bins[start : start + step]).T.take(trees, axis=1)
             added[start : start + step, used] = np.add.reduceat(table.take(places + offsets), starts, axis=1)

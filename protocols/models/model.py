@@ -1,7 +1,7 @@
 """One side's half of a model, as it is stored: `train` writes it, and `predict` reads it."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from protocols.models.reference import Reference
 from protocols.models.scorecard.card import Card
 from protocols.models.trees.forest import Forest
 from protocols.tables.encode.encoding import NO_RECORD, Encoding
-from protocols.tables.encode.expanding import bin_bytes, raw_features
+from protocols.tables.encode.expanding import Binning, bin_bytes, raw_features
 from protocols.tables.encode.novelty import Novelty
 from runtime.errors import InputError
 from runtime.store.migrations import Stored
@@ -68,12 +68,13 @@ class Part(BaseModel):
         """Of a regression."""
         return LinearScore(encoding, self.coefficients or {}, self.intercept or 0)
 
-    def scorer(self, encoding: Encoding) -> Callable[[Floats], Floats]:
+    def scorer(self, encoding: Encoding, binning: Binning | None = None) -> Callable[[Floats], Floats]:
         """From parsed values of shape (columns, rows). A row's score never depends on the rows beside it."""
+        bins = binning or partial(bin_bytes, encoding=encoding)
         if forest := self.forest:
-            return lambda values: forest.score(bin_bytes(values, encoding))
+            return lambda values: forest.score(bins(values))
         if card := self.card:
-            return lambda values: card.logits(bin_bytes(values, encoding), encoding)
+            return lambda values: card.logits(bins(values), encoding)
         linear = self.linear(encoding)
         return lambda values: linear(raw_features(values, encoding))
 

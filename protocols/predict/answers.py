@@ -15,6 +15,7 @@ from protocols.predict.drift import Counts, Drift, Marks
 from protocols.predict.link import Partials
 from protocols.predict.reasons import Places
 from protocols.roles import CLIENT
+from protocols.tables.encode.expanding import shared_binning
 
 Fields = dict[str, list[Any]]
 """A value for each row. None stands for an empty one."""
@@ -39,12 +40,14 @@ class Own(NamedTuple):
 
 class Answering:
     def __init__(self, half: ModelHalf, providers: Sequence[str]) -> None:
-        self.half, self._providers, self.drift = half, providers, Drift(half, providers)
+        binning = shared_binning(half.encoding)
+        self.half, self._providers, self.drift = half, providers, Drift(half, providers, binning)
+        self._score = half.averaging(half.scorer(half.encoding, binning))
         self._labels = [f"{CLIENT}:{name}" for name in half.novelty.names]
-        self._contributions = contributions(half).of
+        self._contributions = contributions(half, half, binning).of
         self._fallback = half.baseline and (
-            half.averaging(half.baseline.scorer(half.encoding)),
-            contributions(half, half.baseline).of,
+            half.averaging(half.baseline.scorer(half.encoding, binning)),
+            contributions(half, half.baseline, binning).of,
         )
         self.fields: dict[str, type] = {
             "score": float,
@@ -56,7 +59,7 @@ class Answering:
 
     def own(self, values: Floats) -> tuple[Own, Counts]:
         """From parsed values of shape (columns, rows)."""
-        novelty, scores = self.half.novelty, self.half.score(values)
+        novelty, scores = self.half.novelty, self._score(values)
         unseen, out_of_range = novelty.unseen(values), novelty.out_of_range(values)
         if self._fallback:
             fallback, added = (function(values) for function in self._fallback)

@@ -13,7 +13,7 @@ from protocols.models.model import ModelHalf
 from protocols.roles import CLIENT
 from protocols.tables import stability
 from protocols.tables.encode.encoding import MAX_BINS
-from protocols.tables.encode.expanding import bin_bytes
+from protocols.tables.encode.expanding import Binning
 
 LEAST_ROWS = 100
 SHIFTED = 0.1
@@ -68,7 +68,8 @@ class _Trained(NamedTuple):
 class Drift:
     """Only counts are kept, so its size does not grow."""
 
-    def __init__(self, half: ModelHalf, providers: Sequence[str]) -> None:
+    def __init__(self, half: ModelHalf, providers: Sequence[str], binning: Binning) -> None:
+        self._binning = binning
         self._half, self._providers, self._names = half, providers, half.novelty.names
         self._counts: Counts = {}
         self._scores: dict[str, _Trained] = {}
@@ -92,7 +93,7 @@ class Drift:
         """The client's columns, in the shape (columns, rows), and its part."""
         counts = {"unseen": unseen.sum(axis=1), "out of range": out_of_range.sum(axis=1)}
         if self._columns:
-            cells = bin_bytes(values, self._half.encoding) + MAX_BINS * np.arange(len(values))
+            cells = self._binning(values) + MAX_BINS * np.arange(len(values))
             counts["columns"] = np.bincount(cells.ravel(), minlength=MAX_BINS * len(values))
         return {"rows": np.array(len(scores)), **counts, **self._histogram(CLIENT, scores)}
 

@@ -74,3 +74,18 @@ def test_a_run_ends_when_its_last_caller_leaves_and_none_is_made_for_one_who_lef
         assert runs.cancelled == [["d", "e"]]
 
     asyncio.run(main())
+
+
+def test_a_crowd_that_waits_behind_a_lone_call_is_halved():
+    async def main():
+        runs = Runs(100)
+        calls = runs.call("a")
+        await runs.started.get()
+        calls += runs.call(*"b" * 31)
+        runs.go.release()
+        assert [len(await runs.finish()) for _ in range(2)] == [16, 15]
+        await asyncio.gather(*calls)
+        calls = runs.call(*"c" * 31)
+        assert len(await runs.finish()) == 31
+
+    asyncio.run(main())

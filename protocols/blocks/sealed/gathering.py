@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 
 Q = TypeVar("Q", bound=Sized)
 R = TypeVar("R")
+_SMALL_CROWD = 8
 
 
 class Gathering(Generic[Q, R]):
@@ -17,6 +18,7 @@ class Gathering(Generic[Q, R]):
 
     def __init__(self, run: Callable[[list[Q]], Coroutine[Any, Any, Sequence[R]]], most: int) -> None:
         self._run, self._most = run, most
+        self._seats = most
         self._waiting: deque[tuple[Q, asyncio.Future[R]]] = deque()
         self._replies: list[asyncio.Future[R]] = []
         self._task: asyncio.Task[None] | None = None
@@ -42,12 +44,18 @@ class Gathering(Generic[Q, R]):
     def _ended(self, _task: asyncio.Task[None]) -> None:
         for reply in self._replies:
             reply.cancel()  # Those of a run that was itself cancelled.
+        # Callers who ask again at once fall into two groups, and the loop serves one while the other's run
+        # waits for a peer. That keeps it busy only if the groups are of one size.
+        crowd = len(self._waiting) + len(self._replies)
+        self._seats = max(_SMALL_CROWD, -(-crowd // 2)) if self._waiting else self._most
         self._task, self._replies = None, []
         self._start()
 
     async def _run_once(self) -> None:
         requests, replies, room = list[Q](), self._replies, self._most
-        while self._waiting and (not requests or len(self._waiting[0][0]) <= room):
+        while self._waiting and (
+            not requests or (len(self._waiting[0][0]) <= room and len(requests) < self._seats)
+        ):
             request, reply = self._waiting.popleft()
             if not reply.cancelled():
                 requests.append(request)

@@ -3,7 +3,8 @@
 Values have the shape (columns, rows): numbers, days since 1970, or positions in `Column.categories`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,8 @@ from protocols.tables.encode.encoding import (
 
 Floats = NDArray[np.float64]
 Bins = NDArray[np.uint8]
+Binning = Callable[[Floats], Bins]
+_FEW_ROWS = 256
 
 
 def is_missing(values: Floats) -> NDArray[np.bool_]:
@@ -94,6 +97,20 @@ def bin_bytes(values: Floats, encoding: Encoding) -> Bins:
     return np.ascontiguousarray(bins.T)
 
 
+def shared_binning(encoding: Encoding) -> Binning:
+    """`bin_bytes` for several functions of the same few rows, where the cost of each call is all."""
+
+    @lru_cache(maxsize=4)
+    def of(cells: bytes, shape: tuple[int, ...]) -> Bins:
+        bins = bin_bytes(np.frombuffer(cells).reshape(shape), encoding)
+        bins.flags.writeable = False
+        return bins
+
+    return lambda values: (
+        of(values.tobytes(), values.shape) if values.shape[1] <= _FEW_ROWS else bin_bytes(values, encoding)
+    )
+
+
 def level_bins(codes: Floats, column: Column) -> Bins:
     table = np.full(len(column.categories) + 1, OTHER, np.uint8)
     table[column.binned_levels] = OTHER + 1 + np.arange(len(column.binned_levels))
@@ -103,7 +120,7 @@ def level_bins(codes: Floats, column: Column) -> Bins:
 
 def _number_bins(values: Floats, column: Column) -> Bins:
     bins = np.full(len(values), column.first_interval, np.uint8)
-    if len(values) < 256:
+    if len(values) < _FEW_ROWS:
         bins += np.searchsorted(column.edges, values, "right").astype(np.uint8)
     else:
         for edge in column.edges:  # Comparisons run in SIMD, and so beat a binary search.
