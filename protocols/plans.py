@@ -64,6 +64,8 @@ def existing(path: Path, arguments: Namespace) -> str:
 
 
 def _for_each_provider(option: str, given: list[str], count: int) -> list[list[str]]:
+    if count == 1 and option != "--period":
+        given = [",".join(given)]
     if len(given) not in (1, count):
         raise InputError(
             f"{option} is given {len(given)} times, and --provider {count}",

@@ -23,6 +23,8 @@ class Answer:
     """Whether `policy` must grant the opener this job. `play` calls `session.charge` once it can serve."""
     urgent: bool = False
     """A caller waits for each answer, so its work goes ahead of batch work. `play` does not `reserve`."""
+    greeting: Callable[[Party], dict[str, str]] = lambda _party: {}
+    """For the hello that lets a dialler in. It runs on the event loop."""
 
 
 @dataclass(frozen=True)

@@ -104,4 +104,5 @@ def as_text(report: Mapping[str, Any]) -> str:
         lines.append(
             f"{name:<10}{step['wall_s']:>7.2f} s{_size(step['bytes']):>10}{step['rounds']:>8}  {result}"
         )
+    lines += [f"notice: {step['notice']}" for step in report["steps"].values() if step.get("notice")]
     return "\n".join(line.rstrip() for line in lines)

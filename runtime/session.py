@@ -214,6 +214,7 @@ def hello_of(
         role=_own_seat(party, members),
         members=members,
         terms=dict(protocol.terms(party.config.towards(to))),
+        greeting={},
         probe=probe,
     )
 

@@ -23,7 +23,7 @@ def _inputs(parser: ArgumentParser) -> None:
         "--owner", required=True, action="append", type=Path, metavar="FILE", help="three or more tables"
     )
     plans.label(parser, required=True)
-    parser.add_argument("--id", metavar="COL[,COL]", help="id columns, which are left out")
+    parser.add_argument("--id", action="append", metavar="COL[,COL]", help="id columns, which are left out")
     parser.add_argument(
         "--test", type=Path, metavar="FILE", help="a table for the cloud to test the model on"
     )
@@ -44,7 +44,7 @@ def _plan(arguments: Namespace) -> list[PartyPlan]:
             "give --owner once for each.",
         )
     reading: dict[str, object] = {
-        **({"id": arguments.id.split(",")} if arguments.id else {}),
+        **({"id": ",".join(arguments.id).split(",")} if arguments.id else {}),
         **plans.label_values(arguments),
     }
     aside = {key: name for key in ("exposure", "offset", "time") if (name := getattr(arguments, key))}
@@ -73,7 +73,7 @@ def _score_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="the model.json of aggregate")
     parser.add_argument("file", type=Path, metavar="FILE", help="a table with the model's columns")
     parser.add_argument("-o", "--output", required=True, type=Path, metavar="OUT", help="CSV or Parquet")
-    parser.add_argument("--id", metavar="COL[,COL]", help="columns to copy to the output")
+    parser.add_argument("--id", action="append", metavar="COL[,COL]", help="columns to copy to the output")
     parser.add_argument(
         "--set", action="append", default=[], metavar="data.KEY=VALUE", help="how to read the table"
     )

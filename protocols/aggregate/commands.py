@@ -67,7 +67,7 @@ def score_table(model: Model, source: Source, settings: DataSettings) -> tuple[p
 
 def score(arguments: Namespace, _catalog: Catalog) -> None:
     require_other_file(arguments.output, arguments.file, arguments.model)
-    reading = {"id": arguments.id.split(",")} if arguments.id else {}
+    reading = {"id": ",".join(arguments.id).split(",")} if arguments.id else {}
     for assignment in arguments.set:
         key, _, text = assignment.partition("=")
         reading[key.removeprefix("data.")] = loader.parse_yaml(text, f"--set {key}")

@@ -6,6 +6,8 @@ from pathlib import Path
 import polars as pl
 
 from protocols.blocks import shares, sources
+from protocols.blocks.id_notices import comparing_forms
+from protocols.blocks.segment_settings import ProfileSettings
 from protocols.blocks.shares import StoredJoin, TableFacts
 from protocols.crypto import x25519
 from protocols.crypto.randomness import random_permutation
@@ -46,7 +48,10 @@ def _read(party: Party, source: "Source") -> tuple[Table, dict[str, pl.Series], 
             "set join.flow: sealed on all sides, or keep one provider.",
         )
     with contextlib.ExitStack() as on_failure:
-        table = on_failure.enter_context(Table(source, settings, party.store.scratch, binned=is_sealed))
+        by = config.section(ProfileSettings).by if is_sealed else None
+        table = on_failure.enter_context(
+            Table(source, settings, party.store.scratch, binned=is_sealed, by=by)
+        )
         each = {name: keys.usable_keys(table, settings, name) for name in providers}
         on_failure.pop_all()
     lines = table.summary.lines()
@@ -76,10 +81,12 @@ async def join(party: Party, source: "Source | None" = None) -> StoredJoin:
     with party.step("join") as record:
         source = sources.own_table(party) if source is None else source
         table, each, lines = await run(_read, party, source)
-        with contextlib.closing(table), shelf.draft() as draft:
+        settings = config.section(DataSettings)
+        people = await run(lambda: {name: table.ids_under(settings.towards(name)) for name in each})
+        with contextlib.closing(table), shelf.draft() as draft, comparing_forms(party, record, people):
             party.log.info("table read", lines=lines)
             each |= await periods.keys_as_of(party, table)
-            described = await run(_described, table, source, config.section(DataSettings))
+            described = await run(_described, table, source, settings)
             # Peers see positions, so they must mean nothing.
             order = await run(random_permutation, table.rows)
             async with (

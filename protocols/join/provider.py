@@ -1,6 +1,7 @@
 """The provider's side of `join`, in either flow."""
 
 from protocols.blocks.checking import check_table
+from protocols.blocks.published.data import id_form
 from protocols.join import periods
 from protocols.join.sealed import preparing as sealed_preparing
 from protocols.join.sealed import provider as sealed
@@ -19,7 +20,7 @@ async def publish(publication: Publication) -> None:
 
 PART = Part(
     answers=[
-        *(Answer(flow.SESSION, flow.join, needs_grant=True) for flow in (sealed, shuffled)),
+        *(Answer(flow.SESSION, flow.join, needs_grant=True, greeting=id_form) for flow in (sealed, shuffled)),
         Answer(periods.SESSION, periods.answer, needs_grant=True),
     ],
     publish=publish,

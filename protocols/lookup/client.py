@@ -13,6 +13,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from protocols.blocks import sources
+from protocols.blocks.id_notices import comparing_forms
 from protocols.blocks.sealed import downloads, queries, unsealing
 from protocols.blocks.sealed.copies import Offer
 from protocols.blocks.sealed.downloads import Download
@@ -230,8 +231,9 @@ async def lookup(party: Party, source: Source, path: Path) -> NDArray[np.int64]:
     with party.step("lookup") as record:
         query = await run(read_query, source, sources.settings_for_lone_provider(config))
         party.log.info("table read", lines=query.summary.lines())
-        async with Link(party) as link:
-            rows, held = await link.ask(query.ids, math.inf)
+        with comparing_forms(party, record, {config.only_peer(PROVIDER): query.ids}):
+            async with Link(party) as link:
+                rows, held = await link.ask(query.ids, math.inf)
         missed = np.flatnonzero(~held)
         await together(
             run(write_table, rows, path), run(write_table, query.typed_ids[missed], misses_path(path))

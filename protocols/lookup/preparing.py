@@ -17,7 +17,7 @@ from protocols.blocks.sealed.copies import Copy, Keep, Offer
 from protocols.blocks.sealed.layers import SUPERSEDED_FILE, Table
 from protocols.blocks.sealed.sealer import Block, Contents, Kind
 from protocols.crypto.sealing import CHECK_WORDS, TAG_WORDS
-from protocols.lookup import covers, records, upgrading
+from protocols.lookup import covers, records
 from protocols.lookup.settings import ProviderLookupSettings, View, subject_of
 from protocols.lookup.steps import PREPARE
 from protocols.roles import CLOUD
@@ -107,7 +107,6 @@ class _Records(Kind):
 
 async def publish(publication: Publication) -> None:
     party, data = publication.party, await publication.once(take_up)
-    await party.workers.run(upgrading.adopt, party.store, data)
     tables = [
         await sealer.publish(publication, data, _Records(party, data, view)) for view in views(party.config)
     ]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from protocols.blocks import sources
+from protocols.blocks.published.data import id_form
 from protocols.blocks.sealed import copies, layers, queries, tag_index
 from protocols.blocks.sealed.layers import SUPERSEDED_FILE, Table
 from protocols.crypto.masks import AesMasks
@@ -145,7 +146,10 @@ def _status(party: Party) -> list[str]:
 
 
 PART = Part(
-    answers=[Answer(ANNOUNCE, announce), Answer(SESSION, lookup, needs_grant=True, urgent=True)],
+    answers=[
+        Answer(ANNOUNCE, announce),
+        Answer(SESSION, lookup, needs_grant=True, urgent=True, greeting=id_form),
+    ],
     publish=preparing.publish,
     tidy=preparing.place,
     check=_check,

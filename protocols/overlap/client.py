@@ -1,5 +1,8 @@
 """The client blinds its ids, and is told a count."""
 
+import polars as pl
+
+from protocols.blocks.id_notices import comparing_forms
 from protocols.blocks.oprf import BlindedIds, map_ids
 from protocols.crypto import curve
 from protocols.overlap.reading import check, own_ids
@@ -15,9 +18,10 @@ from runtime.session import open_session
 from runtime.tasks import together
 
 
-async def _ask_one(party: Party, name: str) -> dict[str, object]:
+async def _ask_one(party: Party, name: str, asked: dict[str, pl.Series]) -> dict[str, object]:
     ids, lines = await party.workers.run(own_ids, party, name)
     party.log.info("table read", lines=lines)
+    asked[name] = ids
     blinder, unblinder = curve.fresh_blinding()
     async with open_session(party, SESSION, [name]) as session:
         provider, cloud = session.with_(PROVIDER), session.with_(CLOUD)
@@ -41,7 +45,8 @@ async def ask(party: Party) -> None:
     """Each provider in a session of its own. With several, each note is given by the provider's name."""
     names = party.config.peers_in(PROVIDER) or [party.config.only_peer(PROVIDER)]
     with party.step("overlap") as record:
-        first, *others = notes = await together(*(_ask_one(party, name) for name in names))
+        with comparing_forms(party, record, asked := dict[str, pl.Series]()):
+            first, *others = notes = await together(*(_ask_one(party, name, asked) for name in names))
         for key, value in first.items():
             record.notes[key] = (
                 {name: own[key] for name, own in zip(names, notes, strict=True)} if others else value

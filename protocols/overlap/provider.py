@@ -5,7 +5,7 @@ from polars import Series
 
 from protocols.blocks import sources
 from protocols.blocks.oprf import BlindedIds, TwiceBlindedIds, map_ids, map_points
-from protocols.blocks.published.data import require_published, take_up
+from protocols.blocks.published.data import id_form, require_published, take_up
 from protocols.crypto import curve
 from protocols.crypto.randomness import random_permutation
 from protocols.overlap.reading import check, ids_of
@@ -59,5 +59,8 @@ async def answer(session: Session) -> None:
 
 
 PART = Part(
-    answers=[Answer(SESSION, answer, needs_grant=True)], publish=publish, check=check, status=budget.status
+    answers=[Answer(SESSION, answer, needs_grant=True, greeting=id_form)],
+    publish=publish,
+    check=check,
+    status=budget.status,
 )

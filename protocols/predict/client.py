@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from protocols.blocks import sources
+from protocols.blocks.id_notices import comparing_forms
 from protocols.blocks.sealed.open_link import error_of
 from protocols.crypto import x25519
 from protocols.models import registry
@@ -48,8 +49,10 @@ async def predict(party: Party) -> None:
         given = None if "join" in config.jobs else party.given_table
         batch = await run(scoring.read, _path(config) if given is None else given)
         party.log.info("table read", lines=batch.summary.lines())
-        async with scoring:
-            scores, failures = await scoring.table(batch, math.inf)
+        asked = {link.provider: own for link, own in zip(scoring.links, batch.ids, strict=True)}
+        with comparing_forms(party, record, asked):
+            async with scoring:
+                scores, failures = await scoring.table(batch, math.inf)
         path = config.output / f"scores.{config.section(PredictSettings).format}"
         await run(write_table, scores, path)
         found, drift = int(scores["found"].sum()), scoring.drift.report()

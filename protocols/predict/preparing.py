@@ -17,7 +17,7 @@ from protocols.blocks.sealed.sealer import Block, Contents, Kind, Sealer
 from protocols.crypto import sealing
 from protocols.models import registry
 from protocols.models.model import ModelHalf
-from protocols.predict import steps, upgrading
+from protocols.predict import steps
 from protocols.predict.payloads import Payloads
 from protocols.roles import CLIENT
 from protocols.tables.features import map_features
@@ -27,7 +27,7 @@ from runtime.errors import InputError, RefusedError, StaleError
 from runtime.publication import Publication
 from runtime.session import Session
 from runtime.store.migrations import Document
-from runtime.store.store import holding
+from runtime.store.store import Store, holding
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,16 @@ class _Scores(Kind):
             )
 
 
+def _drop_format_1(store: Store) -> list[str]:
+    """Scores that release 0.1.0 sealed have ids in an earlier normal form. Returns what they were of."""
+    subjects = []
+    for client in store.shelf("sealed-scores").names():
+        shelf = store.shelf("sealed-scores", client)
+        subjects += [f"{client}/{item.document['subject']}" for item in shelf.all()]
+        shelf.keep_only([])
+    return subjects
+
+
 async def publish(publication: Publication) -> None:
     """Seal the new scores of every model in use before the switch, so that no client waits for them."""
     party, data = publication.party, await publication.once(take_up)
@@ -80,7 +90,7 @@ async def publish(publication: Publication) -> None:
     before = None
     with contextlib.suppress(StaleError), party.store.setting_aside():
         before = await run(published, party) if publication.cause != "repair" else None
-    subjects = [*party.versions.current.get("predict", {}), *await run(upgrading.adopt, party.store, data)]
+    subjects = [*party.versions.current.get("predict", {}), *await run(_drop_format_1, party.store)]
     for client, model in dict.fromkeys(tuple(subject.split("/")[:2]) for subject in subjects):
         if "predict" in config.policy.get(client, {}) and (
             half := await run(ModelHalf.load, party.store, client, model)

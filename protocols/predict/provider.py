@@ -3,6 +3,7 @@
 import math
 
 from protocols.blocks.checking import check_table
+from protocols.blocks.published.data import id_form
 from protocols.blocks.sealed import copies, layers, queries
 from protocols.models import disclosure, registry
 from protocols.models.model import ModelHalf, shelf
@@ -53,7 +54,7 @@ def _status(party: Party) -> list[str]:
 
 
 PART = Part(
-    answers=[Answer(SESSION, predict, needs_grant=True, urgent=True)],
+    answers=[Answer(SESSION, predict, needs_grant=True, urgent=True, greeting=id_form)],
     publish=preparing.publish,
     check=check_table,
     status=_status,

@@ -17,7 +17,7 @@ from protocols.serve.backend import Backend
 from protocols.serve.bodies import Record, RequestError, bad_record, json_response
 from protocols.serve.description import describe
 from protocols.serve.metrics import Metrics
-from protocols.tables.ids.normal_form import normalise_part
+from protocols.tables.ids.normal_form import PartRules, normalise_part
 from protocols.tables.read.headers import Header
 from protocols.tables.settings import DataSettings
 from runtime import logs
@@ -48,7 +48,7 @@ def _key(record: Record, index: int, settings: DataSettings) -> tuple[object, ..
                 if name in record
                 else list(record)[Header(list(record), "the record").find(name, "data.id")]
             )
-            normalise_part(record[field], settings)
+            normalise_part(record[field], PartRules.of(name, settings))
         except InputError as error:
             raise bad_record(error.message, index, name) from None
         parts.append(record[field])

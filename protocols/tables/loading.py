@@ -91,6 +91,8 @@ class Loading:
         declared = {header.find(name, "data.types"): kind for name, kind in settings.types.items()}
         for name in settings.missing if isinstance(settings.missing, dict) else ():
             header.find(name, "data.missing")
+        for name in settings.id_width if isinstance(settings.id_width, dict) else ():
+            header.find(name, "data.id_width")
         frozen = Frozen(self.reader, features + labels, settings, encoding) if encoding else None
         kinds = {place: declared.get(place) for place in features + labels}
         self.parsers = list(frozen.parsers) if frozen else survey(self.reader, kinds, settings)
@@ -117,9 +119,9 @@ class Loading:
     def label(self) -> Parser | None:
         return self.parsers[-1] if self._parser.labelled else None
 
-    def rows(self) -> Iterator[Run]:
-        """Less those that lack an id or the label."""
-        runs = (self._parser.parse(self.parsers, chunk) for chunk in self.reader.chunks())
+    def rows(self, chunks: Iterator[Chunk] | None = None) -> Iterator[Run]:
+        """Less those that lack an id or the label. `chunks` are the reader's, if the caller looks at them."""
+        runs = (self._parser.parse(self.parsers, chunk) for chunk in chunks or self.reader.chunks())
         return self._counted((len(run.lines), skipped, run) for run, skipped in runs)
 
     def map(self, function: Callable[[Run, list[Parser]], T], starmap: Starmap) -> Iterator[T]:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from protocols.tables.read.chunks import Reader
 
-NORMALISATION_VERSION = 1
+NORMALISATION_VERSION = 2
 """Goes up whenever some id would be normalised to other bytes than before."""
 MAX_MISSING_CODES = 16
 """Each takes one of a column's 32 bins."""
@@ -49,7 +49,11 @@ Text = Annotated[str, BeforeValidator(_as_text)]
 Names = Annotated[list[Text], BeforeValidator(_as_list)]
 
 
-IdCase = Literal["email", "fold", "keep"]
+# Release 0.1.0 called the default "email".
+IdCase = Annotated[
+    Literal["auto", "fold", "keep"], BeforeValidator(lambda case: "auto" if case == "email" else case)
+]
+IdWidth = Annotated[int, Field(ge=1, le=64)]
 Period = Literal["none", "day", "week", "month"]
 
 
@@ -106,8 +110,10 @@ class DataSettings(Section):
     """The name of the Excel sheet. Needed only where several hold the id and label columns."""
     duplicates: Literal["error", "first", "last"] = "error"
     """Which of several differing rows with one id to keep. Identical rows always count once."""
-    id_case: IdCase = "email"
-    """Ignore letter case in e-mail addresses only (`email`), in all ids (`fold`), or in none (`keep`)."""
+    id_case: IdCase = "auto"
+    """Ignore letter case where it means nothing, as in e-mails and hashes; in all ids; or in none."""
+    id_width: IdWidth | dict[Text, IdWidth] | None = None
+    """Fill all-digit ids up to this width with leading zeros. For one id column: column -> width."""
     by_provider: dict[Text, ProviderKeys] = Field(default_factory=dict)
     """At a client: provider -> its `id`, `id_case` and `period`, where they are not those above."""
 

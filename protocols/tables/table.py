@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -39,15 +40,24 @@ def in_blocks(
 
 class Table(AbstractContextManager["Table"]):
     def __init__(
-        self, source: Source, settings: DataSettings, scratch: Path, *, binned: bool = False
+        self,
+        source: Source,
+        settings: DataSettings,
+        scratch: Path,
+        *,
+        binned: bool = False,
+        by: str | None = None,
     ) -> None:
-        """Read and check a whole table. The cells of a large one wait in an unlinked file under `scratch`."""
+        """Read and check a whole table. The cells of a large one wait in an unlinked file under `scratch`.
+
+        `column` gives the weights, the dates, and the column that `by` names.
+        """
         loading, self._spill = Loading(source, settings, with_ids=True), Spill(scratch)
         self.summary, self.close = loading.summary, self._spill.close
         self._loading, self._settings = loading, settings
         with ExitStack() as on_failure:
             on_failure.push(self)
-            self._load(loading, settings)
+            self._load(loading, settings, by)
             self.rows = self.summary.rows = len(self.ids)
             self.people = self.ids if settings.period == "none" else people_of(self.ids)
             """Whose each row is. With periods, a person has several."""
@@ -58,9 +68,21 @@ class Table(AbstractContextManager["Table"]):
             on_failure.pop_all()
         self.encoding = self._fit.encoding
 
-    def _load(self, loading: Loading, settings: DataSettings) -> None:
+    def _load(self, loading: Loading, settings: DataSettings, by: str | None) -> None:
+        names = [settings.weight, settings.date, by, *settings.id * bool(settings.by_provider)]
+        names += [name for own in settings.by_provider.values() for name in own.id or ()]
+        header, self._held = loading.reader.header, list[Chunk]()
+        wanted = {header.find(name, "profile.by") for name in names if name}  # `Loading` found the others.
+
+        def hold(chunk: Chunk) -> Chunk:
+            if wanted:
+                unused = pl.repeat(None, len(chunk.lines), eager=True)
+                columns = [own if place in wanted else unused for place, own in enumerate(chunk.columns)]
+                self._held.append(replace(chunk, columns=columns))
+            return chunk
+
         id_runs, line_runs = [], []
-        for ids, lines, values in loading.rows():
+        for ids, lines, values in loading.rows(map(hold, loading.reader.chunks())):
             id_runs.append(ids)
             line_runs.append(lines)
             self._spill.append(values)
@@ -71,7 +93,7 @@ class Table(AbstractContextManager["Table"]):
         self._lines = lines[self._keep]
 
     def column(self, name: str, setting: str, kind: ColumnKind | None = None) -> tuple[Parser, Floats]:
-        """Any column, read once more, in the order of `ids`. A missing value is NaN."""
+        """A column that was held, in the order of `ids`. A missing value is NaN."""
         reader, settings = self._loading.reader, self._settings
         position = reader.header.find(name, setting)
         declared = {reader.header.find(own, "data.types"): its for own, its in settings.types.items()}
@@ -90,14 +112,9 @@ class Table(AbstractContextManager["Table"]):
         return join_ids([keys.normalised(chunk) for chunk in self._chunks()])
 
     def _chunks(self) -> Iterator[Chunk]:
-        """The rows that were kept, read once more."""
-        reader, rows = self._loading.reader, 0
-        for chunk in reader.chunks():
-            if len((kept := chunk.filter(np.isin(chunk.lines, self._lines))).lines):
-                rows += len(kept.lines)
-                yield kept
-        if rows != self.rows:
-            raise InputError(f"{reader.name} changed while it was read.", "run again.")
+        """The held cells of the rows that were kept."""
+        chunks = (chunk.filter(np.isin(chunk.lines, self._lines)) for chunk in self._held)
+        return (chunk for chunk in chunks if len(chunk.lines))
 
     def place(self, row: int) -> str:
         return f"{self._loading.reader.unit} {self._lines[row]}"

@@ -95,6 +95,8 @@ async def _upgrade_only(
 class Dialer:
     def __init__(self, log: Log) -> None:
         self._log = log
+        self.greetings: dict[str, dict[str, str]] = {}
+        """What each peer said last."""
         self._http: aiohttp.ClientSession | None = None
 
     async def dial(
@@ -146,7 +148,7 @@ class Dialer:
                 raise swapped
             await handshake.send_hello(link, hello)
             async with asyncio.timeout(max(handshake.HELLO_S, config.limits.silence_s)):
-                await handshake.receive_hello(link)
+                self.greetings[name] = (await handshake.receive_hello(link)).greeting
         except TimeoutError:
             await link.close()
             raise LinkError(f"{peer} did not answer the handshake") from None

@@ -25,6 +25,8 @@ class Hello(Message):
     members: dict[_Label, Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]]
     """For each seat, the fingerprint of the certificate that takes it."""
     terms: dict[_Label, _Label | int]
+    greeting: dict[_Label, _Label]
+    """What a service says of its data to a dialler that it lets in."""
     probe: bool
     """The dialler only checks that it would be let in."""
 

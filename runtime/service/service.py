@@ -191,6 +191,7 @@ class Service:
     async def _welcome(self, link: Link, fingerprint: str, hello: Hello) -> Exchange | None:
         job, answer = self._admit(fingerprint, hello)
         reply = hello_of(self.party, answer.protocol, hello.session, hello.members, hello.probe, link.peer)
+        reply = reply.model_copy(update={"greeting": answer.greeting(self.party)})
         exchange = None if hello.probe else self._session_for(hello, fingerprint, job, answer)
         if exchange:
             exchange.attach(hello.role, link)

@@ -1,4 +1,4 @@
-"""What each release stored must still open, whole, and be used without being made again."""
+"""What each release stored must still open, whole. Tables with ids in an earlier form are made again."""
 
 import json
 import shutil
@@ -67,7 +67,8 @@ def test_versions_shares_models_sealed_scores_and_quotas(sample):
     # The last digit of a sum depends on the processor.
     after = polars.read_csv(folder / "out" / "client" / "scores.csv")
     assert_frame_equal(after[:, : before.width], before, rel_tol=1e-12, abs_tol=0)
-    assert steps["prepare"]["reused"]
+    assert not steps["prepare"]["reused"]
+    assert list(folder.glob("state/provider/items/sealed-scores/*/*")) == []
     assert not steps["predict"].get("sealed_rows")
     verify(sample, "predict", "join")
     verify(sample, "predict", "train")
@@ -80,7 +81,7 @@ def test_versions_shares_models_sealed_scores_and_quotas(sample):
 @pytest.mark.parametrize("name", ["lookup", "lwr"])
 def test_other_prepared_versions(sample, name):
     settings = [f"{key}={value}" for key, value in RUNS[name][1].settings.items()]
-    assert simulate(sample / name, *settings)["steps"]["prepare"]["reused"]
+    assert not simulate(sample / name, *settings)["steps"]["prepare"]["reused"]
     verify(sample, name)
     assert_nothing_was_set_aside(sample / name)
 
@@ -122,11 +123,11 @@ def test_a_stored_job_of_aggregate_goes_on_under_its_keys(sample):
 
 
 @pytest.mark.parametrize("name", ["predict", "lookup"])
-def test_stored_sealed_tables_become_bases_and_take_a_delta(archive, name, tmp_path):
+def test_stored_sealed_tables_are_sealed_again_and_take_a_delta(archive, name, tmp_path):
     shutil.unpack_archive(archive, tmp_path)
     folder = tmp_path / name
     only = f"client.jobs=[{name}]"
-    assert simulate(folder, only, EXACT)["steps"]["prepare"]["reused"]
+    assert simulate(folder, only, EXACT)["steps"]["prepare"]["sealed_rows"] == 120
     table, asked = (polars.read_csv(folder / f"{side}.csv") for side in ("provider", "client"))
     chosen = polars.col("id").is_in(table.join(asked, on="id")["id"].head(3).implode())
     table.with_columns(x0=polars.col("x0") + 900 * chosen).write_csv(folder / "provider.csv")
@@ -142,3 +143,18 @@ def test_a_stored_model_s_scores_are_rounded_unless_the_provider_is_exact(archiv
     simulate(tmp_path / "predict", "client.jobs=[predict]")
     after = polars.read_csv(path)["score"]
     assert after.is_null().equals(before.is_null()) and 1e-3 < (after - before).abs().max() <= 1 / 128
+
+
+def test_ids_whose_normal_form_changed_match_and_ones_of_another_form_get_a_notice(archive, tmp_path):
+    shutil.unpack_archive(archive, tmp_path)
+    folder = tmp_path / "lookup"
+    found = polars.read_csv(folder / "out" / "client" / "rows.csv").height
+    asked = polars.read_csv(folder / "client.csv", infer_schema=False)
+    marked = asked.with_columns(id="'" + polars.col("id"))
+    marked.write_csv(folder / "client.csv")
+    step = simulate(folder)["steps"]["lookup"]
+    assert (step["found"], step.get("notice")) == (found, None)
+    asked.with_columns(id="no. " + polars.col("id")).write_csv(folder / "client.csv")
+    printed = cli("simulate", folder).stdout
+    assert 'notice: the ids in "id" differ in form from those of provider' in printed
+    assert not any(own in printed for own in asked["id"])

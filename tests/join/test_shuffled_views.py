@@ -172,7 +172,7 @@ def test_a_twist_point_ends_the_session(world, monkeypatch):
 
 def test_another_normalisation_is_refused_in_the_handshake(world):
     with pytest.raises(
-        AbortedError, match=r'"data\.id_case" differs: email at the provider, keep at the client'
+        AbortedError, match=r'"data\.id_case" differs: auto at the provider, keep at the client'
     ):
         run_join(world.hosts, None, "data.id_case=keep")
 

@@ -310,9 +310,11 @@ def test_the_fingerprint_follows_bytes_and_reading(file, tmp_path):
         fingerprint(tmp_path / "absent.csv", settings)
 
 
-def test_the_fingerprint_is_that_of_the_first_release(file):
+def test_nothing_that_the_first_release_prepared_has_the_same_fingerprint(file, monkeypatch):
     settings = DataSettings(id="id", label="x", types={"x": "number"})
     expected = "8f9e95aeb201471439011a3691937218ce2011e03c9a2cf016e2b263142d58b5"
+    assert fingerprint(file("id,x\n1,2\n"), settings) != expected
+    monkeypatch.setattr("protocols.tables.fingerprint.NORMALISATION_VERSION", 1)
     assert fingerprint(file("id,x\n1,2\n"), settings) == expected
 
 

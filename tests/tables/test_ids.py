@@ -1,11 +1,14 @@
 """Ids: which match, which do not, and what happens to empty and repeated ones."""
 
+import hashlib
 import random
+from datetime import date, datetime
 from decimal import Decimal
 
 import polars as pl
 import pytest
 
+from protocols.tables.ids.forms import differences, form_of
 from protocols.tables.ids.normal_form import normalise_id
 from protocols.tables.records import read_query
 from protocols.tables.settings import DataSettings
@@ -17,7 +20,7 @@ def ids_of(cells, **settings):
 
 
 def test_ids_are_text(read):
-    ids = ["007", "7", "110101199001011234", "110101199001011235", "11010119900101123X", "12E4", "1.50"]
+    ids = ["007", "7", "110101199001011234", "110101199001011235", "11010119900101123x", "12E4", "1.50"]
     assert read("id\n" + "\n".join(ids)).ids == [text.encode() for text in ids]
 
 
@@ -58,10 +61,76 @@ def test_wide_float_ids_are_refused(cells, refusal):
         ("Jose\u0301", "Jos\u00e9"),
         ("１２３Ｘ", "123X"),
         ("Ann@Example.COM", "ann@example.com"),
+        ("F6F4061A1BDDC1C04D8109B39F581270", "f6f4061a1bddc1c04d8109b39f581270"),
+        ("123E4567-E89B-12D3-A456-426614174000", "123e4567-e89b-12d3-a456-426614174000"),
+        ("DE89370400440532013000", "de89370400440532013000"),
+        ("11010119900101123X", "11010119900101123x"),
+        ("'0123", "0123"),
+        ("1989-07-30T00:00:00.000+02:00", "1989-07-30"),
+        ("1989-07-30T12:30:00+02:00", "1989-07-30 10:30:00"),
     ],
 )
 def test_spellings_of_one_id_match(pair):
     assert ids_of(list(pair)) == [pair[1].encode()] * 2
+
+
+def test_ids_in_which_case_may_count_stay_as_they_are():
+    cells = ["0013000000000aB", "001300000000A0B", "dQw4w9WgXcQdQw4w9WgXcQ", "K1", "A1234567"]
+    assert ids_of(cells) == ids_of(cells, id_case="email") == [cell.encode() for cell in cells]
+
+
+def test_settings_give_ids_one_width_or_type():
+    assert ids_of(["7", "007", "7.0", "A7"], id_width=4) == [b"0007", b"0007", b"0007", b"A7"]
+    assert ids_of([7], id_width={"ID": 3}) == [b"007"]
+    assert ids_of(["007", "00"], types={"id": "integer"}) == [b"7", b"0"]
+    born = ["02/07/1989", "30/07/1989", "19890730", "30JUL1989:00:00:00", "-"]
+    assert ids_of(born, types={"id": "date"}) == [b"1989-07-02", *ids_of([datetime(1989, 7, 30)] * 3), None]
+    with pytest.raises(InputError, match="day or its month"):
+        ids_of(born[:1], types={"id": "date"})
+
+
+@pytest.mark.parametrize("digits", [16, 18])
+def test_ids_that_a_spreadsheet_ended_in_zeros_are_refused(digits, read, refusal):
+    generator = random.Random(0)
+    whole = [str(generator.randrange(10 ** (digits - 1), 10**digits)) for _ in range(60)]
+    zeroed = ["11010119900101123X", *(own[:15].ljust(digits, "0") for own in whole)]
+    message = refusal({"id": zeroed})
+    assert 'row 2, column "id"' in message and "digits are gone" in message and zeroed[1] not in message
+    assert len(read({"id": whole + zeroed[:3]}).ids) == 63
+    assert len(read({"id": zeroed}, types={"id": "category"}).ids) == 61
+
+
+PADDED = [f"{number * 37:05}" for number in range(200, 400)]
+HASHES = [hashlib.md5(own.encode()).hexdigest() for own in PADDED]
+
+
+@pytest.mark.parametrize(
+    ("theirs", "own", "advice"),
+    [
+        (PADDED, list(map(int, PADDED)), "set data.id_width: 5"),
+        (list(map(int, PADDED)), PADDED, "it needs data.id_width: 5"),
+        ([f"AB{own}" for own in PADDED], [f"ab{own}" for own in PADDED], "data.id_case"),
+        ([f"AB-{own}" for own in PADDED], PADDED, "those here are digits"),
+        (HASHES, [own * 2 for own in HASHES], "none here has that width"),
+        ([date(1900 + year, 1, 2) for year in range(50)], ["02.01.1901"], "data.types"),
+        (PADDED, PADDED[:3], None),
+        (list(range(1000)), [0, 5, 999], None),
+        (PADDED[:24], [1], None),
+    ],
+)
+def test_ids_that_differ_in_form_get_a_notice(theirs, own, advice):
+    form = form_of(pl.Series(ids_of(theirs)), 1)
+    notices = differences(pl.Series(ids_of(own)), ["id"], form, "provider")
+    assert [advice in notice for notice in notices] == [True] * bool(advice)
+    assert not any(cell in str([form, notices]) for cell in PADDED + HASHES)
+
+
+def test_a_form_is_that_of_a_group():
+    def form(cells):
+        return form_of(read_query({"a": cells, "b": ["x"] * len(cells)}, DataSettings(id=["a", "b"])).ids, 2)
+
+    usual = [str(number) for number in range(1000, 1100)]
+    assert form(usual) == form([*usual, "0", "0123", "ANN", "a@b.org"]) == {"id column 1": "digits width-4"}
 
 
 def test_letter_case_is_a_term_of_the_handshake():
@@ -124,10 +193,22 @@ def test_each_side_names_its_own_column(read):
     assert read("Customer ID,x\n1,2\n", id="customer_id").ids == [b"1"]
 
 
-@pytest.mark.parametrize("id_case", ["email", "fold", "keep"])
+@pytest.mark.parametrize("id_case", ["auto", "fold", "keep"])
 def test_one_id_normalises_as_a_column_does(id_case):
-    generator, settings = random.Random(1), DataSettings(id=["a", "b"], id_case=id_case)
-    pieces = [*'019aZEe@.-+_ ßİ１\u0301\n"=', ".0", "NA", "nan", "x@y.org", ""]
+    generator, settings = random.Random(1), DataSettings(id=["a", "b"], id_case=id_case, id_width={"b": 4})
+    pieces = [
+        *'019aZEe@.-+_ ßİ１\u0301\n"=',
+        ".0",
+        "NA",
+        "nan",
+        "x@y.org",
+        "",
+        "'",
+        "ABCDEF01",
+        "00000000",
+        "2024-02-01",
+        " 00:00",
+    ]
     rows, expected = [], []
     while len(rows) < 3000:
         row = ["".join(generator.choices(pieces, k=generator.randint(1, 4))) for _ in "ab"]

@@ -42,6 +42,7 @@ from protocols.blocks.published.version import (
 from protocols.blocks.sealed.tag_index import sort_rows
 from protocols.blocks.sources import DataFile
 from protocols.crypto.masks import Words
+from protocols.tables.ids.forms import form_of
 from protocols.tables.ids.keys import Keys, join_ids
 from protocols.tables.ids.periods import people_of, row_keys
 from protocols.tables.read.chunks import CELL_CPU_S, Piece, Starmap, rows_per_chunk
@@ -306,11 +307,15 @@ class Builder:
             write_frames(draft.path, TOUCHED, [] if touched is None else [touched.to_frame(ID)])
             write_frames(draft.path, SAMPLE, [sample])
             write_positions(draft.path, SUPERSEDED, superseded)
+            settings = facts.source.settings
+            form = form_of(
+                sample[ID] if settings.period == "none" else people_of(sample[ID]), len(settings.id)
+            )
             if facts.source.settings.period != "none":
                 stored = partial(current_rows, table.path, draft.path, facts)
                 periods = write_newest(draft.path, facts, stored, self._starmap(facts))
                 facts = facts.model_copy(update={"periods": periods})
-            facts = facts.model_copy(update={"attempt": self._attempt if final else ""})
+            facts = facts.model_copy(update={"attempt": self._attempt if final else "", "id_form": form})
             return Data(table, draft.commit(new_token(), facts))
 
 

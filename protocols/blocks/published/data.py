@@ -1,5 +1,6 @@
 """The published data, and what each attempt to publish makes of it."""
 
+import contextlib
 import hashlib
 import time
 from collections.abc import Awaitable, Callable
@@ -15,13 +16,13 @@ from protocols.blocks.sources import DataFile, keyed_settings
 from protocols.tables.fingerprint import fingerprint
 from protocols.tables.ids.periods import require_snapshots
 from protocols.tables.summary import count
-from runtime.errors import InputError, StaleError
+from runtime.errors import BlindjoinError, InputError, StaleError
 from runtime.party import Party
 from runtime.publication import Publication
 from runtime.store.migrations import Stored
 from runtime.store.store import Item
 
-__all__ = ["BreakError", "Data", "published", "require_published", "take_up"]
+__all__ = ["BreakError", "Data", "id_form", "published", "require_published", "take_up"]
 
 LINEAGE_S = 31 * 86_400
 _SOURCES = "data/sources"
@@ -54,6 +55,13 @@ def require_published(party: Party) -> Data:
     if (data := published(party)) is None:
         raise StaleError("it has no published data; its log says why")
     return data
+
+
+def id_form(party: Party) -> dict[str, str]:
+    """For `Answer.greeting`. A fault in the store is for the session to meet and report."""
+    with contextlib.suppress(BlindjoinError, OSError):
+        return require_published(party).facts.id_form
+    return {}
 
 
 async def take_up(publication: Publication) -> Data:

@@ -64,6 +64,7 @@ class Head(Stored):
     seed: int
     canary: int
     sample_limit: int
+    id_form: dict[str, str] = Field(default_factory=dict)
     periods: dict[str, int] = Field(default_factory=dict)
     """Under `data.period`: the first day of each, oldest first, and its rows."""
     attempt: str = ""

@@ -1,21 +1,33 @@
 """The normalised ids of a chunk of rows. Plain ASCII ids are handled in bulk, the others by `normal_form`."""
 
+import math
+
 import polars as pl
 
-from protocols.tables.ids.normal_form import EMPTY_IDS, lost_digits, normalise_part
-from protocols.tables.parse.series import map_cells, text_of
+from protocols.tables.ids.normal_form import (
+    CASELESS,
+    CASELESS_LENGTH,
+    EMPTY_IDS,
+    PartRules,
+    lost_digits,
+    normalise_part,
+)
+from protocols.tables.parse import dates
+from protocols.tables.parse.cells import CellError
+from protocols.tables.parse.series import distinct, map_cells, text_of
 from protocols.tables.read.chunks import Chunk, Reader
 from protocols.tables.settings import DataSettings
 
 _PLAIN = r"^(?:[0-9A-Za-z_-]+|[0-9A-Za-z._+-]+@[0-9A-Za-z.-]+)$"
 _FLOAT32_LIMIT = 2.0**24
+_ZEROED_EVIDENCE = 20
 
 
 class Keys:
     def __init__(self, reader: Reader, settings: DataSettings, *, required: bool = True) -> None:
         self.positions = reader.header.find_ids(settings) if required or settings.id else []
         self.names = [reader.header.names[position] for position in self.positions]
-        self._settings = settings
+        self._rules = {place: PartRules.of(reader.header.names[place], settings) for place in self.positions}
         self._float_limit = reader.float_limit
 
     def typed(self, chunk: Chunk) -> pl.DataFrame:
@@ -42,21 +54,65 @@ class Keys:
             column = column.fill_nan(None)
             if (rounded := (column.abs() >= limit).arg_true()).len():
                 raise lost_digits().at(chunk.place(rounded[0]), name)
-        text = text_of(column)
-        if column.dtype.is_integer():
-            return text
-        plain = (text.str.contains(_PLAIN) & ~text.is_in(list(EMPTY_IDS))).fill_null(True)
+        text, rules = text_of(column), self._rules[position]
+        if rules.kind == "date":
+            plain, rules = text.is_null(), rules._replace(date_order=_date_order(text, rules))
+        elif column.dtype.is_integer():
+            plain = pl.Series([True])
+        else:
+            plain = (text.str.contains(_PLAIN) & ~text.is_in(list(EMPTY_IDS))).fill_null(True)
+        longest = text.str.len_bytes().max()
+        is_long = isinstance(longest, int) and longest >= CASELESS_LENGTH
+        if is_long and rules.kind != "category" and (row := _first_zeroed(text)) is not None:
+            raise _zeroed().at(chunk.place(row), name)
+        normal = _folded(_padded(text, rules), rules, is_long)
         if plain.all():
-            return self._folded(text)
+            return normal
         others = map_cells(
-            text.set(plain, None), lambda cell: normalise_part(cell, self._settings), pl.String, chunk, name
+            text.set(plain, None), lambda cell: normalise_part(cell, rules), pl.String, chunk, name
         )
-        return self._folded(text).zip_with(plain, others)
+        return normal.zip_with(plain, others)
 
-    def _folded(self, text: pl.Series) -> pl.Series:
-        if self._settings.id_case == "email" and (emails := text.str.contains("@", literal=True)).any():
-            return text.str.to_lowercase().zip_with(emails.fill_null(False), text)
-        return text.str.to_lowercase() if self._settings.id_case == "fold" else text
+
+def _date_order(text: pl.Series, rules: PartRules) -> str | None:
+    """That of the first date that can be read in one order only."""
+    readings = (dates.readings(cell, rules.date_format) for cell in distinct(text))
+    return next((order for found in readings if len(found) == 1 for order in found), None)
+
+
+def _padded(text: pl.Series, rules: PartRules) -> pl.Series:
+    if not rules.width and rules.kind not in ("integer", "number"):
+        return text
+    digits = text.str.strip_chars_start("0") if rules.kind in ("integer", "number") else text
+    return digits.str.zfill(rules.width or 1).zip_with(text.str.contains("^[0-9]+$").fill_null(False), text)
+
+
+def _folded(text: pl.Series, rules: PartRules, is_long: bool) -> pl.Series:
+    if rules.case != "auto":
+        return text.str.to_lowercase() if rules.case == "fold" else text
+    caseless = text.str.contains("@", literal=True)
+    if is_long:
+        caseless |= text.str.contains(f"^(?:{CASELESS})$")
+    return text.str.to_lowercase().zip_with(caseless.fill_null(False), text) if caseless.any() else text
+
+
+def _first_zeroed(text: pl.Series) -> int | None:
+    """A spreadsheet keeps 15 digits of a number. Some longer ids end in zeros by chance, but not a third."""
+    zeroed = text.str.contains("^[1-9][0-9]{14}0+$").fill_null(False)
+    if not zeroed.any():
+        return None
+    numbers = text.filter(text.str.contains("^[1-9][0-9]{15,}$")).unique()
+    found, expected = text.filter(zeroed).n_unique(), (0.1 ** (numbers.str.len_bytes().to_numpy() - 15)).sum()
+    # By Chernoff's bound, chance gives so many with a probability under exp(-evidence).
+    evidence = found * math.log(found / max(expected, 1e-300)) - found + expected
+    return zeroed.arg_true()[0] if 3 * found >= len(numbers) and evidence > _ZEROED_EVIDENCE else None
+
+
+def _zeroed() -> CellError:
+    return CellError(
+        "long ids end in zeros after 15 digits, as a spreadsheet leaves them, so their last digits are gone.",
+        f"{lost_digits().hint} If the zeros are real, make the column a category in data.types.",
+    )
 
 
 class RowKeys(Keys):
