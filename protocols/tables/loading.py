@@ -18,6 +18,7 @@ from protocols.tables.parse.learning import map_pieces
 from protocols.tables.parse.parsers import CategoryParser, DateParser, Parser, parse_chunk
 from protocols.tables.parse.spelling import missing_codes
 from protocols.tables.parse.survey import survey
+from protocols.tables.read.added import ADDED, is_added
 from protocols.tables.read.chunks import Chunk, Starmap
 from protocols.tables.read.limits import check_row_limit
 from protocols.tables.read.sources import open_source
@@ -88,6 +89,9 @@ class Loading:
                 f'{header.place}: column "{settings.label}" is both data.label and {aside[position]}.'
             )
         features, left_out = header.pick(settings, [*ids, *labels, *aside])
+        added = {place for place in features if settings.columns is None and is_added(header.names[place])}
+        left_out |= {header.names[place]: ADDED for place in sorted(added)}
+        features = [place for place in features if place not in added]
         declared = {header.find(name, "data.types"): kind for name, kind in settings.types.items()}
         for name in settings.missing if isinstance(settings.missing, dict) else ():
             header.find(name, "data.missing")

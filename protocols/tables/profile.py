@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from protocols.tables import screening
 from protocols.tables.encode.expanding import is_missing
 from protocols.tables.loading import FREE_TEXT, Loading
 from protocols.tables.parse.labels import positive_class
@@ -29,6 +30,17 @@ def read_columns(source: Source, settings: DataSettings) -> tuple[pl.DataFrame, 
         own = np.concatenate([values[row] for values in runs])
         column = pl.Series(np.where(is_missing(own), np.nan, own), nan_to_null=True)
         outcome = "date" if isinstance(parser, DateParser) else "number"
+        present = own[~is_missing(own)]
+        if parser is loading.label:
+            if len(np.unique(present)) > 2:
+                screening.require_two_classes(loading, parser, present)
+        elif isinstance(parser, CategoryParser):
+            screening.require_levels(loading, parser, np.bincount(present.astype(np.intp)))
+        elif screening.numbers_the_rows(loading, parser, present, settings):
+            summary.left_out[parser.name] = screening.ROW_NUMBER
+            continue
+        else:
+            screening.point_out_far_values(loading, parser, present)
         if isinstance(parser, CategoryParser):
             if parser.free_text:
                 summary.left_out[parser.name] = FREE_TEXT

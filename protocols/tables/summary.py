@@ -31,6 +31,7 @@ class Summary(BaseModel):
     left_out: dict[str, str] = {}
     """Column -> why it is not used."""
     positive: str | None = None
+    notices: list[str] = []
 
     def skip(self, reason: str, rows: int) -> None:
         if rows:
@@ -56,7 +57,7 @@ class Summary(BaseModel):
         lines += [f"{outcome}: {', '.join(names)}" for outcome, names in outcomes.items()]
         if self.positive is not None:
             lines.append(f'the positive class is "{self.positive}"')
-        return lines
+        return lines + [f"notice: {notice}" for notice in self.notices]
 
 
 class Stream(Iterator[Block]):

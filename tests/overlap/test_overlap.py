@@ -90,7 +90,7 @@ def test_repeats_share_nothing_and_positions_mean_nothing(hosts):
 
 def test_repeating_an_id_does_not_reach_the_minimum(hosts, monkeypatch):
     honest = client.own_ids
-    monkeypatch.setattr(client, "own_ids", lambda party: (honest(party)[0].gather([0] * 50), []))
+    monkeypatch.setattr(client, "own_ids", lambda *given: (honest(*given)[0].gather([0] * 50), []))
     assert blindjoin.run(hosts.config("client"), {"id": HELD})["steps"]["overlap"]["common"] is None
     for name in PARTIES[:2]:
         hosts.view(name)

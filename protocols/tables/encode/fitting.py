@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.tables import screening
 from protocols.tables.encode import scaling
 from protocols.tables.encode.edges import edges
 from protocols.tables.encode.encoding import (
@@ -63,17 +64,27 @@ class Fit:
             for tally, more in zip(tallies, run.tallies, strict=False):
                 tally.add(more)
             tallies = tallies or run.tallies
-            if binned:
-                sample.add(run.id_hashes, run.values)
+            sample.add(run.id_hashes, run.values)
         for parser, tally, own in zip(loading.parsers, tallies, sample.values(), strict=True):
-            is_label = parser is loading.label
-            if isinstance(tally, NumberTally):
-                (self._add_number_label if is_label else self._add_number)(
-                    parser, tally, own[~is_missing(own)]
-                )
-            elif isinstance(parser, CategoryParser):
+            own = own[~is_missing(own)]
+            if isinstance(parser, CategoryParser):
                 counts = tally.counts(len(parser.categories))
-                (self._add_text_label if is_label else self._add_category)(parser, counts)
+                if parser is loading.label:
+                    if np.count_nonzero(counts) > 2:
+                        screening.require_two_classes(loading, parser, own)
+                    self._add_text_label(parser, counts)
+                else:
+                    screening.require_levels(loading, parser, counts[:-1])
+                    self._add_category(parser, counts)
+            elif parser is loading.label:
+                if tally.few is None:
+                    screening.require_two_classes(loading, parser, own)
+                self._add_number_label(parser, tally, own)
+            elif screening.numbers_the_rows(loading, parser, own, settings):
+                self._left_out[parser.name] = screening.ROW_NUMBER
+            else:
+                screening.point_out_far_values(loading, parser, own)
+                self._add_number(parser, tally, own)
             if len(self._features) + len(self._extras) > MAX_COLUMNS:
                 raise InputError(
                     f'{self._summary.source}: with "{parser.name}", the encoded table has more than the '
@@ -114,9 +125,8 @@ class Fit:
         if missing >= (MIN_LEVEL_ROWS if self._binned else 1):
             self._add_indicator(f"{name}:missing", missing, source=name, kind="missing")
         column = Column(name=name, kind=kind, usual=scaling.usual_range(tally), **parser.spelling())
-        self._keep(
-            column.model_copy(update={"edges": edges(sample, MAX_BINS - column.first_interval)}), outcome
-        )
+        cuts = edges(sample, MAX_BINS - column.first_interval) if self._binned else []
+        self._keep(column.model_copy(update={"edges": cuts}), outcome)
 
     def _add_category(self, parser: CategoryParser, counts: NDArray[np.int64]) -> None:
         name = parser.name
@@ -199,7 +209,12 @@ class Fit:
         if len(classes) > 2:
             raise too_many_classes(self._summary.source, name)
         first, second = classes
-        positive = self._summary.positive = positive_class(first, second, self._positive)
+        try:
+            positive = self._summary.positive = positive_class(first, second, self._positive)
+        except InputError as error:
+            raise InputError(
+                f'{self._summary.source}, column "{name}": {error.message}', error.hint
+            ) from None
         negative = second if first == positive else first
         self._label = Label(name=name, kind="binary", positive=positive, negative=negative)
         self._extras.append(

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from protocols.tables.parse.parsers import CategoryParser, Parser
 from protocols.tables.parse.series import text_of
+from protocols.tables.read.added import may_number_rows
 from protocols.tables.read.chunks import Reader
 from protocols.tables.settings import DataSettings
 from protocols.tables.summary import IDENTICAL, REPEATED, Summary
@@ -72,14 +73,15 @@ def _digests(
 ) -> NDArray[np.uint64]:
     """Of the rows at `lines`: by value where a column is parsed, else by its text.
 
-    Unused columns count, as they may show that two people share an id. Unnamed ones, like an index, do not.
+    Unused columns count, as they may show that two people share an id. Unnamed ones and an index do not.
     """
     parsed = {
         parser.position: parser
         for parser in parsers
         if not (isinstance(parser, CategoryParser) and parser.free_text)
     }
-    compared = [place for place, name in enumerate(reader.header.names) if name and place not in ids]
+    names = enumerate(reader.header.names)
+    compared = [place for place, name in names if name and place not in ids and not may_number_rows(name)]
     digests = np.zeros(len(lines), np.uint64)
     for whole in reader.chunks() if compared else ():
         chunk = whole.filter(np.isin(whole.lines, lines))
