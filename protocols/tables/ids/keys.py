@@ -27,6 +27,7 @@ class Keys:
     def __init__(self, reader: Reader, settings: DataSettings, *, required: bool = True) -> None:
         self.positions = reader.header.find_ids(settings) if required or settings.id else []
         self.names = [reader.header.names[position] for position in self.positions]
+        self._settings = settings
         self._rules = {place: PartRules.of(reader.header.names[place], settings) for place in self.positions}
         self._float_limit = reader.float_limit
 
