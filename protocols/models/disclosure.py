@@ -46,10 +46,10 @@ def _winsorised(values: Floats) -> Floats:
 
 def _explained(scores: Floats, values: Floats, bins: NDArray[Any]) -> float:
     """The part of the scores' variance that a column explains, as a line or by its bins' means."""
-    scores = scores - scores.mean()
-    if not (total := scores @ scores):
+    if not np.ptp(scores):
         return 0
-    known, sizes = ~is_missing(values), np.bincount(bins)
+    scores = scores - scores.mean()
+    total, known, sizes = scores @ scores, ~is_missing(values), np.bincount(bins)
     within = total - (np.bincount(bins, scores) ** 2 / np.maximum(sizes, 1)).sum()
     # Adjusted for the number of bins, which alone would explain a small sample.
     by_bins = 1 - within / total * (len(scores) - 1) / max(len(scores) - np.count_nonzero(sizes), 1)
@@ -94,9 +94,10 @@ class Disclosure(Stored):
         scores, encoding = half.score(values), half.encoding
         centre, step = _grid(scores, half.logistic)
         bins = bin_bytes(values, encoding).T if encoding.binned else map(_quantile_bins, values)
-        tamed = _winsorised(scores)
+        # A few far rows would hide a column in the plain scores, and winsorising would hide a rare flag.
+        both = scores, _winsorised(scores)
         explained = {
-            column.name: _explained(tamed, own, own_bins)
+            column.name: max(_explained(each, own, own_bins) for each in both)
             for column, own, own_bins in zip(encoding.feature_columns, values, bins, strict=True)
         }
         return cls(
