@@ -157,9 +157,14 @@ def keep(party: Party, client: str, model_id: str, disclosure: Disclosure) -> No
     party.store.ledger.put(_key(client, model_id), disclosure.document())
 
 
-def settle(party: Party, client: str, half: ModelHalf, noised: bool, data: Data | None = None) -> Disclosure:
+def _noised(half: ModelHalf) -> bool:
+    """The half itself says so, since its training may have broken off before anything was settled."""
+    return bool(half.record and half.record.privacy)
+
+
+def settle(party: Party, client: str, half: ModelHalf, data: Data | None = None) -> Disclosure:
     """Raises InputError if the data, by default the published, does not fit the half."""
-    data = data or require_published(party)
+    data, noised = data or require_published(party), _noised(half)
     with holding(data.items):
         blocks = list(read_features(data.sample(), data.settings, half.encoding))
     several = len(data.used) > len(data.settings.id) + 1
@@ -175,8 +180,8 @@ def settle(party: Party, client: str, half: ModelHalf, noised: bool, data: Data 
 def in_force(party: Party, client: str, half: ModelHalf, data: Data | None = None) -> Disclosure | None:
     """None if scores are exact: every side was `exact` at training, and this one still is."""
     disclosure = stored(party.store, client, half.id)
-    if disclosure is None and not own_level(party.config).exact:
-        disclosure = settle(party, client, half, False, data)
+    if disclosure is None and (_noised(half) or not own_level(party.config).exact):
+        disclosure = settle(party, client, half, data)
     return disclosure if disclosure and disclosure.applies(party) else None
 
 

@@ -42,9 +42,7 @@ class Payloads:
         columns = len(half.encoding.feature_columns)
         if not (count := min(granted_reasons(party.config, client), columns)):
             return cls(client, half, rounding)
-        grid = disclosure.stored(party.store, client, half.id) or disclosure.settle(
-            party, client, half, False, data
-        )
+        grid = disclosure.stored(party.store, client, half.id) or disclosure.settle(party, client, half, data)
         return cls(client, half, rounding, count, grid.step or LOGIT_STEP)
 
     def __reduce__(self) -> tuple[object, ...]:

@@ -10,8 +10,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from protocols.models import model
+from protocols.models import disclosure, model
 from protocols.models.model import ModelHalf
+from protocols.models.record import Record, Spent
 from protocols.predict.api import AsyncScorer, Scorer
 from protocols.tables.settings import DataSettings
 from protocols.tables.table import Table
@@ -63,8 +64,8 @@ def assert_close(scores, expected):
     np.testing.assert_allclose(np.array(scores, float), expected, rtol=0, atol=1e-9)
 
 
-def store_model(folder, kind="logistic", **clients_own):
-    shared = {"id": new_token(), "kind": kind, "join": new_token(), "version": new_token()}
+def store_model(folder, kind="logistic", record=None, **clients_own):
+    shared = {"id": new_token(), "kind": kind, "join": new_token(), "version": new_token(), "record": record}
     for side, partner, table, label, intercept in [
         ("provider", "client", BUREAU, None, 4),
         ("client", "provider", BANK, "bad", -1),
@@ -241,6 +242,17 @@ def test_halves_that_do_not_belong_together_are_refused(hosts):
             connect(hosts)
     connect(hosts, f'predict.model="{good}"').close()
     assert "run the job train first" in hosts.run("client", "store=empty", status=2).stderr
+
+
+def test_a_noised_model_whose_training_broke_off_is_rounded_and_counted_all_the_same(hosts):
+    """The provider is `exact`, and has stored its half but nothing of what its scores may tell."""
+    rows = dict.fromkeys(("matches", "training_rows", "held_out_rows"), 0)
+    record = Record(trained="", partner="", settings={}, privacy=Spent(epsilon=5, delta=0, rho=1), **rows)
+    stored = store_model(hosts.folder, record=record)
+    hosts.run("client", status=None)
+    with contextlib.closing(Store(hosts.folder / "state" / "provider", None)) as store:
+        assert disclosure.stored(store, "client", stored).noised
+        assert store.ledger.get("disclosure/client")["month"]["models"] == 1
 
 
 def test_a_damaged_table_is_made_again(hosts):
