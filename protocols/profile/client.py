@@ -74,7 +74,7 @@ async def _agree(session: Session, join: StoredJoin, request: Request) -> tuple[
     level = strictest(request.level, *(offer.level for offer in offers))
     shape = counting.shape_of(join, request, [offer.columns for offer in offers], level)
     names = [session.peers[seat] for seat in seats]
-    counting.require_rows(shape, max(join.hits.values()))
+    counting.require_rows(shape, join.matches)  # Never by `hits`: every provider hears of a refusal.
     await budget.require_left(party, names, counting.cost(shape))
     for seat in seats:
         await session.send(seat, shape)

@@ -142,7 +142,7 @@ def world(tmp_path_factory):
     folder = set_up(tmp_path_factory.mktemp("providers"), BASES, CLIENT)
     for name in PROVIDERS:
         with editing(folder / f"{name}.yaml") as config:
-            config["policy"]["client"]["overlap"] = {}
+            config["policy"]["client"] |= {"overlap": {}, "profile": {}}
     with Hosts(folder, tap=True) as hosts, pytest.MonkeyPatch.context() as patch:
         install_tap(folder / "client.tap", patch.setattr)
         for name in ("cloud", *PROVIDERS):
@@ -313,6 +313,18 @@ def test_a_refusal_by_one_provider_costs_nothing_and_tells_the_others_nothing(wo
         world.hosts.run("provider3", command="publish")
     assert ledgers(world) == before
     assert not any(word in world.hosts.log("provider1") for word in ("quota", "pinned"))
+
+
+def test_a_refused_profile_tells_no_provider_of_another_s_count(world):
+    session(world)
+    world.hosts.run("client", "jobs=[profile]", "privacy.epsilon=1", status=1)
+
+    def heard():
+        ended = world.hosts.events("provider3", "step ended")
+        return [own["error"] for own in ended if own["step"] == "profile"]
+
+    [error] = wait_for(heard, "the profile's end")
+    assert max(hits(TABLES, CLIENT).values()) < ROWS and f"about {ROWS} rows are too few" in error
 
 
 def test_no_provider_hears_what_the_client_has_spent_on_another(world):

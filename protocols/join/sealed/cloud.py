@@ -170,7 +170,7 @@ def _remainders(picks: _Picks, seeds: dict[str, bytes]) -> Iterator[Words]:
 def _stored_layers(session: Session, seat: str, query: steps.Query) -> list[Item]:
     items = [item for version in query.layers if (item := _shelf(session, seat).get(version))]
     if len(items) < len(query.layers):
-        raise StaleError(f"it lacks version {query.layers[-1]}; the {seat} will send it again, so run again")
+        raise StaleError(f"it lacks versions of the {seat}'s table, which will be sent again, so run again")
     if any(
         offer and offer.words != query.width.shape.words
         for offer in (item.facts(copies.Kept).offer for item in items)
