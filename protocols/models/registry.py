@@ -124,7 +124,8 @@ def notes(party: Party) -> dict[str, Note]:
     store, described = party.store, {}
     names = _read(store).names
     for shelf in _shelves(store):
-        states = dict(zip(kept_for(store, shelf.path.name) or kept(store), _STATES, strict=False))
+        granted = "predict" in party.config.policy.get(partner := shelf.path.name, {})
+        states = dict(zip(kept_for(store, partner) if granted else kept(store), _STATES, strict=False))
         for item in shelf.all():
             half = item.facts(ModelHalf)
             words = [names.get(half.id), half.kind, " ".join(_metrics(half))]

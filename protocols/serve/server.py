@@ -5,6 +5,7 @@ import contextlib
 import gc
 import logging
 import math
+import os
 import signal
 from argparse import Namespace
 
@@ -54,7 +55,7 @@ async def _serve(party: Party, catalog: Catalog, arguments: Namespace) -> None:
     try:
         bound = listener.bind(arguments.listen)
     except OSError as error:
-        raise InputError(f"cannot listen on {arguments.listen}: {error.strerror}") from None
+        raise InputError(f"cannot listen on {arguments.listen}: {os.strerror(error.errno or 0)}") from None
     async with contextlib.AsyncExitStack() as exits:
         exits.enter_context(bound)
         backend = await exits.enter_async_context(Backend(party, catalog))

@@ -97,7 +97,8 @@ def remove(party: Party, catalog: Catalog, name: str) -> None:
     name = next((own for own, note in notes.items() if note.alias == name), name)
     if name in notes and (cause := notes[name].in_use):
         raise InputError(
-            f"{notes[name].alias or name} is {cause}", "it can go once others have been promoted."
+            f"{notes[name].alias or name} is {cause}",
+            "promote others first or, as a provider, revoke the grant.",
         )
     shelves = [shelf for shelf in _shelves(store) if name in shelf.names()]
     if not shelves:

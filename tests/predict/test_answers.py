@@ -24,6 +24,7 @@ from tests.predict.halves import encoding_of, half_of, part_of, people, values_o
 from tests.support.commands import simulate
 from tests.support.hosts import Hosts, editing, wait_for
 from tests.support.joins import init
+from tests.support.serving import curl, start_serving
 
 ROWS = 400
 NAMES = [f"provider{number}" for number in range(1, 6)]
@@ -312,3 +313,22 @@ def test_a_model_trained_with_three_providers_scores_as_in_plain_text_and_shows_
     drift = steps["predict"]["drift"]
     assert drift["hit_rate"] == dict.fromkeys(NAMES[:3], 0.5) == pytest.approx(drift["hit_rate_at_training"])
     assert None not in (drift["psi"]["score"], *drift["psi"]["parts"].values()) and drift["shifted"] == []
+
+
+def test_serve_shows_a_vendor_that_is_down_in_each_answer_and_in_health(vendors, three):
+    address = start_serving(vendors, "--timeout", "60", "--set", f'predict.model="{three.own.id}"')
+    records = BANK.head(20).to_dicts()
+    with three.scorer() as scorer:
+        expected = scorer.answer(records).rows
+    assert curl(f"{address}/score", records).json == [pytest.approx(own) for own in expected]
+    assert "phone" in curl(f"{address}/openapi.json").json["components"]["schemas"]["Applicant"]["required"]
+    vendors.stop("provider3", signal.SIGKILL)
+    reply, health = curl(f"{address}/score", records), curl(f"{address}/health")
+    vendors.start("provider3")
+    assert reply.status == 200
+    assert {(own["score"], own["found"], own["unavailable"]) for own in reply.json} == {
+        (None, None, "provider3")
+    }
+    assert (health.status, health.json["status"]) == (200, "degraded")
+    assert health.json["providers"] == {"score": {"provider1": "up", "provider2": "up", "provider3": "down"}}
+    assert vendors.stop("serve") == 0

@@ -1,5 +1,6 @@
 """`serve`, called with curl and with a generated client; and what `promote` does to it."""
 
+import contextlib
 import importlib
 import json
 import re
@@ -15,10 +16,13 @@ import numpy as np
 import polars as pl
 import pytest
 
+from protocols.models import model, registry
+from protocols.models.model import ModelHalf
 from protocols.predict.api import Scorer
 from protocols.serve import bodies
 from protocols.trials.samples import write_samples
 from run_party import CATALOG
+from runtime.store.store import Store, new_token
 from tests.support.hosts import Hosts, editing, free_address, wait_for
 from tests.support.joins import init
 from tests.support.serving import curl, metrics_of, start_serving
@@ -297,6 +301,20 @@ def test_a_provider_that_hangs_or_dies_shows_and_a_crash_gives_no_quota_back(hos
     )
 
 
+def test_its_links_are_not_dropped_as_idle(hosts, address, applicants):
+    def idle():
+        return [own for own in hosts.events("provider", "step ended") if "idle" in (own["error"] or "")]
+
+    hosts.stop("provider"), hosts.start("provider", "limits.idle_s=2")
+    hosts.wait_until("provider", "published")
+    for path in ("score", "lookup"):
+        assert curl(f"{address}/{path}", applicants[0]).status == 200
+    with Scorer(hosts.config("client"), CATALOG):
+        assert not any(own.get("ids") for own in wait_for(idle, "a link that was opened later to be dropped"))
+    hosts.stop("provider"), hosts.start("provider")
+    hosts.wait_until("provider", "published")
+
+
 def test_a_request_in_progress_is_answered_before_it_stops(hosts, applicants):
     address = start_serving(hosts, "--timeout", "60", name="stopping")
     body = json.dumps(applicants[0])
@@ -321,14 +339,24 @@ def train(hosts, *settings):
     return hosts.report("client")["steps"]["train"]
 
 
+def as_if_trained_again(hosts, model_id):
+    copy_id = new_token()
+    for side, partner in (("provider", "client"), ("client", "provider")):
+        with contextlib.closing(Store(hosts.folder / "state" / side, None)) as store:
+            half = ModelHalf.load(store, partner, model_id).model_copy(update={"id": copy_id})
+            model.shelf(store, partner).make_current(half.save(store, partner))
+            name = side == "client" and registry.add(store, half, "small")
+    return {"model": copy_id, "name": name}
+
+
 def test_only_promote_and_rollback_change_what_scores(hosts, address, applicants):
     """It comes last, since it changes the model and stops the provider."""
 
-    def wait_until_served(model):
+    def wait_until_served(model_id):
         def served():
             reply = curl(f"{address}/score", record)
             assert reply.status == 200  # Also while it changes over.
-            return reply.json["model"] == model
+            return reply.json["model"] == model_id
 
         wait_for(served, "the promoted model")
 
@@ -355,8 +383,8 @@ def test_only_promote_and_rollback_change_what_scores(hosts, address, applicants
 
     promoted_tables = tables()
     for _ in range(3):
-        last = train(hosts, narrow, "train.name=small")
-        hosts.run("client", "jobs=[predict]", f"predict.model={last['name']}")
+        last = as_if_trained_again(hosts, second["model"])
+        Scorer(hosts.config("client"), CATALOG, [f"predict.model={last['name']}"]).close()
     assert last["name"] == "small-4" and promoted_tables < tables()
     status = command(hosts, "status")
     assert re.search(rf"{second['model']} .* UTC .* small  logistic  AUC 0\.\d+ .* in production", status)
