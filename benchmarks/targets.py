@@ -91,7 +91,7 @@ def lookup():
     with serving("lookup", **point) as hosts, blindjoin.Lookup(hosts.config("client")) as link:
         ids = iter(polars.read_csv(hosts.folder / "client.csv", infer_schema=False)["id"])
         yield row(
-            "Look up one id on an open link", 1000 * timed(lambda: link.fetch([next(ids)]), 500), " ms", 10
+            "Look up one id on an open link", 1000 * timed(lambda: link.fetch([next(ids)]), 500), " ms", 5
         )
 
 
