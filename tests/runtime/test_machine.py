@@ -92,6 +92,7 @@ def graph(entry, roles):
         return [("in", event, "out")]
     parts = [graph(inner, roles) for inner in entry.entries]
     if isinstance(entry, Together):  # A place in each part at once, of which one moves.
+        parts = [*map(smallest, parts)]
         arrows = [("in", None, ("in",) * len(parts)), (("out",) * len(parts), None, "out")]
         for places in itertools.product(*({"out", *(arrow[0] for arrow in part)} for part in parts)):
             for index, part in enumerate(parts):
@@ -116,6 +117,26 @@ def reached(arrows, places, event):
         found |= new
         new = {to for start, own, to in arrows if start in new and own is None} - found
     return frozenset(found)
+
+
+def smallest(arrows):
+    """The same orders with the fewest places, so that their products stay small: Moore's minimisation."""
+    arrows = [("before", "start", "in"), *arrows]
+    first, moves = reached(arrows, {"before"}, "start"), {}
+    waiting = [first]
+    while waiting:
+        if (places := waiting.pop()) not in moves:
+            events = {event for start, event, _ in arrows if start in places and event}
+            moves[places] = {event: reached(arrows, places, event) for event in sorted(events)}
+            waiting += moves[places].values()
+    classes, before = {places: "out" in places for places in moves}, 0
+    while before < (before := len({*classes.values()})):
+        numbers = {}
+        marks = {own: (classes[own], *((e, classes[to]) for e, to in moves[own].items())) for own in moves}
+        classes = {own: numbers.setdefault(mark, len(numbers)) for own, mark in marks.items()}
+    found = {(classes[own], event, classes[to]) for own in moves for event, to in moves[own].items()}
+    ends = {(classes[own], None, "out") for own in moves if "out" in own}
+    return [("in", None, classes[first]), *found, *ends]
 
 
 @pytest.mark.parametrize("protocol", [SAMPLE, *PROTOCOLS], ids=lambda protocol: protocol.name)
