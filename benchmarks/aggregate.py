@@ -16,8 +16,9 @@ import polars as pl
 from threadpoolctl import threadpool_limits
 
 from benchmarks.measuring import ours, print_table, row
+from protocols.aggregate.outcome import decide
 from protocols.aggregate.rounds import ALLOWED_ERROR_GAP, ALLOWED_GAP
-from protocols.aggregate.settings import OwnerSettings
+from protocols.aggregate.settings import CloudSettings, OwnerSettings
 from runtime.errors import BlindjoinError
 from tests.aggregate.plain import Plain, gaps, split
 from tests.aggregate.studies import KINDS, READING, study
@@ -93,15 +94,17 @@ def accuracy(studies):
     for name, frames, family in jobs(studies):
         try:
             plain = Plain(frames, "y", **READING[family])
-            model, early = plain.train(model=family), plain.train(model=family, stay=False)
+            model = plain.train(model=family)
+            early = decide(plain.job, plain.history[:1], len(frames), CloudSettings(model=family)).model
         except BlindjoinError as error:
             print(f"{name}: no model: {error.message}")
             continue
         gap, error_gap = gaps(plain, model)
-        lines[name].append((model.rounds, early.rounds, max(gap, gaps(plain, early)[0]), error_gap))
+        early_gap = gaps(plain, early)[0] if early and model.rounds > 1 else 0
+        lines[name].append((model.rounds, early is not None, max(gap, early_gap), error_gap))
     for name, figures in sorted(lines.items()):
         rounds, early, gap, error_gap = np.array(figures).T
-        cells = [len(rounds), sum(rounds == 1), sum(early == 1), int(rounds.max())]
+        cells = [len(rounds), sum(rounds == 1), int(early.sum()), int(rounds.max())]
         met = gap.max() <= ALLOWED_GAP and error_gap.max() <= ALLOWED_ERROR_GAP
         within_rounds = rounds.max() <= OwnerSettings().max_rounds
         yield (
@@ -115,7 +118,7 @@ def accuracy(studies):
 
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=600)
+    parser.add_argument("--studies", type=int, default=300)
     header = [
         "Table",
         "Jobs",

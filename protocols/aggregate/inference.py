@@ -51,6 +51,10 @@ def _rounded_means(fit: Fit) -> Floats:
     return np.array(means)
 
 
+def _unit(deviation: float) -> float:
+    return 1 if 0.03 <= deviation < 10 else 10.0 ** math.floor(math.log10(deviation))
+
+
 def _contrasts(fit: Fit, kind: ModelKind, references: dict[str, int], fills: Floats) -> Floats:
     """The matrix that takes a model to the intercept and each word's coefficient."""
     words = fit.design.words
@@ -113,6 +117,11 @@ def inferred(
         "references": {name: names[place] for name, place in references.items()},
         "level_rows": {
             word.name: round(total) for word, total in zip(words, fit.totals, strict=True) if word.indicator
+        },
+        "units": {
+            word.name: _unit(word.scale * deviation)
+            for word, deviation, varied in zip(words, fit.deviations, fit.varied, strict=True)
+            if varied and not word.indicator
         },
         "aliased": [name for name, *flags in zip(names, aliased[1:], fit.varied, strict=True) if all(flags)],
         "encoding": design.encoding.model_copy(update={"words": [*words, design.label]}),

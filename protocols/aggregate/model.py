@@ -70,6 +70,8 @@ class Model(Stored):
     references: dict[str, str] = Field(default_factory=dict)
     """Category -> the word that its others are compared with."""
     level_rows: dict[str, int] = Field(default_factory=dict)
+    units: dict[str, FiniteFloat] = Field(default_factory=dict)
+    """For each number, a power of ten near its deviation: a ratio for one cent or one day would read 1.00."""
     aliased: list[str] = Field(default_factory=list)
     """The words whose coefficients the rows do not determine, such as two equal columns."""
     clip: dict[str, tuple[float, float]]

@@ -48,13 +48,10 @@ class _Line:
 
 
 def _line(model: Model, word: EncodedColumn) -> _Line:
-    name, level, units = word.name, "", 1.0
+    name, level, units = word.name, "", model.units.get(word.name, 1)
     if word.indicator:
         level = name.removeprefix(word.source)[1:]
     elif name in model.standard_errors:
-        # A ratio for one cent or one day reads 1.00, so take a power of ten that suits the range.
-        units = 10.0 ** math.floor(math.log10(word.scale / 2))
-        units = 1 if 0.1 <= units <= 1 else units
         level = f"per {units:,.10g}" + " days" * (word.kind == "date")
     rows = model.level_rows.get(name)
     if name not in model.standard_errors:
@@ -77,9 +74,11 @@ def _axis(lines: list[_Line], ratios: bool) -> tuple[Axis, list[tuple[float, str
     low = max((mark for mark in logarithms if mark < min(ends)), default=logarithms[0])
     high = min((mark for mark in logarithms if mark > max(ends)), default=logarithms[-1])
     axis, ticks = Axis("", [low, high]), list[tuple[float, str]]()
-    for mark in sorted(_RATIO_MARKS, key=lambda mark: (mark != 1, not low < math.log(mark) < high, mark)):
+    for mark in sorted(
+        _RATIO_MARKS, key=lambda mark: (mark != 1, math.log10(mark) % 1 != 0, abs(math.log(mark)))
+    ):
         [place] = axis.places([math.log(mark)])
-        if low <= math.log(mark) <= high and all(abs(place - other) > 24 for other, _ in ticks):
+        if low <= math.log(mark) <= high and all(abs(place - other) > 22 for other, _ in ticks):
             ticks.append((place, f"{mark:g}"))
     return axis, ticks
 

@@ -69,7 +69,11 @@ def from_one_upload(fit: Fit, family: Family, sums: Sums, owners: int) -> Estima
     gap = along + 0.3 * unlike + 0.4 * np.sqrt(roughness)
     error_gap = 0.06 * along + 0.004 * unlike + 0.25 * roughness
     by_chance = cochran < freedom + 4 * np.sqrt(2 * np.maximum(freedom, 1))
-    cause = "the owners have too few events each" if by_chance else "the owners' own models differ"
+    cause = (
+        "the owners' weakest coefficients have few events behind them"
+        if by_chance
+        else "the owners' own models differ"
+    )
     if short := round(checks.short):
         why = f"at {short} of {owners} owners, some coefficient has almost no events behind it"
         start = _from_moments(fit, checks.curvature) if family == "logistic" else None

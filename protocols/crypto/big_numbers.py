@@ -12,6 +12,7 @@ from protocols.crypto import intel
 
 # The lanes have code for moduli of just these sizes. The square of a prime may be a bit shorter.
 _LANE_BITS = {size - short for size in (2048, 3072, 4096) for short in (0, 1)}
+_WINDOW = 8
 _POSITIVE = 1  # In the library's `enum IppsBigNumSGN`.
 
 
@@ -50,19 +51,21 @@ def powers_of(base: int, exponents: Sequence[bytes], modulus: int) -> list[int]:
     """One base to many little-endian powers, by Yao's method: the squarings are done once for all."""
     if len(exponents) == 1:
         return powers([base], int.from_bytes(exponents[0], "little"), modulus)
-    divisor, ladder, results = gmpy2.mpz(modulus), [gmpy2.mpz(base)], []
-    for _ in range(max(map(len, exponents)) - 1):
-        ladder.append(gmpy2.powmod(ladder[-1], 256, divisor))
-    for exponent in exponents:
-        by_digit = [gmpy2.mpz(1)] * 256
-        for digit, rung in zip(exponent, ladder, strict=False):
-            by_digit[digit] = by_digit[digit] * rung % divisor
-        # The product for digit d is in d of the running products.
+    divisor, squares, results = gmpy2.mpz(modulus), [gmpy2.mpz(base)], []
+    for _ in range(8 * max(map(len, exponents)) - 1):
+        squares.append(gmpy2.square(squares[-1]) % divisor)
+    for exponent in (gmpy2.mpz.from_bytes(own, "little") for own in exponents):
+        # A window starts at a set bit, so it holds an odd number 2 d + 1. Gather the squares by d.
+        by_digit, start = [gmpy2.mpz(1)] * (1 << _WINDOW - 1), -_WINDOW
+        while (start := exponent.bit_scan1(start + _WINDOW)) is not None:
+            digit = exponent[start + 1 : start + _WINDOW]
+            by_digit[digit] = by_digit[digit] * squares[start] % divisor
+        # The product for d is in d of the running products.
         running = power = gmpy2.mpz(1)
         for product in by_digit[:0:-1]:
             running = running * product % divisor
             power = power * running % divisor
-        results.append(int(power))
+        results.append(int(power * power * running * by_digit[0] % divisor))
     return results
 
 
