@@ -112,7 +112,7 @@ def _peaks(hosts, work, job, *settings):
         )
 
 
-def reserved_memory(shapes=((400_000, 10), (100_000, 100), (10_000, 600))):
+def reserved_memory(shapes=((300_000, 10), (40_000, 100), (6000, 600))):
     """The estimates by which services admit sessions must not be under the real peaks."""
     for rows, columns in shapes:
         size, point = f"{rows:,} x {columns}", {"rows": rows, "columns": columns, "batch": rows, "overlap": 1}

@@ -42,7 +42,8 @@ async def answer(session: Session) -> None:
     batch = await client.receive(Batch)
     party.config.limits.require_within("batch_ids", batch.ids)
     data = await run(require_published, party)
-    await session.reserve(_BYTES_AN_ID * (batch.ids + data.rows))
+    reading = min(1000 * data.rows, 128 << 20)  # The table's blocks, and polars' buffers for them.
+    await session.reserve(reading + _BYTES_AN_ID * (batch.ids + data.rows))
     ids = await run(_published_ids, party)
     level = strictest(batch.level, own_level(party.config))
     noise = CountNoise.at(level)

@@ -70,7 +70,8 @@ def cost(shape: Shape) -> Cost:
 
 def memory(shape: Shape) -> int:
     """The bytes that a service reserves. `benchmarks/load.py` compares them with real peaks."""
-    return shape.rows * (500 + 8 * shape.columns)
+    blocks = min(200 * shape.rows * shape.columns, 32 << 20)
+    return blocks + shape.rows * (500 + 8 * shape.columns)
 
 
 def require_rows(shape: Shape, matches: int) -> None:

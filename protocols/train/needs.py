@@ -16,5 +16,5 @@ def memory(shape: Shape) -> int:
         return common + 48 * rows * features + 1000 * features**2
     widths = [width for side in sides for width in side.widths]
     if shape.task.kind == "trees":
-        return common + 8 * min(min(rows, SEARCH_ROWS) * sum(widths), MATRIX_ENTRIES) + 8 * rows * len(widths)
+        return common + 9 * min(min(rows, SEARCH_ROWS) * sum(widths), MATRIX_ENTRIES) + 8 * rows * len(widths)
     return common + 48 * rows * len(widths)
