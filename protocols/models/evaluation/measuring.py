@@ -18,7 +18,7 @@ from protocols.models.regression.shape import GROUP_ROWS
 from protocols.mpc import bins
 from protocols.mpc.comparing import below, clamp, floor
 from protocols.mpc.engine import Engine, Integers
-from protocols.mpc.fixed import UNBOUNDED, Fixed, concatenate, stack
+from protocols.mpc.fixed import UNBOUNDED, Fixed, Masked, concatenate, stack
 from protocols.mpc.noising import Allowance
 from protocols.roles import CLIENT
 
@@ -73,12 +73,18 @@ class _Tally:
         places = _clipped(narrow, reach - step / 2) / step + self.size // 2
         self.bins = floor(places).map(np.transpose)
         self.middles = step * (np.arange(self.size) + 0.5) - reach
+        self.first_blocks = list[Masked]()
+        """Of the bins' 0/1 matrix, once the sums are opened: enough for `_PAIRED_ROWS`."""
         self.counted = None
         """Under `exact`: 1 for each row that has any weight."""
         if not deviation:
             self.counted = (
                 (~below(weights, (2.0**-weights.fraction,))[0]).counted() if weights.fraction else weights
             )
+
+    def _keep(self, rows: slice, block: Masked) -> None:
+        if rows.start < _PAIRED_ROWS:
+            self.first_blocks.append(block[: _PAIRED_ROWS - rows.start])
 
     def _opened(self, sums: Fixed, pieces: int) -> Floats:
         if self.deviation:
@@ -90,7 +96,7 @@ class _Tally:
         if self.counted is not None:
             vectors = concatenate([self.counted[None], vectors])
         count = self.bins.shape[1]
-        sums = bins.sums_by_bin(self.bins, [self.size] * count, vectors)
+        sums = bins.sums_by_bin(self.bins, [self.size] * count, vectors, self._keep)
         sums = sums.map(lambda own: own.reshape(-1, count, self.size))
         everywhere, models = np.arange(self.size), []
         if self.deviation:
@@ -142,7 +148,7 @@ def of_parts(
     engine, histograms = parts.engine, {}
     # No edge lies where rounding a logit to sixteenths could take it across.
     reach, offset, unit = (_LOGIT_REACH, 1 / 32, 1) if scale is None else (_NUMBER_REACH, 0, scale)
-    for seat, part in zip(engine.providers, parts[:, :_DRIFT_ROWS].rounded(_SCORE_BITS), strict=False):
+    for seat, part in zip(engine.providers, parts[:-1, :_DRIFT_ROWS].rounded(_SCORE_BITS), strict=True):
         held = (weights[:_DRIFT_ROWS] * found(seat)[:_DRIFT_ROWS]).within(1)
         tally = _Tally(part[None] - offset, held, reach, rho / len(engine.providers), 0)
         [(middles, [sums], groups)] = tally.open(held[None])
@@ -176,7 +182,8 @@ def of_classes(
         if sums.sum() > 0:
             own[:] = estimates.mid_ranks(sums.sum(axis=0)).clip(0, 1)[groups]
     table = Fixed.private(engine, CLIENT, ranks.reshape(-1), _RANK_BITS, 1)
-    ranked = bins.table_values(tally.bins[:_PAIRED_ROWS], [tally.size] * len(scores), table)
+    matrix = tally.first_blocks
+    ranked = bins.picked_entries(matrix, [tally.size] * len(scores), table, matrix[0].ring)
     gaps = (ranked[:1] - ranked[1:]).within(1).masked(_RANK_BITS)
     halvings = math.ceil(math.log2(len(gaps)) / 2)  # So that all of a row's squared gaps are as long as one.
     factors = concatenate([(gaps * gaps).ldexp(-halvings), weights[None, :_PAIRED_ROWS]][: 1 + weighted])
