@@ -119,7 +119,7 @@ def _summary(metrics: dict[str, Any], shape: Shape, worth: dict[str, dict[str, A
     if len(worth) == 1:
         return f"{title} {joint:.2f} with the provider's data, {alone:.2f} without"
     each = [
-        f"{provider} holds {own['hit_rate']:.0%} and adds {own['lost']['value']:.3f}"
+        f"{provider} holds {own['hit_rate']:.0%} and adds up to {own['lost']['value']:.3f}"
         for provider, own in worth.items()
         if own["lost"]
     ]

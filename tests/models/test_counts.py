@@ -51,6 +51,25 @@ def test_exact_counts_are_the_plaintext_ones(monkeypatch, fraction):
     assert (found == plain(bins, classes, cells, weights)).all()
 
 
+def test_each_provider_s_columns_are_shuffled_by_it_and_by_no_rival(monkeypatch):
+    """The client and a rival together could undo the rival's shuffle."""
+    (bins, classes, _), owners = table(300, 4, 2), ["provider1", "provider2", "provider2", CLIENT]
+    shared = [threads.share(own.astype(np.uint8), providers=2) for own in (bins, classes)]
+    cells, seen, original = Cells(4, 2, True, math.inf), [], counts.open_shuffled
+
+    def watched(pairs, dummies, holder):
+        seen.extend([holder] * len(pairs) * pairs.engine.leads)
+        return original(pairs, dummies, holder)
+
+    def compute(engine):
+        own_bins, own_classes = (shared_bins(engine, own[engine.seat]) for own in shared)
+        return counts.count(own_bins, owners, own_classes, cells)
+
+    monkeypatch.setattr(counts, "open_shuffled", watched)
+    assert (threads.run(compute, providers=2)[0][CLIENT] == plain(bins, classes, cells, np.ones(300))).all()
+    assert seen == [*owners[:3], "provider1"]
+
+
 def test_a_row_of_no_weight_is_opened_as_zeros(monkeypatch):
     """Or the client would see the held-out rows' bins without noise."""
     seen, original = [], counts.open_shuffled

@@ -1,10 +1,20 @@
 """What the held-out metrics reveal of one held-out row."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
-from protocols.models.evaluation import measuring
+from protocols.models.evaluation import measuring, substituting
+from protocols.models.evaluation.scores import Scores
+from protocols.models.holdout import Holdout, Split
 from protocols.mpc.fixed import Fixed, encode
+from protocols.privacy.accounting import rho_of
+from protocols.privacy.level import Level
+from protocols.roles import CLIENT
+from protocols.train import training
+from protocols.train.shape import Shape, Task
 from tests.mpc import threads
 from tests.privacy.auditing import replayed_rho
 
@@ -36,3 +46,34 @@ def test_no_row_costs_more_than_was_charged_and_halved_noise_would(logistic, fra
         for row in rows
     ]
     assert RHO / 4 < max(costs) <= RHO
+
+
+def measure_three_providers(logistic, first_row):
+    """All that follows the fit. A row is each side's part, a label, and whether it is held out."""
+    draw = np.random.default_rng(0)
+    table = np.vstack([draw.normal(size=(4, 300)), draw.integers(2, size=(2, 300))])
+    table[:, 0] = first_row
+    task = Task.model_construct(logistic=logistic, holdout=Holdout(part=0.5), slots=300)
+    shape = Shape.model_construct(
+        task=task, providers=[None] * 3, rows=300, keep="all", level=Level(epsilon=5)
+    )
+
+    def compute(engine):
+        values = Fixed.private(engine, CLIENT, table[:5], 18, 2**12)
+        held_out, ones = (Fixed.private(engine, CLIENT, own, 0, 1) for own in (table[5], np.ones(300)))
+        weights = Split((ones - held_out).within(1), held_out)
+        known = {"labels": values[4], "weights": weights, "found": lambda _seat: ones}
+        sample = SimpleNamespace(engine=engine, shape=shape, own=None, baseline=None, **known)
+        training._measured(sample, Scores(values[:4].sum(axis=0), values[:4], alone=values[3]))
+
+    threads.run(compute, providers=3)
+
+
+@pytest.mark.parametrize(
+    ("logistic", "held_out", "part"), [(True, 1, 1), (False, 1, 1), (True, 0, substituting.PART)]
+)
+def test_what_each_provider_is_worth_costs_no_more_than_was_charged(logistic, held_out, part):
+    far = 4e3 if held_out else 1.2
+    rows = (far, -far, far, far, 1 if logistic else far, held_out), (-far, far, far, -far, 0, held_out)
+    cost = replayed_rho(*(partial(measure_three_providers, logistic, row) for row in rows))
+    assert part / 8 < cost / rho_of(5) <= part
