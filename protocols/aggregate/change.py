@@ -13,8 +13,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from protocols.aggregate import leverage
-from protocols.aggregate.design import Floats, Mask
+from protocols.aggregate.design import Mask
 from protocols.aggregate.rows import MIN_ROWS
+from protocols.arrays import Floats
 from protocols.tables.encode.encoding import MIN_LEVEL_ROWS
 from protocols.tables.summary import count
 

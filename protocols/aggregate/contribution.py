@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from protocols.aggregate.design import Floats
 from protocols.aggregate.hessian_noise import HessianNoise
 from protocols.aggregate.likelihoods import expand
 from protocols.aggregate.own_fit import OwnFit
@@ -10,6 +9,7 @@ from protocols.aggregate.rows import Rows
 from protocols.aggregate.settings import Family
 from protocols.aggregate.steps import Job, Request
 from protocols.aggregate.sums import Sums, Tallies
+from protocols.arrays import Floats
 from runtime.errors import InputError
 
 _OF_THE_LAST_STEP = 0.1

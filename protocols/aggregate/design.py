@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from protocols.aggregate.schema import Schema, encoding_of
+from protocols.arrays import Floats
 from protocols.tables.encode.expanding import unscaled
 
-Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 

@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from protocols.aggregate.design import Floats
 from protocols.aggregate.schema import Column, Support
+from protocols.arrays import Floats
 from protocols.tables.encode import encoding
 from protocols.tables.encode.encoding import MIN_LEVEL_ROWS
 

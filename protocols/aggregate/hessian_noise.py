@@ -12,10 +12,10 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from protocols.aggregate.design import Floats
 from protocols.aggregate.likelihoods import Expansion
 from protocols.aggregate.rows import MIN_ROWS, Rows
 from protocols.aggregate.settings import MIN_OWNERS
+from protocols.arrays import Floats
 from protocols.tables.encode.encoding import MIN_LEVEL_ROWS
 from protocols.tables.encode.expanding import unscaled
 

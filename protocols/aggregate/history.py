@@ -7,12 +7,13 @@ from typing import ClassVar, Self
 import numpy as np
 
 from protocols.aggregate import change
-from protocols.aggregate.design import Design, Floats
+from protocols.aggregate.design import Design
 from protocols.aggregate.own_table import OwnTable
 from protocols.aggregate.records import Record
 from protocols.aggregate.rows import Rows
 from protocols.aggregate.schema import Schema, Support, by_key, misfits
 from protocols.aggregate.settings import OwnerSettings
+from protocols.arrays import Floats
 from protocols.tables.read.headers import header_key
 from runtime.errors import InputError
 from runtime.store.migrations import Stored

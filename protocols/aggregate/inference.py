@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from protocols.aggregate.design import Floats
 from protocols.aggregate.model import RATIOS
 from protocols.aggregate.settings import ModelKind
 from protocols.aggregate.solver import Fit
+from protocols.arrays import Floats
 from protocols.tables.read.headers import header_key
 from runtime.errors import InputError
 

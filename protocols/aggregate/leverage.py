@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from protocols.aggregate.design import Floats, Mask
+from protocols.aggregate.design import Mask
+from protocols.arrays import Floats
 from protocols.tables.encode.encoding import MIN_LEVEL_ROWS
 
 _LEFT_BY_ONE, _LEFT_BY_SEVERAL = 0.1, 0.01

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from protocols.aggregate.design import Floats
 from protocols.aggregate.rows import Rows
 from protocols.aggregate.settings import Family
+from protocols.arrays import Floats
 
 _LARGEST_EXPONENT = 300
 

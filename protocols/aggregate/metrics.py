@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from protocols.aggregate.design import Floats
 from protocols.aggregate.model import Model
+from protocols.arrays import Floats
 from protocols.tables.encode.encoding import Column, EncodedColumn, Encoding
 from protocols.tables.features import read_features
 from protocols.tables.profile import read_columns

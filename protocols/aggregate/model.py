@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel, Field, FiniteFloat, model_validator
 
-from protocols.aggregate.design import Floats
 from protocols.aggregate.settings import ModelKind
+from protocols.arrays import Floats
 from protocols.models.model import LinearScore, prediction
 from protocols.tables.encode.encoding import Encoding
 from runtime.protocol.messages import Token

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from protocols.aggregate import rounds
-from protocols.aggregate.design import Design, Floats
+from protocols.aggregate.design import Design
 from protocols.aggregate.inference import inferred
 from protocols.aggregate.model import Guarded, Model
 from protocols.aggregate.rounds import Estimate
@@ -15,6 +15,7 @@ from protocols.aggregate.settings import MAX_ROUNDS, CloudSettings, Family, Mode
 from protocols.aggregate.solver import Fit
 from protocols.aggregate.steps import Job, Request
 from protocols.aggregate.sums import Sums, Tallies
+from protocols.arrays import Floats
 from runtime.errors import InputError, RefusedError
 
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from protocols.aggregate.design import Floats
 from protocols.aggregate.likelihoods import Expansion, expand
 from protocols.aggregate.rows import Rows
 from protocols.aggregate.settings import Family
 from protocols.aggregate.sums import Checks
+from protocols.arrays import Floats
 
 _WARM_START_ROWS = 10_000
 _CLOSE = 0.1  # The squared length of a Newton step, in standard errors.

@@ -8,11 +8,12 @@ import numpy as np
 import polars as pl
 
 from protocols.aggregate import guards, leverage
-from protocols.aggregate.design import Design, Floats, Mask
+from protocols.aggregate.design import Design, Mask
 from protocols.aggregate.rows import MIN_ROWS, Rows
 from protocols.aggregate.schema import MAX_FEATURES, Column, Schema, Support, by_key, count_features, misfits
 from protocols.aggregate.settings import OwnerSettings
 from protocols.aggregate.steps import Profile
+from protocols.arrays import Floats
 from protocols.tables.encode import encoding
 from protocols.tables.encode.encoding import MIN_LEVEL_ROWS
 from protocols.tables.loading import FREE_TEXT, too_many_classes

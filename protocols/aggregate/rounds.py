@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from protocols.aggregate.design import Floats
 from protocols.aggregate.settings import Family
 from protocols.aggregate.solver import Fit
 from protocols.aggregate.sums import Checks, Sums
+from protocols.arrays import Floats
 from runtime.errors import InputError
 
 ALLOWED_GAP, ALLOWED_ERROR_GAP = 0.6, 0.01

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from protocols.aggregate import guards
-from protocols.aggregate.design import Design, Floats, Mask
+from protocols.aggregate.design import Design, Mask
+from protocols.arrays import Floats
 from protocols.tables.encode.encoding import MIN_LEVEL_ROWS
 
 MIN_ROWS = 2 * MIN_LEVEL_ROWS

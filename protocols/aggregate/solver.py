@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from protocols.aggregate.design import Design, Floats
+from protocols.aggregate.design import Design
 from protocols.aggregate.sums import FRACTION_BITS
+from protocols.arrays import Floats
 
 _ROUNDING = 2.0 ** (5 - FRACTION_BITS)  # Above the rounding of a sum, even with a thousand owners.
 _FLOAT_ERROR = 1e-13

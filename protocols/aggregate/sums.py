@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from protocols.aggregate.design import Design, Floats
+from protocols.aggregate.design import Design
 from protocols.aggregate.settings import Family
 from protocols.aggregate.steps import Job, Request
+from protocols.arrays import Floats
 from protocols.crypto.summing import Integers
 
 FRACTION_BITS = 35

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from protocols.arrays import Floats
 from protocols.crypto.randomness import fresh_seed
 from protocols.tables.encode.encoding import MIN_LEVEL_ROWS
 from runtime.store.store import Store
 
-Floats = NDArray[np.float64]
 LOT, DAY, EXACT_WEIGHT, EXACT_ROOT, CAPPED_WEIGHT, SEGMENT = range(MOST_MARKS := 6)
 LOT_BITS = WEIGHT_BITS = 16
 MAX_SEGMENTS = 62

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.arrays import Floats
 from protocols.blocks.marks import MAX_SEGMENTS, Segments
 from protocols.tables.parse.parsers import CategoryParser, DateParser, Parser
 from runtime.errors import InputError
-
-Floats = NDArray[np.float64]
 
 
 def _periods(days: Floats) -> tuple[list[str], NDArray[np.intp]]:

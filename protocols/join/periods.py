@@ -6,11 +6,11 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
+from protocols.arrays import Floats
 from protocols.blocks.published.data import require_published
 from protocols.join import common
 from protocols.join.keys import usable_keys
 from protocols.roles import CLIENT, PROVIDER
-from protocols.tables.encode.expanding import Floats
 from protocols.tables.ids.periods import END_DAY, FIRST_DAY, last_ended
 from protocols.tables.settings import DataSettings, Period
 from protocols.tables.table import Table

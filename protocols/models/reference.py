@@ -6,8 +6,9 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel
 
+from protocols.arrays import Floats
 from protocols.tables.encode.encoding import MAX_BINS, Encoding
-from protocols.tables.encode.expanding import Floats, bin_bytes
+from protocols.tables.encode.expanding import bin_bytes
 
 
 class Reference(BaseModel, frozen=True, extra="forbid", defer_build=True):

@@ -9,8 +9,9 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
+from protocols.arrays import Floats
 from protocols.tables.encode.encoding import Column, Encoding
-from protocols.tables.encode.expanding import Bins, Floats, bin_bytes, raw_features
+from protocols.tables.encode.expanding import Bins, bin_bytes, raw_features
 from protocols.tables.ids.keys import Keys, join_ids
 from protocols.tables.ids.normal_form import normalise_id
 from protocols.tables.ids.repeats import unique_rows

@@ -9,8 +9,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from protocols.arrays import Floats
 from protocols.tables.encode.encoding import Encoding
-from protocols.tables.encode.expanding import Floats, is_missing
+from protocols.tables.encode.expanding import is_missing
 from protocols.tables.encode.frozen import Frozen
 from protocols.tables.ids.keys import Keys, RowKeys
 from protocols.tables.ids.periods import row_keys

@@ -6,8 +6,9 @@ from collections import Counter
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.arrays import Floats
 from protocols.tables.encode.encoding import MIN_LEVEL_ROWS
-from protocols.tables.encode.expanding import Floats, is_missing
+from protocols.tables.encode.expanding import is_missing
 from protocols.tables.loading import Loading, too_many_classes
 from protocols.tables.parse.parsers import CategoryParser, NumberParser, Parser
 from protocols.tables.parse.series import distinct, text_of

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from protocols.arrays import Floats
+
 EMPTY_BIN = 0.5
 """Stands in for a count of zero under a logarithm."""
 _RARITY = 8

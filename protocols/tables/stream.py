@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from protocols.arrays import Floats
 from protocols.tables.encode.encoding import Encoding
-from protocols.tables.encode.expanding import Floats
 from protocols.tables.encode.fitting import Fit
 from protocols.tables.encode.spill import Spill
 from protocols.tables.encode.tallies import Tallied

@@ -9,8 +9,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from protocols.arrays import Floats
 from protocols.tables.encode.encoding import MIN_LEVEL_ROWS, Encoding
-from protocols.tables.encode.expanding import Floats, encoded_cells, is_missing
+from protocols.tables.encode.expanding import encoded_cells, is_missing
 from protocols.tables.encode.fitting import Fit
 from protocols.tables.encode.spill import Spill
 from protocols.tables.encode.tallies import Tallied

@@ -2,8 +2,8 @@
 
 import numpy as np
 import polars
-from numpy.typing import NDArray
 
+from protocols.arrays import Floats
 from protocols.models.model import Part
 from protocols.tables.encode.encoding import Encoding
 from protocols.tables.features import read_features
@@ -11,7 +11,6 @@ from protocols.tables.settings import DataSettings
 
 ALLOWED_LOSS_GAP = 1e-4
 _NEWTON_STEPS = 12
-Floats = NDArray[np.float64]
 
 
 def optimum(features: Floats, labels: Floats, strength: float) -> Floats:

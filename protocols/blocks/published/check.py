@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from protocols.tables.encode.expanding import Floats
+from protocols.arrays import Floats
 from protocols.tables.ids.periods import HANDFUL, Counts
 from protocols.tables.parse import dates, numerals
 from protocols.tables.parse.cells import category, is_missing_number

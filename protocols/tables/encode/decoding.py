@@ -6,8 +6,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from protocols.arrays import Floats
 from protocols.tables.encode.encoding import FRACTION_BITS, RANK_STEP, Column, EncodedColumn, Encoding, Label
-from protocols.tables.encode.expanding import Bins, Floats, ranked_words
+from protocols.tables.encode.expanding import Bins, ranked_words
 from runtime.errors import InputError
 
 _DAY_MILLISECONDS = 86_400_000

@@ -5,8 +5,8 @@ from decimal import ROUND_FLOOR, Decimal
 
 import numpy as np
 
+from protocols.arrays import Floats
 from protocols.tables.encode.encoding import MIN_LEVEL_ROWS
-from protocols.tables.encode.expanding import Floats
 
 _GROWTH = 2 ** (1 / 8)
 

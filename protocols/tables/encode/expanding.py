@@ -9,6 +9,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.arrays import Floats
 from protocols.tables.encode.encoding import (
     CODE_MARKER,
     FRACTION_BITS,
@@ -19,7 +20,6 @@ from protocols.tables.encode.encoding import (
     Encoding,
 )
 
-Floats = NDArray[np.float64]
 Bins = NDArray[np.uint8]
 Binning = Callable[[Floats], Bins]
 _FEW_ROWS = 256

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.arrays import Floats
 from protocols.tables import screening
 from protocols.tables.encode import scaling
 from protocols.tables.encode.edges import edges
@@ -24,7 +25,7 @@ from protocols.tables.encode.encoding import (
     Encoding,
     Label,
 )
-from protocols.tables.encode.expanding import Floats, is_missing
+from protocols.tables.encode.expanding import is_missing
 from protocols.tables.encode.tallies import NumberTally, Sample, Tallied, slots
 from protocols.tables.loading import FREE_TEXT, Loading, too_many_classes
 from protocols.tables.parse.labels import positive_class

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from protocols.arrays import Floats
 from protocols.tables.encode.encoding import (
     LARGEST_INTEGER,
     MAX_SCALED,
@@ -15,7 +16,7 @@ from protocols.tables.encode.encoding import (
     Encoding,
     MisfitError,
 )
-from protocols.tables.encode.expanding import Floats, is_missing
+from protocols.tables.encode.expanding import is_missing
 from protocols.tables.parse.cells import CellError, category, is_missing_number
 from protocols.tables.parse.parsers import TRUTHS, Parser
 from protocols.tables.parse.series import distinct, text_of

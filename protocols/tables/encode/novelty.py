@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.arrays import Floats
 from protocols.tables.encode.encoding import MAX_BINS, Column, EncodedColumn, Encoding
-from protocols.tables.encode.expanding import Floats, is_missing
+from protocols.tables.encode.expanding import is_missing
 
 Cells = NDArray[np.bool_]
 Scorer = Callable[[Floats], Floats]

@@ -9,8 +9,8 @@ from typing import NotRequired, TypedDict
 
 import numpy as np
 
+from protocols.arrays import Floats
 from protocols.tables.encode.encoding import MAX_SCALED, MIN_LEVEL_ROWS
-from protocols.tables.encode.expanding import Floats
 from protocols.tables.encode.tallies import NumberTally
 
 _SHIFT_STEPS = 8

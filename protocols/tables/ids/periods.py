@@ -10,7 +10,8 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from protocols.tables.encode.expanding import Floats, is_missing
+from protocols.arrays import Floats
+from protocols.tables.encode.expanding import is_missing
 from protocols.tables.ids.keys import Keys
 from protocols.tables.parse import dates
 from protocols.tables.parse.cells import CellError

@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from protocols.arrays import Floats
 from protocols.tables.encode.encoding import Column
-from protocols.tables.encode.expanding import Floats
 from protocols.tables.parse import dates, numerals
 from protocols.tables.parse.cells import CellError, category, is_missing_number
 from protocols.tables.parse.series import distinct, map_cells, text_of, without
