@@ -109,6 +109,13 @@ def _require_sound_scale(table: OwnTable) -> None:
         )
 
 
+def _with_interval(estimate: dict[str, Any] | None) -> str:
+    if estimate is None:
+        return "an unknown amount"
+    interval = " ({:.2f} to {:.2f})".format(*estimate["interval"]) if estimate["interval"] else ""
+    return f"{estimate['value']:.2f}{interval}"
+
+
 def _summary(metrics: dict[str, Any], shape: Shape, worth: dict[str, dict[str, Any]]) -> str:
     if not metrics:
         return f"a {shape.task.kind} model on all {shape.matches:,} matches; none held out"
@@ -118,12 +125,12 @@ def _summary(metrics: dict[str, Any], shape: Shape, worth: dict[str, dict[str, A
         return f"no {title}: {_NO_METRIC}"
     if len(worth) == 1:
         return f"{title} {joint:.2f} with the provider's data, {alone:.2f} without"
-    each = [
-        f"{provider} holds {own['hit_rate']:.0%} and adds up to {own['lost']['value']:.3f}"
-        for provider, own in worth.items()
-        if own["lost"]
-    ]
-    return "; ".join([f"{title} {joint:.2f} with all providers' data, {alone:.2f} with none", *each])
+    # Under noise, a small table's figures mean little without their intervals.
+    lines = [f"{title} {joint:.2f} with all providers' data, {alone:.2f} with none"]
+    lines[0] += f", a lift of {_with_interval(metrics['lift'])}"
+    for provider, own in worth.items():
+        lines.append(f"{provider} holds {own['hit_rate']:.0%} and adds {_with_interval(own['lost'])}")
+    return "; ".join(lines)
 
 
 async def _agree(session: Session, own: Own, requests: list[steps.Request]) -> tuple[Shape, Own]:
