@@ -86,3 +86,8 @@ def test_the_librarys_reason_is_passed_on(refusal, tmp_path):
         path.read_bytes()[:-400]
     )
     assert "SAS file cannot be read: " in refusal(bytes(12) + b"\xc2\xea\x81\x60" + bytes(400))
+
+
+def test_a_transport_file_that_was_cut_short_is_refused(refusal, tmp_path):
+    pyreadstat.write_xport(pl.DataFrame({"id": range(100)}), path := tmp_path / "a.xpt")
+    assert "cut short" in refusal(path.read_bytes()[:-100])

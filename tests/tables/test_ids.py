@@ -12,7 +12,9 @@ from protocols.tables.ids.forms import differences, form_of
 from protocols.tables.ids.normal_form import normalise_id
 from protocols.tables.records import read_query
 from protocols.tables.settings import DataSettings
+from run_party import CATALOG
 from runtime.errors import InputError
+from runtime.scaffold import plans_for
 
 
 def ids_of(cells, **settings):
@@ -123,6 +125,14 @@ def test_ids_that_differ_in_form_get_a_notice(theirs, own, advice):
     notices = differences(pl.Series(ids_of(own)), ["id"], form, "provider")
     assert [advice in notice for notice in notices] == [True] * bool(advice)
     assert not any(cell in str([form, notices]) for cell in PADDED + HASHES)
+
+
+def test_init_takes_the_columns_of_one_id_in_several_options(file, tmp_path):
+    path = file("a,b\n1,2\n")
+    plans = plans_for(
+        "join", tmp_path, ["--provider", path, "--client", path, "--id", "a", "--id", "b"], CATALOG
+    )
+    assert [plan.values["data"]["id"] for plan in plans if "data" in plan.values] == [["a", "b"]] * 2
 
 
 def test_a_form_is_that_of_a_group():

@@ -22,6 +22,8 @@ from protocols.tables.settings import DataSettings
 from runtime.errors import InputError
 
 _DAY_MS = 86_400_000
+_TRANSPORT_RECORD = 80
+"""Such a file is whole records of so many bytes, and does not say how many rows it has."""
 _FEW_UNLABELLED = 20
 _CHUNKS_AT_ONCE = 4
 """Each call of the library passes over the rows before its first."""
@@ -162,9 +164,9 @@ def open_dataset(program: Program, path: Path, settings: DataSettings) -> Reader
         hint = "for a fault in its text, set data.encoding. Otherwise export it as CSV or Parquet."
         return InputError(f"{path.name}: the {program.name} file cannot be read: {reason}.", hint)
 
-    encoding = (
-        None if settings.encoding == "utf-8" else settings.encoding
-    )  # By default, the one that it names.
+    if program is SAS_TRANSPORT and path.stat().st_size % _TRANSPORT_RECORD:
+        raise InputError(f"{path.name}: the SAS transport file is damaged or cut short.")
+    encoding = None if settings.encoding == "utf-8" else settings.encoding  # By default, the file's own.
     opening: list[object] = ["Dataset", bytes(path), program.function, encoding]
     opened = partial(library, path, opening, unreadable, unpacks_too_far(path.name))
     with opened() as call:
