@@ -65,8 +65,11 @@ def from_one_upload(fit: Fit, family: Family, sums: Sums, owners: int) -> Estima
     unlike = max(cochran - freedom, 0) / np.sqrt(checks.curvature or 1)
     # What chance alone leaves.
     roughness = checks.roughness / fit.rows
+    # A flag that only one owner has is as weak as it is there, whatever the others' rows.
+    errors = np.sqrt(covariance.diagonal()[1:]) / fit.deviations[fit.used]
+    weakest = min(np.sqrt(roughness * owners), 1.5 * errors.max(initial=0))
 
-    gap = along + 0.3 * unlike + 0.4 * np.sqrt(roughness)
+    gap = along + 0.3 * unlike + max(0.4 * np.sqrt(roughness), 0.5 * weakest)
     error_gap = 0.06 * along + 0.004 * unlike + 0.25 * roughness
     by_chance = cochran < freedom + 4 * np.sqrt(2 * np.maximum(freedom, 1))
     cause = (
@@ -83,7 +86,7 @@ def from_one_upload(fit: Fit, family: Family, sums: Sums, owners: int) -> Estima
         why = f"{cause}, so after one upload a coefficient could be {gap:.1f} standard errors off"
     elif error_gap > ALLOWED_ERROR_GAP:
         why = f"{cause}, so after one upload a standard error could be {error_gap:.1%} off"
-    bend = min(2 * np.sqrt(roughness / owners), 1)
+    bend = min(max(2 * np.sqrt(roughness / owners), weakest), 1)
     return Estimate(
         model, covariance, why, gap <= ALLOWED_GAP and error_gap <= _USABLE_ERROR_GAP, False, bend, error_gap
     )

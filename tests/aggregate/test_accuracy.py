@@ -44,6 +44,15 @@ def test_a_rare_outcome_with_a_strong_flag_scores_as_its_rate():
     assert model.score(np.array([[0.0, 1]])).item() == pytest.approx(flagged["y"].mean(), abs=0.01)
 
 
+def test_a_weak_flag_that_only_one_owner_has_gets_its_standard_error():
+    frames = [frame.with_columns(lone=0) for frame in study(4, 12, 400, 0.4, columns=2)]
+    first = frames[0].sort("y")
+    frames[0] = first.with_columns(lone=(pl.int_range(400) + 2) % 400 < 14).cast({"lone": int})
+    plain = Plain(frames, "y")
+    assert gaps(plain, plain.train(stay=False))[0] < 0.6
+    assert gaps(plain, plain.train())[1] < 0.01
+
+
 def test_few_rounds_asked_for_give_no_model_that_is_off():
     plain = Plain(split(people(3000, 1), "ill"), "ill")
     model = plain.train(rounds=2)
