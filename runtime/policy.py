@@ -203,11 +203,13 @@ class Account:
         with self._ledger.transaction():
             spent = _spent(self._ledger, self.client, self._job)
             for unit, asked in (("sessions", int(not self._counted)), ("ids", ids)):
-                if asked > (left := _left(grant, spent, unit)):
+                # With its ids spent a session could answer nothing, and each retry would cost another.
+                futile = unit == "ids" and not self._counted and spent[grant.per][unit] >= grant.ids > 0
+                if asked > (left := _left(grant, spent, unit)) or futile:
                     limit, running = getattr(grant, unit), spent[grant.per]
                     period = "in all" if grant.per == "ever" else f"a {grant.per}"
                     raise RefusedError(
-                        f"the {self._job} quota of {limit} {unit} {period} has {left} left, not {asked}: "
+                        f"the {self._job} quota of {limit} {unit} {period} has {left} left, not {asked or 1}: "
                         f"{running[unit]} are spent. It {renewal(grant.per, running)}, "
                         f"and policy.{self.client}.{self._job}.{unit} raises it"
                     )

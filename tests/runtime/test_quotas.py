@@ -81,6 +81,17 @@ def test_a_stream_is_charged_ahead_and_pays_only_for_what_it_used(stream):
     asyncio.run(main())
 
 
+def test_once_the_ids_are_spent_a_retry_costs_no_session(stream):
+    async def main():
+        await stream.ask(100_000)
+        for _ in range(3):
+            with pytest.raises(RefusedError, match="ids a day has 0 left"):
+                await stream.ask(0, stream.session())
+
+    asyncio.run(main())
+    assert policy.used(stream.ledger, "bank", "predict", "day")["sessions"] == 1
+
+
 def test_a_reserve_outlives_neither_its_day_nor_its_grant(stream, monkeypatch):
     async def main():
         await stream.until_ahead()
