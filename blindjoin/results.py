@@ -8,10 +8,14 @@ from typing import Any, Self
 
 import polars as pl
 
+from protocols.aggregate import results as aggregate_report
+from protocols.aggregate.commands import read_model
+from protocols.aggregate.model import Model as Pooled
 from protocols.models import registry
 from protocols.models.model import ModelHalf
 from protocols.reports import model as model_report
 from protocols.reports import profile as profile_report
+from protocols.roles import CLIENT, PROVIDER
 from protocols.train import exporting
 from runtime import logs
 from runtime.config.schema import Config
@@ -19,6 +23,7 @@ from runtime.errors import InputError
 from runtime.store.store import Store
 
 Document = dict[str, Any]
+_NO_REPORT = "<p>A model of release 0.1.0 has no report.</p>"
 
 
 def _frame(rows: list[Document]) -> pl.DataFrame:
@@ -98,9 +103,28 @@ class Model(_Result):
 
     @classmethod
     def of(cls, config: Config, name: str | None) -> Self:
+        if config.role not in (CLIENT, PROVIDER):
+            return cls._of_aggregate(read_model(config.output / "model.json"))
         with contextlib.closing(Store(config.store, logs.make_log())) as store:
             half = exporting.find(store, config, "model", name and registry.id_of(store, name)).facts(
                 ModelHalf
             )
-        page = model_report.page(half) if half.record else "<p>A model of release 0.1.0 has no report.</p>"
+        page = model_report.page(half) if half.record else _NO_REPORT
         return cls(half.document("json"), page, _table(half), _metrics(half))
+
+    @classmethod
+    def _of_aggregate(cls, model: Pooled) -> Self:
+        rows = [
+            (
+                name,
+                value,
+                model.standard_errors.get(name),
+                *model.intervals.get(name, (None, None)),
+                model.p_values.get(name),
+            )
+            for name, value in model.coefficients.items()
+        ]
+        figures = dict.fromkeys(("coefficient", "standard_error", "low", "high", "p_value"), pl.Float64)
+        table = pl.DataFrame(rows, {"column": pl.String, **figures}, orient="row")
+        page = _NO_REPORT if model.rows is None else aggregate_report.page(model)
+        return cls(model.document("json"), page, table, pl.DataFrame())

@@ -209,8 +209,8 @@ class Account:
                     limit, running = getattr(grant, unit), spent[grant.per]
                     period = "in all" if grant.per == "ever" else f"a {grant.per}"
                     raise RefusedError(
-                        f"the {self._job} quota of {limit} {unit} {period} has {left} left, not {asked or 1}: "
-                        f"{running[unit]} are spent. It {renewal(grant.per, running)}, "
+                        f"the {self._job} quota of {limit} {unit} {period} has {left} left, "
+                        f"not {asked or 1}: {running[unit]} are spent. It {renewal(grant.per, running)}, "
                         f"and policy.{self.client}.{self._job}.{unit} raises it"
                     )
                 for totals in spent.values():

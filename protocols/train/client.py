@@ -123,11 +123,11 @@ def _summary(metrics: dict[str, Any], shape: Shape, worth: dict[str, dict[str, A
     joint, alone = metrics[name], metrics["client_only"][name]
     if joint is None or alone is None:
         return f"no {title}: {_NO_METRIC}"
-    if len(worth) == 1:
-        return f"{title} {joint:.2f} with the provider's data, {alone:.2f} without"
     # Under noise, a small table's figures mean little without their intervals.
-    lines = [f"{title} {joint:.2f} with all providers' data, {alone:.2f} with none"]
-    lines[0] += f", a lift of {_with_interval(metrics['lift'])}"
+    lift = f"a lift of {_with_interval(metrics['lift'])}"
+    if len(worth) == 1:
+        return f"{title} {joint:.2f} with the provider's data, {alone:.2f} without, {lift}"
+    lines = [f"{title} {joint:.2f} with all providers' data, {alone:.2f} with none, {lift}"]
     for provider, own in worth.items():
         lines.append(f"{provider} holds {own['hit_rate']:.0%} and adds {_with_interval(own['lost'])}")
     return "; ".join(lines)

@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
+import blindjoin
 from protocols.aggregate.commands import read_model
 from protocols.crypto import summing
 from protocols.crypto.paillier import PublicKey
@@ -64,6 +65,8 @@ def test_cox_from_init_to_score(tmp_path):
     model = read_model(path := tmp_path / "out" / "cloud" / "model.json")
     names, fit = pooled_fit(Plain(frames, "y", own={"time": "years"}), model)
     assert [model.hazard_ratios[name] for name in names] == pytest.approx(np.exp(fit.params), rel=0.01)
+    table = blindjoin.open_model(tmp_path, "cloud").table
+    assert table["standard_error"].to_list() == pytest.approx(fit.bse, rel=0.01)
     cli("score", path, tmp_path / "0.csv", "-o", tmp_path / "scores.csv")
     ratios = np.log(pl.read_csv(tmp_path / "scores.csv")["score"].to_numpy())
     assert ratios.std() == pytest.approx((frames[0].select(names).to_numpy() @ fit.params).std(), rel=0.01)
