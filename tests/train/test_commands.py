@@ -199,6 +199,10 @@ def test_a_client_cannot_train_on_another_s_join(hosts):
         run_train(hosts, f"train.join={hosts.join.id}", name="rival")
 
 
+def is_order(places):
+    return places.max() <= len(places) and len(np.unique(places)) == len(places)
+
+
 def test_the_views_hold_only_shapes_flags_and_fresh_noise(hosts):
     views = []
     for _ in range(2):
@@ -215,7 +219,10 @@ def test_the_views_hold_only_shapes_flags_and_fresh_noise(hosts):
             for view in views
             for data in (fields["octets"][1] for _, _, fields in view[name] if "octets" in fields)
         ]
-        seen = np.concatenate(words)
+        # The client is also sent one random order of its rows in each run, whose pairs may well repeat.
+        orders = [own for own in words if len(own) > 100 and is_order(own.view(np.uint32))]
+        assert len({own.tobytes() for own in orders}) == len(orders) == 2 * (name == "client")
+        seen = np.concatenate([own for own in words if not any(own is order for order in orders)])
         assert len(seen) > 100_000
         # Apart from the zeros that stand for results which are not for this side, no word ever repeats.
         assert np.count_nonzero(seen == 0) < 1000 + 2 * HISTOGRAM_SUMS * (name == "provider")
