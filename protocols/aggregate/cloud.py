@@ -95,8 +95,9 @@ async def _take_rounds(owner: Channel, trainer: Trainer, offer: steps.Offer, sea
         )
         if absent and not (collection.sums or together or asked_to_stay):
             return ""
-        # Before the set is frozen, an owner that has not come yet has until the deadline.
-        failed = absent & trainer.online.keys() if asked_to_stay and not collection.frozen else absent
+        # Before the set is frozen, an owner that has not been seen yet has until the deadline.
+        may_come = asked_to_stay and not (collection.frozen or together)
+        failed = absent & trainer.online.keys() if may_come else absent
         if not failed:
             all_here = time.monotonic()
         elif time.monotonic() - all_here > party.config.limits.connect_s:

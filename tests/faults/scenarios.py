@@ -60,6 +60,8 @@ class Scenario:
     """Whether openings are cut into messages, as those of a large table are."""
     then: str | None = None
     """A command that the first job's party runs at the end."""
+    spared: tuple = ()
+    """Protocols and messages that get no fault, as the others would rightly wait for a day."""
 
 
 SCENARIOS = {
@@ -97,7 +99,11 @@ SCENARIOS = {
     "overlap": Scenario("overlap", SMALL),
     "aggregate": Scenario("aggregate", OWNERS, PATIENCE, then="fetch"),
     "aggregate in rounds": Scenario(
-        "aggregate", OWNERS, {**PATIENCE, "cloud.aggregate.rounds": 3}, then="fetch"
+        "aggregate",
+        OWNERS,
+        {**PATIENCE, "cloud.aggregate.rounds": 3},
+        then="fetch",
+        spared=("aggregate.enrol", "Offer"),
     ),
 }
 

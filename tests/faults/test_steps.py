@@ -49,7 +49,7 @@ def steps_passed(name):
 def test_a_fault_is_named_gives_no_wrong_result_and_running_again_works(tmp_path, job, step, fault):
     own = [name for name, scenario in SCENARIOS.items() if scenario.job == job]
     random.Random(f"{step} {fault}").shuffle(own)  # So that a step is also tried with a delta, or a cover.
-    names = (name for name in own if step in steps_passed(name))
+    names = (name for name in own if not {*step} & {*SCENARIOS[name].spared} and step in steps_passed(name))
     name = next(names, None)
     assert name, "no scenario passes this step: add one"
     kind, end = fault.split()
