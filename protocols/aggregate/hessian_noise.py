@@ -3,7 +3,8 @@
 Whoever is alone in a cell of two categories has an entry to themselves: their weight, which gives their score
 to ten digits, and so their record. Such an entry gets Gaussian noise of about one row's size. The noise keeps
 each level's total, so it hardly moves a standard error. It is not made by reweighting rows, since the
-difference of two such Hessians would be those very rows.
+difference of two such Hessians would be those very rows. To keep the totals, it spills into other cells. An
+empty cell would show that spill and nothing else, and so give the noise away, so it gets noise too.
 """
 
 import secrets
@@ -23,6 +24,7 @@ _ROWS_OF_NOISE = 0.5
 """The deviation for one person. For m people it is this over m."""
 _ALLOWED_DISTURBANCE, _LEAST_PART = 0.006, 1 / 5
 """To move no standard error by more than that share, a cell may get as little as this part of its noise."""
+_OVER_SPILL = 2  # A margin, as the empty cells' own noises partly cancel.
 _FIRST_LOOK = 256
 _SAME = 1e-12
 
@@ -63,7 +65,8 @@ class HessianNoise:
                 moves[rest, place] = -totals[rest] / totals[rest].sum()
         self._moves = np.vstack([np.zeros(len(moves)), moves[design.sent]])
         self._moves[expansion.hessian.diagonal() < _SAME * len(rows)] = 0  # Nobody feeds those.
-        self._deviations = np.zeros_like(moves)
+        self._deviations, self._spills = np.zeros_like(moves), moves**2
+        empty = np.zeros(moves.shape, bool)
 
         sources = np.array([word.source for word in design.words])
         for place, members, height in _groups(rows):
@@ -79,9 +82,20 @@ class HessianNoise:
             size = height * distances @ np.maximum(weights, weights.mean()) / people.clip(1)
             deviations = _ROWS_OF_NOISE * size / people.clip(1) * (people < MIN_LEVEL_ROWS)
             np.maximum.at(self._deviations[alias[place]], alias[others], deviations)
+            empty[alias[place], alias[others[people == 0]]] = True
         self._deviations = np.triu(np.maximum(self._deviations, self._deviations.T))
+        self._empty = (empty | empty.T) & (self._deviations + self._deviations.T == 0)
         if self._deviations.any():
             self._spare_standard_errors(expansion.hessian + rows.ridge[1])
+
+    def _with_empty_cells(self, deviations: Floats) -> Floats:
+        """So much that all empty cells together tell less of a cell's noise than its own deviation does."""
+        variances = deviations**2 + deviations.T**2
+        spilt = self._spills @ variances @ self._spills.T * self._empty
+        precisions = np.divide(1, spilt, out=np.zeros_like(spilt), where=spilt > 0)
+        # For each cell, its shares of the spill in the empty ones, summed.
+        shown = variances * (self._spills.T @ precisions @ self._spills)
+        return np.asarray(deviations + np.triu(_OVER_SPILL * np.sqrt(spilt * shown.max())))
 
     def _spare_standard_errors(self, hessian: Floats) -> None:
         """Lowers the noise in the cells where it weighs most, until it would hardly move a standard error."""
@@ -90,7 +104,8 @@ class HessianNoise:
         shares, own = reach**2 / covariance.diagonal(), np.einsum("aj,ja->a", reach, self._moves)
         weights = full * np.sqrt(np.abs(np.outer(own, own)))
         for limit in weights.max() / 2 ** np.arange(0, 12, 0.5):
-            self._deviations = full * (limit / weights.clip(_SAME)).clip(_LEAST_PART, 1)
+            parts = (limit / weights.clip(_SAME)).clip(_LEAST_PART, 1)
+            self._deviations = self._with_empty_cells(full * parts)
             # At least three owners' rows stand behind each standard error.
             variances = (self._deviations**2 + self._deviations.T**2) / MIN_OWNERS
             first_order = np.sqrt(2 * np.einsum("aj,aj->j", variances @ shares, shares))

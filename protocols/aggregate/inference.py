@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from protocols.aggregate.design import Mask
 from protocols.aggregate.model import RATIOS
+from protocols.aggregate.rounds import ALLOWED_GAP
 from protocols.aggregate.settings import ModelKind
 from protocols.aggregate.solver import Fit
 from protocols.arrays import Floats
@@ -16,6 +18,7 @@ from runtime.errors import InputError
 _UPPER_TAIL = 0.975
 _ESTIMABLE = 1e-4
 _LARGEST_EXPONENT = 700
+_PENALTY_SHARE = 0.1  # Of a coefficient's precision. That narrows its interval by 5%.
 
 
 def _references(fit: Fit, chosen: dict[str, str]) -> dict[str, int]:
@@ -81,6 +84,13 @@ def _tests(statistics: Floats, freedom: int | None) -> tuple[float, Floats]:
     return float(stdtrit(freedom, _UPPER_TAIL)), 2 * stdtr(freedom, -np.abs(statistics))
 
 
+def _shrunk(fit: Fit, model: Floats, reach: Floats, errors: Floats) -> Mask:
+    """The terms that the penalty moves or narrows much. `reach` is their covariance with the model."""
+    pulls = reach @ fit.penalty
+    narrowed = np.einsum("ij,ij->i", pulls, reach) > _PENALTY_SHARE * errors**2
+    return np.asarray(narrowed | (np.abs(pulls @ model) > ALLOWED_GAP * errors))
+
+
 def inferred(
     fit: Fit, kind: ModelKind, model: Floats, covariance: Floats, freedom: int | None, chosen: dict[str, str]
 ) -> dict[str, Any]:
@@ -119,9 +129,9 @@ def inferred(
             word.name: round(total) for word, total in zip(words, fit.totals, strict=True) if word.indicator
         },
         "units": {
-            word.name: _unit(word.scale * deviation)
-            for word, deviation, varied in zip(words, fit.deviations, fit.varied, strict=True)
-            if varied and not word.indicator
+            word.name: 1 if fit.binary[place] else _unit(word.scale * fit.deviations[place])
+            for place, word in enumerate(words)
+            if fit.varied[place] and not word.indicator
         },
         "aliased": [name for name, *flags in zip(names, aliased[1:], fit.varied, strict=True) if all(flags)],
         "encoding": design.encoding.model_copy(update={"words": [*words, design.label]}),
@@ -133,6 +143,8 @@ def inferred(
             "p_value": p_values[0],
         }
     if kind in RATIOS:
+        shrunk = tested & _shrunk(fit, model, contrasts @ covariance, errors)
+        fields["shrunk"] = [name for name, is_shrunk in zip(names, shrunk[1:], strict=True) if is_shrunk]
         fields[f"{RATIOS[kind]}_ratios"] = by_word(np.exp(values.clip(max=_LARGEST_EXPONENT)))
         fields["ratio_intervals"] = by_word(np.exp(intervals.clip(max=_LARGEST_EXPONENT)))
     return fields

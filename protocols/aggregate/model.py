@@ -74,6 +74,8 @@ class Model(Stored):
     """For each number, a power of ten near its deviation: a ratio for one cent or one day would read 1.00."""
     aliased: list[str] = Field(default_factory=list)
     """The words whose coefficients the rows do not determine, such as two equal columns."""
+    shrunk: list[str] = Field(default_factory=list)
+    """The words whose ratios and intervals owe much to the penalty."""
     clip: dict[str, tuple[float, float]]
     """The bounds of a stated schema."""
     encoding: Encoding

@@ -62,11 +62,12 @@ def _kind(job: Job, settings: CloudSettings, tallies: Tallies, owners: int) -> M
 
 
 def _require_optimum(fit: Fit, family: Family) -> None:
-    """Without a penalty, a level with no events has no finite coefficient."""
+    """Without a penalty, a level or flag with no events has no finite coefficient."""
     label, products = fit.design.label, fit.design.lift() @ fit.moments[:-1, -1]
-    for word, varied, rows, product in zip(fit.design.words, fit.varied, fit.totals, products, strict=True):
-        events = label.shift * rows + label.scale * product
-        if varied and word.indicator and (events < 0.01 or (family == "logistic" and events > rows - 0.01)):
+    for word, binary, total, product in zip(fit.design.words, fit.binary, fit.totals, products, strict=True):
+        rows = word.shift * fit.rows + word.scale * total
+        events = label.shift * rows + label.scale * (word.shift * fit.moments[0, -1] + word.scale * product)
+        if binary and (abs(events) < 0.01 or (family == "logistic" and abs(events - rows) < 0.01)):
             raise InputError(
                 f'all rows of "{word.name}" have the same outcome, so there is no unpenalised fit',
                 "set aggregate.C to a number, or merge that level with another.",

@@ -97,7 +97,7 @@ async def _enrol(party: Party, table: OwnTable) -> tuple[steps.OwnerKey, str, Ro
         accept_key(key.job.modulus, KEY_BITS, AUTHORITY)
 
         await run(History.forget, store, {*key.void, *settings.forget})
-        earlier = await run(Earlier, store, settings, ())
+        earlier = await run(Earlier, store, settings, (), key.job.first_release)
         taken = Taken(table=key.job.table, assured=earlier.narrowed(key.job.table, key.assured))
         rows = await run(earlier.conform, table, taken.table, taken.assured)
         await session.send(AUTHORITY, steps.ClassRows(rows=rows.class_rows, covered=len(rows.thin) > 0))

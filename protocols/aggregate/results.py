@@ -45,6 +45,7 @@ class _Line:
     """The coefficient and its interval, for as many units as `level` says."""
     error: float = 0
     p_value: float = 1
+    shrunk: bool = False
 
 
 def _line(model: Model, word: EncodedColumn) -> _Line:
@@ -59,9 +60,8 @@ def _line(model: Model, word: EncodedColumn) -> _Line:
         remark = "reference" if reference else "not determined" if name in model.aliased else "constant"
         return _Line(word.source, level, rows, remark)
     effect = tuple(units * value for value in (model.coefficients[name], *model.intervals[name]))
-    return _Line(
-        word.source, level, rows, "", effect, units * model.standard_errors[name], model.p_values[name]
-    )
+    error = units * model.standard_errors[name]
+    return _Line(word.source, level, rows, "", effect, error, model.p_values[name], name in model.shrunk)
 
 
 def _axis(lines: list[_Line], ratios: bool) -> tuple[Axis, list[tuple[float, str]]]:

@@ -1,5 +1,6 @@
 """The authority's making of one schema, from the owners' profiles or from its config."""
 
+import itertools
 import secrets
 from collections import Counter
 from collections.abc import Sequence
@@ -51,6 +52,19 @@ def _spellings(columns: Sequence[Column]) -> list[set[str | None]]:
         }
         for column in columns
     ]
+
+
+def _tells_owners_apart(columns: Sequence[Column]) -> bool:
+    """Whether two owners share no value in it, as with a site's name, or a number that one never records."""
+    held: list[set[frozenset[object]]] = [{frozenset(levels) for levels in _spellings(columns) if levels}]
+    if all(column.kind != "category" for column in columns):
+        held = [
+            {frozenset(column.bounds) for column in columns if len(set(column.bounds)) == 1},
+            {frozenset([*column.levels, *["number"] * bool(column.bounds)]) for column in columns},
+        ]
+    if len(columns) == 1:  # Late owners may each have another.
+        return any(len(values) == 1 for values in held[0])
+    return any(one.isdisjoint(other) for own in held for one, other in itertools.combinations(own, 2))
 
 
 def _outline(profiles: Sequence[Profile]) -> list[Column]:
@@ -124,6 +138,9 @@ def agree(offered: dict[int, Profile], owners: int) -> Agreement:
         columns.append(column.model_copy(update={"bounds": _widened(own), "levels": levels}))
         common = [level for level in levels if holders[level] >= enough]
         assured.append(Support.model_construct(levels=common, varied=varied[key] >= enough))
+    if any(_tells_owners_apart([table[key] for table in tables]) for key in by_key(outline)):
+        # That column's entries in a Hessian are one owner's own totals, which get no noise.
+        assured = [Support(levels=[], varied=False)] * len(columns)
     return Agreement(_within_limit(columns, _label(profiles), stated=False), assured, shapers)
 
 

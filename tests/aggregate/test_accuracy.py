@@ -149,9 +149,27 @@ def test_settings_that_give_no_model_say_why():
     separated = Plain([frame.select("x0", y=(pl.col("x0") > 0) * 1) for frame in frames], "y")
     with pytest.raises(BlindjoinError, match=r"has not settled|has no optimum"):
         separated.train(C="none")
-    flagged = [frame.select("x0", "y", west=(pl.col("ward") == "west") * 1) for frame in frames]
+    flagged = [frame.select("x0", "y", west=(pl.col("ward") == "west") * 2) for frame in frames]
     with pytest.raises(InputError, match="a column separates the outcomes"):
         Plain(flagged, "y").train(C="none")
+
+
+def test_a_rare_flag_of_0_and_1_is_shown_per_1_and_needs_events():
+    draw, flag = np.random.default_rng(0), (np.arange(30_000) < 12) * 1
+    frame = pl.DataFrame({"flag": flag, "y": draw.poisson(2, len(flag))})
+    assert Plain(split(frame, "flag"), "y").train(model="poisson").units == {"flag": 1}
+    with pytest.raises(InputError, match='all rows of "flag" have the same outcome'):
+        Plain(split(frame.with_columns(pl.col("y") * (1 - flag)), "flag"), "y").train(model="poisson")
+
+
+def test_a_ratio_that_the_penalty_decides_is_marked():
+    frames = [people(600, seat) for seat in range(3)]
+    assert "†" not in Page(page(Plain(frames, "ill").train())).text
+    healthy_west = pl.when(ward="west").then(pl.lit("no")).otherwise("ill").alias("ill")
+    twin = pl.col("age") + pl.col("dose").shuffle(1) / 10
+    model = Plain([frame.with_columns(healthy_west, twin=twin) for frame in frames], "ill").train()
+    assert model.shrunk == ["age", "ward=west", "twin"]
+    assert Page(page(model)).text.count("†") == 4
 
 
 def test_the_page_has_the_table_and_the_guards_and_users_text_stays_text():

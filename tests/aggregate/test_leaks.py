@@ -18,7 +18,7 @@ from runtime.errors import InputError, RefusedError
 from runtime.store.store import Store, new_token
 from tests.aggregate.plain import Plain, people, table_of
 
-DRAWS = 20
+DRAWS = 80
 
 
 @pytest.fixture
@@ -48,6 +48,30 @@ def test_a_hessian_does_not_give_the_score_of_one_who_is_alone_in_a_cell(alone):
     exact = sum(expand("logistic", rows, weights).hessian for rows in plain.rows)
     assert exact[cell] == pytest.approx(weight)
     assert sums[0].expansion[0, :-1] == pytest.approx(exact[0])
+
+
+def test_empty_cells_do_not_give_the_noise_away(alone):
+    plain, cell, weights, weight = alone
+    design, request = plain.rows[0].design, Request(round=2, family="logistic", weights=weights.tolist())
+    names, lift = [word.name for word in design.words], design.lift()
+    no_nurses = lift[[names.index("ward=east"), names.index("ward=west")]]
+    hessians = np.array([plain.sums(request).expansion[:-1, :-1] for _ in range(DRAWS)])
+    empty, noise = no_nurses @ hessians @ lift[names.index("job=nurse")], hessians[:, *cell] - weight
+    assert np.std(noise - empty @ np.linalg.lstsq(empty, noise)[0]) > weight / 20
+
+
+@pytest.mark.parametrize(
+    ("sites", "on_time"), [("abc", 3), ("abc", 1), ([1, 2, 3], 3), ([None, pl.col("age"), pl.col("dose")], 3)]
+)
+def test_no_small_group_is_kept_beside_a_column_that_tells_owners_apart(sites, on_time):
+    """The Hessian's entry for its site and its level would be one person's weight, with no noise."""
+    frames = [
+        edited(people(200, seat), "ward", range(rows), pl.lit("air")) for seat, rows in enumerate([20, 1, 0])
+    ]
+    assert Plain(frames, "ill", on_time).rows[1].altered == {}
+    sites = [site.sin() if isinstance(site, pl.Expr) else pl.lit(site) for site in sites]
+    frames = [frame.with_columns(site=site) for frame, site in zip(frames, sites, strict=True)]
+    assert Plain(frames, "ill", on_time).rows[1].altered.get("ward") == 1
 
 
 def test_two_gradients_do_not_take_the_noise_off(alone):
@@ -204,6 +228,13 @@ def test_rows_of_the_first_release_are_known_only_by_their_digest(store):
     with pytest.raises(InputError, match=f"job {FIRST_RELEASE}"):
         take_part(store, ONE_MORE)
     take_part(store, FIRST), take_part(store, pl.concat([FIRST, MORE]))
+
+
+def test_a_small_group_that_the_first_release_may_have_kept_is_not_hidden_unasked(store):
+    frame = edited(FIRST, "ward", [0], pl.lit("attic")).with_columns(site=pl.lit("a"))
+    Tag(digest=table_of(frame).digest, tag=new_token()).save(store)
+    with pytest.raises(InputError, match=f"job {FIRST_RELEASE}"):
+        take_part(store, frame)
 
 
 def test_the_means_of_two_models_do_not_give_one_more_row():
