@@ -46,6 +46,11 @@ def test_any_sequence_of_updates(bureau, seed, whole):
         bureau.assert_serves_table(draw.choice(["all", "20"]))
 
 
+def test_a_lone_deletion_is_published(bureau):
+    change(bureau, None, IDS[:1])
+    bureau.assert_serves_table()
+
+
 def test_only_what_changed_is_sealed_and_a_new_delta_replaces_the_old(bureau):
     bases = bureau.items("provider", "versions/join")
     change(bureau, people(IDS[595:605], 1), IDS[:3], True)

@@ -137,8 +137,9 @@ class TagIndex:
         return contextlib.nullcontext(self._open) if self._open else RowFile(self._path)
 
     def find(self, tags: Tags) -> Found:
+        """Any words after a tag are ignored."""
         if len(tags) == 1:
-            return self._find_one(tags[0].tolist())
+            return self._find_one(tags[0, :2].tolist())
         buckets = _buckets(tags, (len(self._starts) - 1).bit_length() - 1)
         starts = self._starts[buckets].astype(np.int64)
         sizes = self._starts[buckets + 1] - starts
