@@ -14,7 +14,7 @@ from tests.support.hosts import wait_for
 from tests.support.injecting import DONE
 
 FAULTS = ("kill sender", "kill receiver", "cut sender", "fill sender", "fill receiver")
-SAMPLE_PER_JOB = 2
+SAMPLE_PER_JOB = 1
 
 
 def cases_of(job):

@@ -28,7 +28,7 @@ def ciphertexts(view, message, key):
 def test_all_eight_combinations_open_to_the_same_integers(tmp_path):
     draw = np.random.default_rng(1)
     ids = draw.permutation(10**6)[:40]
-    bureau = pl.DataFrame({"id": ids[:30], "big": draw.integers(-(2**42), 2**42, 30), "n": range(30)})
+    bureau = pl.DataFrame({"id": ids[:30], "big": draw.integers(-(2**42), 2**42, 30), "n": range(0, 90, 3)})
     bank = pl.DataFrame({"id": ids[:14:-1], "loan": draw.integers(0, 10**9, 25), "y": np.arange(25) % 2})
     bureau.write_csv(tmp_path / "bureau.csv"), bank.write_csv(tmp_path / "bank.csv")
     files = "--provider", tmp_path / "bureau.csv", "--client", tmp_path / "bank.csv"

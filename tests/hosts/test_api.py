@@ -1,8 +1,8 @@
 """The Python API, as docs/python.md gives it."""
 
 import asyncio
-import os
 import signal
+import threading
 import uuid
 
 import pandas
@@ -100,14 +100,21 @@ def test_ctrl_c_lets_a_blocking_call_clean_up():
 
     async def work():
         try:
-            os.kill(os.getpid(), signal.SIGINT)
-            await asyncio.Event().wait()
+            for pause_s in (0.3, 10, 10):  # A signal is lost if it comes just as the wait begins.
+                await asyncio.sleep(pause_s)
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            await asyncio.sleep(10)
         finally:
             await asyncio.sleep(0)
             cleaned.append(True)
 
-    with pytest.raises(KeyboardInterrupt):
-        run_blocking(work())
+    # A job in a shell's background starts with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            run_blocking(work())
+    finally:
+        signal.signal(signal.SIGINT, before)
     assert cleaned
 
 

@@ -90,7 +90,9 @@ def test_the_reason_is_not_lost_to_a_copy_that_comes_first():
         close = link.close
 
         async def close_late(abort):
-            await first.exchange.closed.wait()
+            while not first.exchange.finished:
+                await asyncio.sleep(0.01)
+            await asyncio.sleep(0.05)  # The copy is on its way. Either order must pass.
             await close(abort)
 
         link.close = close_late

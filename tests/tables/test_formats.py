@@ -98,8 +98,8 @@ def test_typed_sources_give_the_clean_result(read, tmp_path):
 
 
 def test_no_cell_of_a_frame_is_cut_or_dropped(read, refusal):
-    table = read({"id": [1, 10**40], "x": [np.int64(1), np.float32(2.5)]})
-    assert (table.ids, table["x"]) == ([b"1", b"1" + b"0" * 40], [1, 2.5])
+    table = read({"id": [1, 10**40 + 1], "x": [np.int64(1), np.float32(2.5)]})
+    assert (table.ids, table["x"]) == ([b"1", b"%d" % (10**40 + 1)], [1, 2.5])
     narrow = pandas.DataFrame({"id": np.float32([123456789, 5])})
     assert "last digits are gone" in refusal(narrow)
 
