@@ -39,23 +39,30 @@ def pytest_generate_tests(metafunc):
 
 @functools.cache
 def steps_passed(name):
+    """For each role, by the party that would get its fault. A second provider may pass other steps."""
     with tempfile.TemporaryDirectory() as folder, Run(SCENARIOS[name], Path(folder)) as run:
-        trace = Path(folder) / "trace"
-        tracing = dict.fromkeys(("fault", "protocol", "sender", "receiver", "message")) | {"mark": str(trace)}
-        run.succeed(dict.fromkeys(run.jobs + run.services, tracing))
-        return {tuple(line.split()) for line in trace.read_text().splitlines()}
+        traces = {party: Path(folder) / f"{party}.trace" for party in run.jobs + run.services}
+        for trace in traces.values():
+            trace.touch()
+        no_fault = dict.fromkeys(("fault", "protocol", "sender", "receiver", "message"))
+        run.succeed({party: no_fault | {"mark": str(trace)} for party, trace in traces.items()})
+        return {
+            (role, tuple(line.split()))
+            for role, party in run.roles.items()
+            for line in traces[party].read_text().splitlines()
+        }
 
 
 def test_a_fault_is_named_gives_no_wrong_result_and_running_again_works(tmp_path, job, step, fault):
+    kind, end = fault.split()
+    role = step[1] if end == "sender" else step[2]
     own = [name for name, scenario in SCENARIOS.items() if scenario.job == job]
     random.Random(f"{step} {fault}").shuffle(own)  # So that a step is also tried with a delta, or a cover.
-    names = (name for name in own if not {*step} & {*SCENARIOS[name].spared} and step in steps_passed(name))
-    name = next(names, None)
+    names = (name for name in own if not {*step} & {*SCENARIOS[name].spared})
+    name = next((name for name in names if (role, step) in steps_passed(name)), None)
     assert name, "no scenario passes this step: add one"
-    kind, end = fault.split()
     with contextlib.ExitStack() as exits:
         run = Run(SCENARIOS[name], tmp_path)
-        role = step[1] if end == "sender" else step[2]
         victim, mark = run.roles[role], tmp_path / "fault-happened"
         disk = tmp_path / "state" / victim
         if kind == "fill":
