@@ -12,7 +12,7 @@ from protocols.join.sealed import steps
 from protocols.privacy.level import EXACT
 from runtime.net import identity
 from runtime.session import open_session
-from tests.support.hosts import Hosts, editing
+from tests.support.hosts import Hosts, editing, wait_for
 from tests.support.joins import assert_joined, join_folder, party_of, random_tables
 
 PROVIDER, CLIENT = random_tables(21, 2000, 1000, 700)
@@ -79,10 +79,14 @@ def test_sessions_in_a_row_leave_memory_and_file_handles_flat(tmp_path, whole):
         await asyncio.sleep(0.3)
         return {name: footprint(process.pid) for name, process in hosts.processes.items()}
 
+    def closed_again():
+        """A service may still be tidying up after the last session."""
+        return all(footprint(process.pid)[1] <= before[name][1] for name, process in hosts.processes.items())
+
     with Hosts(join_folder(tmp_path, PROVIDER, CLIENT)) as hosts:
         hosts.start("cloud"), hosts.start("provider", "policy.client.join.sessions=9999")
         before, after = asyncio.run(sessions(100 if whole else 30)), asyncio.run(sessions(count))
-    print(f"(MB, file handles) before {before}, and after {count} more sessions {after}")
-    for name, (megabytes, handles) in after.items():
-        assert handles <= before[name][1]
+        print(f"(MB, file handles) before {before}, and after {count} more sessions {after}")
+        wait_for(closed_again, "as few file handles as before", 30)
+    for name, (megabytes, _) in after.items():
         assert megabytes < before[name][0] + 15

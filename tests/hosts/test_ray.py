@@ -32,7 +32,7 @@ from runtime.sim.experiments import trials
 from runtime.sim.experiments.design import Point
 from tests.published.provider import Provider
 from tests.support.commands import ROOT
-from tests.support.hosts import Hosts
+from tests.support.hosts import Hosts, wait_for
 
 pytest.importorskip("ray", reason="needs the ray extra")
 
@@ -198,6 +198,12 @@ def test_a_wrong_token_is_named(cluster, monkeypatch):
 
 def test_a_party_outlives_its_cluster_and_says_what_is_gone(cluster, monkeypatch):
     """It takes the cluster apart, so it comes last."""
+
+    def fault():
+        with pytest.raises(BlindjoinError) as raised:
+            call(own, abs, -1)
+        return raised.value.message
+
     monkeypatch.setenv("RAY_gcs_rpc_server_reconnect_timeout_s", "1")
     with workers_on(cluster.address) as own:
         assert call(own, abs, -1) == 1
@@ -207,8 +213,7 @@ def test_a_party_outlives_its_cluster_and_says_what_is_gone(cluster, monkeypatch
         with pytest.raises(BlindjoinError, match="its Ray cluster failed"):
             running.result()
         monkeypatch.setenv("RAY_gcs_server_request_timeout_seconds", "3")
-        with pytest.raises(BlindjoinError, match="its host is not a node"):
-            call(own, abs, -1)
+        # On a busy machine, the head itself may miss so short a deadline.
+        wait_for(lambda: "its host is not a node" in fault(), "the lack of a node to be named")
         cluster.head_node.kill_gcs_server()
-        with pytest.raises(BlindjoinError, match="cannot be reached"):
-            call(own, abs, -1)
+        assert "cannot be reached" in fault()

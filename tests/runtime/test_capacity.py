@@ -283,8 +283,13 @@ def test_a_wait_in_a_queue_is_no_idleness_to_any_party(quick_ticks):
         async with stage(protocol, {"server": serve, "helper": help_}, running=1, idle_s=1) as parties:
             capacity, other = parties["server"].capacity, type("Idle", (), {})()
             await capacity.admit(other, "other", 0, 0)
-            asyncio.get_running_loop().call_later(1.8, capacity.release, other)
-            parties["asker"].log = SimpleNamespace(info=lambda *event, peer: told.append((*event, peer)))
+
+            def tell(*event, peer):
+                """The wait is counted from here, however long the session took to open."""
+                told.append((*event, peer))
+                asyncio.get_running_loop().call_later(1.8, capacity.release, other)
+
+            parties["asker"].log = SimpleNamespace(info=tell)
             async with open_session(parties["asker"], protocol) as session:
                 await session.receive("server", Served)
                 await session.send("helper", Done())

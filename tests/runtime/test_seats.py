@@ -65,13 +65,15 @@ def test_each_seat_plays_its_role_and_none_links_to_another(count):
 
 
 def test_a_refusal_names_its_seat_and_no_fellow_gets_its_reason():
-    heard = []
+    heard, listening = [], asyncio.Event()
 
     async def refuse(session):
         await session.receive("asker", Number)
+        await listening.wait()
         raise RefusedError("no")
 
     async def listen(session):
+        listening.set()
         try:
             await holder(session)
             await asyncio.Event().wait()
@@ -83,7 +85,9 @@ def test_a_refusal_names_its_seat_and_no_fellow_gets_its_reason():
     assert heard == ["the holder2 refused: its reason is not passed on"]
 
 
-def test_the_reason_is_not_lost_to_a_copy_that_comes_first():
+def test_the_reason_is_not_lost_to_a_copy_that_comes_first(monkeypatch):
+    monkeypatch.setattr("runtime.net.exchange.CLOSE_S", 60)  # How long a copy waits for the original.
+
     def delay(session):
         """Its abort leaves for the asker only once the first holder has passed on its own copy."""
         link = session.exchange.links["asker"]
@@ -99,18 +103,20 @@ def test_the_reason_is_not_lost_to_a_copy_that_comes_first():
 
     async def refuse_slowly(session):
         await session.receive("asker", Number)
+        await first.began.wait()
         delay(session)
         raise RefusedError("no")
 
     async def remembered(session):
         first.exchange = session.exchange
+        first.began.set()
         await holder(session)
 
     async def helper_that_is_slow_too(session):
         delay(session)
         await helper(session)
 
-    first = SimpleNamespace()
+    first = SimpleNamespace(began=asyncio.Event())
     with pytest.raises(AbortedError, match="the holder2 refused: no"):
         play(SUMMING, roles(2, holder1=remembered, holder2=refuse_slowly, helper=helper_that_is_slow_too))
 

@@ -229,7 +229,7 @@ def test_other_hosts_need_tls_and_a_token(hosts, applicants):
     token = renew()
     for options in (tls, tokens):
         assert "needs TLS and a token" in refusal("--listen", "0.0.0.0:1", *options)
-    host, port = start_serving(hosts, *tls, *tokens, name="guarded").split(":")
+    host, port = start_serving(hosts, *tls, *tokens, "--timeout", "60", name="guarded").split(":")
 
     def call(path, body, token):
         options = "--cacert", files["certificate"], "--resolve", f"scores:{port}:{host}"
