@@ -10,6 +10,8 @@ from tests.aggregate.plain import Plain, gaps, people, pooled_fit, split
 from tests.aggregate.studies import READING, study
 from tests.reports.pages import HOSTILE, Page
 
+pytestmark = pytest.mark.statistical  # Bounds are widened by noise, and small cells get noise in the Hessian.
+
 
 @pytest.mark.parametrize(
     ("owners", "rows", "rate", "kind", "one_upload"),

@@ -39,6 +39,7 @@ def alone():
     return plain, cell, weights, expand("logistic", plain.rows[0], weights).curvatures[0]
 
 
+@pytest.mark.statistical
 def test_a_hessian_does_not_give_the_score_of_one_who_is_alone_in_a_cell(alone):
     plain, cell, weights, weight = alone
     later = Request(round=2, family="logistic", weights=weights.tolist())
@@ -50,6 +51,7 @@ def test_a_hessian_does_not_give_the_score_of_one_who_is_alone_in_a_cell(alone):
     assert sums[0].expansion[0, :-1] == pytest.approx(exact[0])
 
 
+@pytest.mark.statistical
 def test_empty_cells_do_not_give_the_noise_away(alone):
     plain, cell, weights, weight = alone
     design, request = plain.rows[0].design, Request(round=2, family="logistic", weights=weights.tolist())
@@ -74,6 +76,7 @@ def test_no_small_group_is_kept_beside_a_column_that_tells_owners_apart(sites, o
     assert Plain(frames, "ill", on_time).rows[1].altered.get("ward") == 1
 
 
+@pytest.mark.statistical
 def test_two_gradients_do_not_take_the_noise_off(alone):
     plain, cell, weights, weight = alone
     step, guesses = 1e-4 * np.eye(len(weights))[cell[1]], []

@@ -15,6 +15,8 @@ from runtime.errors import InputError
 from tests.aggregate.plain import Plain, gaps, one_hot, optimum, people, split, standardised
 from tests.support.commands import shared_file
 
+pytestmark = pytest.mark.statistical  # Bounds are widened by noise, and small cells get noise in the Hessian.
+
 
 def scores(model, frame):
     return score_table(model, frame, DataSettings())[0]["score"].to_numpy()

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import polars
+import pytest
 
 from protocols.trials.samples import write_samples
 from tests.support.commands import ROOT, user_environment
@@ -100,6 +101,7 @@ def follow_page(folder, exits, addresses, proxy, prefix, serving=None):
     assert_joined(folder, *tables)
 
 
+@pytest.mark.statistical
 def test_on_loopback(tmp_path):
     with contextlib.ExitStack() as exits:
         addresses = {"bureau": free_address(), "helper": free_address()}

@@ -72,6 +72,7 @@ def measure_three_providers(logistic, first_row):
 @pytest.mark.parametrize(
     ("logistic", "held_out", "part"), [(True, 1, 1), (False, 1, 1), (True, 0, substituting.PART)]
 )
+@pytest.mark.statistical
 def test_what_each_provider_is_worth_costs_no_more_than_was_charged(logistic, held_out, part):
     far = 4e3 if held_out else 1.2
     rows = (far, -far, far, far, 1 if logistic else far, held_out), (-far, far, far, -far, 0, held_out)

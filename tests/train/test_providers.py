@@ -99,6 +99,7 @@ def train(hosts, *overrides):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.statistical
 def test_each_kind_learns_what_no_record_means_and_says_what_each_provider_adds(hosts, kind):
     own = train(hosts, f"train.kind={kind}", *KINDS[kind])
     scores, labels = scored(hosts.folder, own), CLIENT["bad"].to_numpy()
@@ -142,6 +143,7 @@ def left_joined(providers, client):
 
 
 @pytest.mark.parametrize("count", [2, 5])
+@pytest.mark.statistical
 def test_a_regression_reaches_the_optimum_of_the_left_join(tmp_path, count):
     providers, client = tables(600)
     more = client.select("id", x=np.random.default_rng(1).normal(size=600))
@@ -275,6 +277,7 @@ def test_a_provider_whose_budget_is_spent_costs_the_others_nothing(hosts):
 
 
 @pytest.mark.parametrize("kind", ["regression", "trees"])
+@pytest.mark.statistical
 def test_a_number_is_measured_with_and_without_each_provider(hosts, kind, whole):
     if kind == "trees" and not whole:
         pytest.skip("with --whole")
