@@ -34,10 +34,11 @@ class AsyncLookup(AsyncClient[Link]):
         if hasattr(ids, "columns") or isinstance(ids, Mapping):
             raise InputError("fetch takes ids, not a table", "pass the id column, or a list of tuples.")
         link, given = self._open, [ids] if isinstance(ids, str | bytes | int) else list(ids)
+        settings = self._settings.towards(link.provider)
 
         def normalised() -> list[bytes | None]:
             keys: list[Sequence[object]] = [own if isinstance(own, tuple | list) else [own] for own in given]
-            return [normalise_id(key, self._settings) for key in keys]
+            return [normalise_id(key, settings) for key in keys]
 
         keys = normalised() if len(given) <= FEW_IDS else await link.party.workers.run(normalised)
         rows, found = await link.ask(keys, timeout_s)

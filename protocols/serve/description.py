@@ -120,7 +120,8 @@ def describe(backend: Backend, has_tokens: bool) -> Schema:
     if backend.lookup:
         columns = backend.lookup.client.links[0].columns  # None are known before the first connection.
         row = codec.unpack(b"", columns).schema if columns else {}
-        schemas["Key"] = _object(dict.fromkeys(sources.keyed_settings(backend.party.config).id, _ID))
+        key = sources.settings_for_lone_provider(backend.party.config).id
+        schemas["Key"] = _object(dict.fromkeys(key, _ID))
         schemas["Row"] = _object({}, {name: _cell(dtype) for name, dtype in row.items()})
         schemas["Found"] = _object({"rows": _list(_named("Row")), "misses": _list(_named("Key"))})
         answer = _json(

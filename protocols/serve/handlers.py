@@ -140,7 +140,7 @@ class Handlers:
         records, _ = await bodies.read(request)
         if (lookup := self._backend.lookup) is None:
             raise RequestError(HTTPStatus.NOT_FOUND, "a lookup needs one provider and a cloud under peers")
-        settings = sources.keyed_settings(self._backend.party.config)
+        settings = sources.settings_for_lone_provider(self._backend.party.config)
         bodies.require_cells(records, settings.id)
         keys = [_key(record, index, settings) for index, record in enumerate(records)]
         with lookup.call() as client:

@@ -111,6 +111,18 @@ def test_a_lookup_gives_the_granted_columns_and_the_misses(hosts, address, appli
     assert reply.json["misses"] == [{ID: lacking[ID]}]
 
 
+def test_a_lookup_goes_by_the_id_that_the_provider_knows(hosts, applicants):
+    settings = "data.id=account", "data.id_width={account: 30}", f"data.by_provider.provider.id={ID}"
+    address = start_serving(
+        hosts, *(word for own in settings for word in ("--set", own)), "--timeout", "60", name="keyed"
+    )
+    held, other = applicants[0][ID], applicants[1][ID]
+    reply = curl(f"{address}/lookup", {"account": other, ID: held}).json
+    assert [str(row[ID]) for row in reply["rows"]] == [held]
+    assert curl(f"{address}/openapi.json").json["components"]["schemas"]["Key"]["required"] == [ID]
+    assert hosts.stop("keyed") == 0
+
+
 def test_a_generated_client_scores_and_looks_up(address, applicants, tmp_path, monkeypatch):
     (tmp_path / "openapi.json").write_text(curl(f"{address}/openapi.json").text)
     (tmp_path / "generator.json").write_text('{"post_hooks": []}')
