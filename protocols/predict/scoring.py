@@ -25,6 +25,7 @@ from protocols.roles import PROVIDER
 from protocols.tables.features import cells_of, parse_record, read_features
 from protocols.tables.ids.keys import join_ids
 from protocols.tables.ids.normal_form import normalise_id
+from protocols.tables.read.sources import open_source
 from protocols.tables.records import read_query
 from protocols.tables.settings import Source
 from protocols.tables.summary import Summary
@@ -171,7 +172,8 @@ class Scoring(contextlib.AsyncExitStack):
 
     def read(self, source: Source) -> Batch:
         """It blocks."""
-        blocks = read_features(source, self._settings, self.half.encoding)
+        reader = open_source(source, self._settings)  # Once: the id decides on its sheet, header and footer.
+        blocks = read_features(reader, self._settings, self.half.encoding)
         names = [name for name, use in blocks.summary.columns.items() if use == "id"]
         self._require_no_clash(names)
         typed, keys = [], []
@@ -183,7 +185,7 @@ class Scoring(contextlib.AsyncExitStack):
         owns, counts = zip(*runs, strict=True)
         return Batch(
             pl.concat(typed) if typed else pl.DataFrame(schema=dict.fromkeys(names, pl.String)),
-            [join_ids(keys) if own is self._settings else read_query(source, own).ids for own in self._keys],
+            [join_ids(keys) if own is self._settings else read_query(reader, own).ids for own in self._keys],
             Own(*map(np.concatenate, zip(*owns, strict=True))),
             summed(counts),
             blocks.summary,

@@ -186,6 +186,14 @@ def assert_same(answers, table):
     assert answers == [pytest.approx(row, abs=1e-12) for row in table.to_dicts()]
 
 
+def test_a_row_of_totals_is_skipped_under_every_providers_id(three, tmp_path):
+    rows, path = BANK.head(20).select("id", pl.exclude("id")), tmp_path / "rows.csv"
+    totals = pl.DataFrame({"id": ["Total"], "phone": ["20"]})
+    pl.concat([rows, totals], how="diagonal").write_csv(path)
+    with three.scorer() as scorer:
+        assert_same(scorer.score_table(path).to_dicts(), scorer.score_table(rows))
+
+
 def test_a_provider_that_is_down_never_passes_for_no_record(vendors, three):
     records = BANK.head(30).to_dicts()
     with three.scorer() as scorer:
