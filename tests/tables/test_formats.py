@@ -219,6 +219,20 @@ def test_a_last_row_that_only_resembles_a_footer_is_read(last, file):
     assert len(block.ids) == 2
 
 
+@pytest.mark.parametrize("last", ["First National Bank of Omaha", "Page Industries", "Case: 17"])
+@pytest.mark.parametrize("rest", ["", ","])
+def test_among_names_a_last_row_with_nothing_but_a_name_is_read(last, rest, file):
+    text = "id" + ",x" * len(rest) + "\n" + "".join(f"{name}{rest}\n" for name in ("A Ltd", "B Ltd", last))
+    for footer in ("", "(3 rows)\n", f"\nSource: the loan book{rest}\n", f"Total{rest}\nBy: us{rest}\n"):
+        (block,) = read_records(file(text + footer), DataSettings(id="id"))
+        assert block.ids.to_list() == [b"A Ltd", b"B Ltd", last.encode()]
+
+
+def test_a_row_that_was_cut_short_is_no_trailer(read, refusal):
+    assert "line 4: the row has 2 cells" in refusal("id,x,z\nT01,1,2\nT02,3,4\nT03,5")
+    assert read("id,x,z\n1,1,2\n2,3,4\nT02\n").summary.skipped == {FOOTER: 1}
+
+
 def test_a_lookup_gets_a_sheets_cells_as_they_are(read, tmp_path):
     path, day = tmp_path / "a.xls", datetime(2024, 2, 1, 10)  # Its name does not decide its format.
     with xlsxwriter.Workbook(path, {"default_date_format": "yyyy-mm-dd"}) as book:

@@ -15,11 +15,12 @@ _TOTAL = re.compile(
     re.IGNORECASE,
 )
 _OTHER_SUMMARY = re.compile(r"(?:sum|average|mean|subtotal|total \D+):?", re.IGNORECASE)
+_COUNT = re.compile(r"\W*[\d,.]+ (?:rows?|records?|lines?|zeilen?)\b.*", re.IGNORECASE)
 _NOTE = re.compile(
-    r"\W*(?:[\d,.]+ (?:rows?|records?|lines?|zeilen?)\b.*|[a-z]+(?: [a-z]+)*: .+|(?:end of|page) .+"
-    r"|共.+[行条].*)|[-=_*+\x1a]+",
+    rf"{_COUNT.pattern}|\W*(?:[a-z]+(?: [a-z]+)*: .+|(?:end of|page) .+|共.+[行条].*)|[-=_*+\x1a]+",
     re.IGNORECASE,
 )
+_WORDS = re.compile(".* .*")
 _TRAILER = re.compile(r"\W*(?:eof|end|footer|trailer|trl|t)\W*\d*", re.IGNORECASE)
 _SENTENCE_WORDS = 5
 
@@ -28,9 +29,14 @@ def footer_of(tail: Sequence[Sequence[str]], width: int, ids: Sequence[int]) -> 
     """Reason -> how many of a table's last rows are no data. Its total is the footer's length."""
     rows, length = [[trim(cell) for cell in row] for row in tail], 0
     for back, row in enumerate(reversed(rows), 1):
-        if any(row):
-            if not (_is_note(row, width) or _is_total(row, rows[:-back], ids)):
-                break
+        if not any(row):
+            continue
+        above = rows[:-back]
+        if _is_total(row, above, ids):
+            length = back
+        elif not _is_note(row, width):
+            break
+        elif not _is_like_the_ids(row, above, width, ids):  # If it is, only a footer above it decides.
             length = back
     return Counter(FOOTER if any(row) else BLANK for row in rows[len(rows) - length :])
 
@@ -43,6 +49,18 @@ def _is_note(row: list[str], width: int) -> bool:
     if others and len(row) == width:
         return False
     return bool(_NOTE.fullmatch(first)) or (width > 1 and len(first.split()) >= _SENTENCE_WORDS)
+
+
+def _is_like_the_ids(row: list[str], above: list[list[str]], width: int, ids: Sequence[int]) -> bool:
+    """A company's name reads as a sentence, and the id T0042 as a trailer. The rows right above tell."""
+    place, first = next((place, cell) for place, cell in enumerate(row) if cell)
+    if place not in ids or not above or not any(above[-1]) or _COUNT.fullmatch(first):
+        return False
+    shape = _TRAILER if _TRAILER.fullmatch(first) else _WORDS
+    if not shape.fullmatch(first) or (shape is _WORDS and len(row) == 1 < width):
+        return False
+    cells = [other[place] for other in above if len(other) == width and other[place]]
+    return 2 * sum(bool(shape.fullmatch(cell)) for cell in cells) > len(cells)
 
 
 def _is_total(row: list[str], above: list[list[str]], ids: Sequence[int]) -> bool:
