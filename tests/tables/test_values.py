@@ -160,6 +160,7 @@ def test_constant_empty_and_free_text_columns(read):
         ("no default", "default"),
         ("non_responder", "responder"),
         ("survived", "died"),
+        ("did not default", "defaulted"),
         ("正常", "违约"),
         ("f", "t"),
     ],
@@ -176,7 +177,13 @@ def test_labels(negative, positive, read, column):
     assert positive_class(negative, positive) == positive_class(positive, negative) == str(positive)
 
 
-@pytest.mark.parametrize("pair", [("B", "M"), ("F", "M"), ("notified", "unknown"), ("bad", "yes")])
+@pytest.mark.parametrize(
+    "pair",
+    [
+        *(("B", "M"), ("F", "M"), ("notified", "unknown"), ("bad", "yes")),
+        *(("DiseaseFree", "Recurred"), ("loan not paid", "loan closed")),
+    ],
+)
 def test_classes_whose_words_do_not_say_ask_for_the_positive_one(pair, read, refusal, column):
     assert "--positive" in refusal(column(pair), label="x")
     assert read(column(pair), label="x", positive=pair[0]).encoding.label.positive == pair[0]

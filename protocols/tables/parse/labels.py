@@ -16,6 +16,7 @@ _NO_EVENT = re.compile(
     r"|benign|healthy|alive|living|retained|stayed|ham|nein|否|好|好客户|正常|阴性|-|<=?"
 )
 _NEGATION = re.compile(r"(?:no|not|non|never)(?:[ _-]+|$)|(?:non|not|no|un)(?=[a-z]{4})|[未非不无]")
+_INNER_NEGATION = re.compile(r"[ _-](?:no|not|never|without)[ _-]|^without|n't|free$")
 _SECOND_PARTS = re.compile(r"[ _-](?=off|time)")
 _ASKING = "set data.positive, or give init --positive, to the value that the model is to predict."
 
@@ -38,7 +39,7 @@ def _leaning(key: str | float, other: str | float) -> int:
         # "unpaid" is negated, but "notified" and "unknown" only begin like it.
         opposite = _leaning(rest, "") or int(rest == other or not rest or not negation[0].isalpha())
         return -opposite or leaning
-    return leaning
+    return 0 if _INNER_NEGATION.search(key) else leaning  # "disease free" names no disease.
 
 
 def positive_class(first: object, second: object, positive: str | None = None) -> str:
