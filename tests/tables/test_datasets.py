@@ -60,6 +60,15 @@ def test_stata_labels_periods_and_special_missing_values(read, tmp_path):
     assert records(path, types={"job": "integer"})["job"].head(4).to_list() == [1, 2, 3, None]
 
 
+def test_encoded_ids_are_their_texts_and_a_count_of_none_is_zero(read, tmp_path):
+    path, people = tmp_path / "a.dta", {code: f"P{100 + 3 * code}" for code in range(1, 25)}
+    frame = pd.DataFrame({"id": list(people), "children": [0, 1, 2] * 8})
+    pyreadstat.write_dta(frame, path, variable_value_labels={"id": people, "children": {0: "None"}})
+    table = read(path)
+    assert (table.ids, table["children"]) == ([own.encode() for own in people.values()], [0, 1, 2] * 8)
+    assert records(path, types={"id": "integer"})["id"].to_list() == list(people)
+
+
 def test_spss_declares_its_missing_values(read, tmp_path):
     path = tmp_path / "a.sav"
     frame = pl.DataFrame(

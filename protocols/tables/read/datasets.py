@@ -25,6 +25,8 @@ _DAY_MS = 86_400_000
 _TRANSPORT_RECORD = 80
 """Such a file is whole records of so many bytes, and does not say how many rows it has."""
 _FEW_UNLABELLED = 20
+_FEW_CODES = 20
+"""So few may be in alphabetical order by design, as a list of regions is."""
 _CHUNKS_AT_ONCE = 4
 """Each call of the library passes over the rows before its first."""
 
@@ -100,8 +102,13 @@ class _Column:
             and not any(low <= code <= high for low, high in self._variable.missing)
         }
         typed = {header_key(name) for name, kind in settings.types.items() if kind != "category"}
-        if not labels or self._time or key in {*typed, *map(header_key, settings.id)}:
+        if not labels or self._time or key in typed:
             return {}
+        ids = [*settings.id, *(name for own in settings.by_provider.values() for name in own.id or ())]
+        if key in map(header_key, ids):
+            return labels if _numbers_its_labels(labels) else {}
+        if labels.get(0, "").casefold() in ("none", "nil") and 1 not in labels:
+            del labels[0]  # On a count that is zero, but among numbers the word means "no value".
         if key == header_key(settings.label or ""):
             by_code = numerals.readings(settings.positive) if settings.positive else labels.keys() <= {0, 1}
             return {} if by_code else labels
@@ -138,6 +145,14 @@ class _Column:
             )
             column = tags.zip_with(tags.is_not_null(), column.cast(pl.String))
         return column.alias(self._variable.name)
+
+
+def _numbers_its_labels(labels: dict[Any, str]) -> bool:
+    """Stata's `encode` and SPSS's AUTORECODE number a file's own sorted texts: only the texts are ids."""
+    texts = [labels.get(code, "") for code in range(1, len(labels) + 1)]
+    return len(texts) > _FEW_CODES and all(
+        first < second for first, second in itertools.pairwise(["", *texts])
+    )
 
 
 def _timed(numbers: pl.Series, epoch: date, kind: str, unit: int) -> pl.Series:
