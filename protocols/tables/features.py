@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TypeVar
 
@@ -12,9 +12,8 @@ import polars as pl
 from protocols.arrays import Floats
 from protocols.tables.encode.encoding import Column, Encoding
 from protocols.tables.encode.expanding import Bins, bin_bytes, raw_features
-from protocols.tables.ids.keys import Keys, join_ids
+from protocols.tables.ids.keys import Keys
 from protocols.tables.ids.normal_form import normalise_id
-from protocols.tables.ids.repeats import unique_rows
 from protocols.tables.parse import dates, numerals
 from protocols.tables.parse.cells import CellError, as_text, category, is_moment
 from protocols.tables.parse.learning import map_pieces
@@ -26,7 +25,7 @@ from protocols.tables.read.headers import Header
 from protocols.tables.read.sources import open_source
 from protocols.tables.records import start_summary
 from protocols.tables.settings import ColumnKind, DataSettings, Source
-from protocols.tables.summary import EMPTY_ID, Stream, Summary
+from protocols.tables.summary import Stream
 from runtime.errors import InputError
 
 _BLOCK_CELLS = 2**22
@@ -53,12 +52,10 @@ class FeatureBlock:
         return bin_bytes(self.values, self.encoding)
 
 
-def read_features(
-    source: Source, settings: DataSettings, encoding: Encoding, *, unique: bool = False
-) -> Stream[FeatureBlock]:
-    """Every row, in order. With `unique`, less those with an empty id, and under `data.duplicates`."""
+def read_features(source: Source, settings: DataSettings, encoding: Encoding) -> Stream[FeatureBlock]:
+    """Every row, in order."""
     reader = open_source(source, settings)
-    keys = Keys(reader, settings, required=unique)
+    keys = Keys(reader, settings, required=False)
     parsers = _parsers(reader, settings, encoding)
     summary = start_summary(reader, keys)
     summary.columns |= {column.name: column.kind for column in encoding.feature_columns}
@@ -68,7 +65,7 @@ def read_features(
     step = _block_rows(encoding)
 
     def blocks() -> Iterator[FeatureBlock]:
-        for chunk in _unique_rows(reader, keys, parsers, settings, summary) if unique else reader.chunks():
+        for chunk in reader.chunks():
             ids = keys.normalised(chunk)
             summary.skip_all(chunk.skipped)
             summary.rows += len(ids)
@@ -188,20 +185,3 @@ def _parsers(reader: Reader, settings: DataSettings, encoding: Encoding) -> list
         surveyed.get(position) or KnownCategoryParser(position, column.name, column=column)
         for position, column in columns.items()
     ]
-
-
-def _unique_rows(
-    reader: Reader, keys: Keys, parsers: list[Parser], settings: DataSettings, summary: Summary
-) -> Iterator[Chunk]:
-    """Reads the ids first, so that a clash is known before any row is used, and no cell need be held."""
-    id_runs, line_runs = [], [np.empty(0, np.int64)]
-    for chunk in reader.chunks():
-        id_runs.append(keys.normalised(chunk))
-        line_runs.append(chunk.lines)
-    ids, lines = join_ids(id_runs), np.concatenate(line_runs)
-    summary.skip(EMPTY_ID, ids.null_count())
-    keep = ids.is_not_null().to_numpy(writable=True)
-    keep[keep] = unique_rows(ids.drop_nulls(), lines[keep], parsers, reader, settings, summary)
-    for chunk, ids in zip(reader.chunks(), id_runs, strict=True):
-        kept, keep = np.split(keep, [len(ids)])
-        yield replace(chunk, ids=ids).filter(kept)

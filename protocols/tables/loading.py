@@ -93,7 +93,7 @@ class Loading:
         added = {place for place in features if settings.columns is None and is_added(header.names[place])}
         left_out |= {header.names[place]: ADDED for place in sorted(added)}
         features = [place for place in features if place not in added]
-        declared = {header.find(name, "data.types"): kind for name, kind in settings.types.items()}
+        declared = header.declared(settings)
         for name in settings.missing if isinstance(settings.missing, dict) else ():
             header.find(name, "data.missing")
         for name in settings.id_width if isinstance(settings.id_width, dict) else ():

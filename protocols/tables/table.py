@@ -97,10 +97,9 @@ class Table(AbstractContextManager["Table"]):
         """A column that was held, in the order of `ids`. A missing value is NaN."""
         reader, settings = self._loading.reader, self._settings
         position = reader.header.find(name, setting)
-        declared = {reader.header.find(own, "data.types"): its for own, its in settings.types.items()}
         # The other columns may be what shows the decimal mark.
         kinds = {parser.position: parser.declared for parser in self._loading.parsers}
-        kinds[position] = kind or declared.get(position)
+        kinds[position] = kind or reader.header.declared(settings).get(position)
         [parser] = (own for own in survey(reader, kinds, settings) if own.position == position)
         values = np.concatenate([parser.marked(chunk) for chunk in self._chunks()])
         return parser, np.where(is_missing(values), np.nan, values)

@@ -100,3 +100,29 @@ def test_the_librarys_reason_is_passed_on(refusal, tmp_path):
 def test_a_transport_file_that_was_cut_short_is_refused(refusal, tmp_path):
     pyreadstat.write_xport(pl.DataFrame({"id": range(100)}), path := tmp_path / "a.xpt")
     assert "cut short" in refusal(path.read_bytes()[:-100])
+
+
+def test_only_sass_own_formats_make_times(tmp_path):
+    formats = {
+        "visit": "TIMEPT",
+        "phase": "DATEGRP",
+        "took": "TIME8.",
+        "day": "YYMMDD10.",
+        "id": "E8601DT26.6",
+    }
+    frame = pl.DataFrame({**dict.fromkeys(formats, 3.0), "id": [2e9 + 1e-6, -0.25]})
+    pyreadstat.write_xport(frame, path := tmp_path / "a.xpt", variable_format=formats)
+    table = records(path)
+    assert table.drop("id").row(0) == (3, 3, "00:00:03", date(1960, 1, 4))
+    assert table["id"].to_list() == [
+        datetime(2023, 5, 18, 3, 33, 20, 1),
+        datetime(1959, 12, 31, 23, 59, 59, 750_000),
+    ]
+
+
+@pytest.mark.parametrize("write", [pyreadstat.write_dta, pyreadstat.write_sav])
+def test_a_scale_is_told_from_all_rows_of_a_sorted_file(write, tmp_path, monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_CELLS", 8)
+    frame = pl.DataFrame({"id": range(60), "job": [1, 2] * 30, "age": [row // 2 + 61 for row in range(60)]})
+    write(frame, path := tmp_path / "a", variable_value_labels={"job": JOBS, "age": {90: "90 or older"}})
+    assert records(path).rows() == frame.with_columns(job=pl.col("job").replace_strict(JOBS)).rows()

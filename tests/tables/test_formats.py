@@ -223,9 +223,27 @@ def test_a_last_row_that_only_resembles_a_footer_is_read(last, file):
 @pytest.mark.parametrize("rest", ["", ","])
 def test_among_names_a_last_row_with_nothing_but_a_name_is_read(last, rest, file):
     text = "id" + ",x" * len(rest) + "\n" + "".join(f"{name}{rest}\n" for name in ("A Ltd", "B Ltd", last))
-    for footer in ("", "(3 rows)\n", f"\nSource: the loan book{rest}\n", f"Total{rest}\nBy: us{rest}\n"):
+    for footer in ("", "(3 rows)\n", f"\nSource: the loan book{rest}\n", f"\nTotal{rest}\nBy: us{rest}\n"):
         (block,) = read_records(file(text + footer), DataSettings(id="id"))
         assert block.ids.to_list() == [b"A Ltd", b"B Ltd", last.encode()]
+
+
+@pytest.mark.parametrize("word", ["Total", "Mean"])
+def test_among_names_a_last_row_named_like_a_total_is_not_guessed(word, read, refusal, tmp_path):
+    rows = [["id", "x"], ["Shell", 1], ["Eni", 2], [word, 3]]
+
+    def files(rows):
+        yield "".join(",".join(map(str, row)) + "\n" for row in rows)
+        yield workbook(tmp_path / "a.xlsx", data=rows)
+
+    for source in files(rows):
+        assert "could be a total or a mean" in refusal(source)
+    for source in files([*rows[:3], [], rows[3], ["Average", 1.5]]):
+        assert read(source).ids == [b"Shell", b"Eni"]
+    for source in files([rows[0], rows[3], *rows[1:3]]):
+        assert read(source).ids == [word.encode(), b"Shell", b"Eni"]
+    for source in files([["Loans", ""], rows[0], ["A1", 3], rows[3]]):
+        assert read(source).ids == [b"A1"]
 
 
 def test_a_row_that_was_cut_short_is_no_trailer(read, refusal):

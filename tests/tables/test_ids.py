@@ -91,6 +91,26 @@ def test_settings_give_ids_one_width_or_type():
         ids_of(born[:1], types={"id": "date"})
 
 
+def test_a_timestamp_id_keeps_every_digit():
+    texts = [f"{day} 23:59:59.{end}" for day in ("2024-02-01", "9999-12-31") for end in ("000001", "999999")]
+    exact = [text.encode() for text in texts]
+    assert ids_of(texts) == ids_of(list(map(datetime.fromisoformat, texts))) == exact
+    assert ids_of(["01022024 235959000001"], types={"id": "date"}, date_format="%d%m%Y %H%M%S%f") == exact[:1]
+    fine = ["2024-02-01 00:00:00.000000001", "2024-02-01 10:00:00.500000", "2024-02-01"]
+    moments = pl.Series([*fine[:2], "2024-02-01 00:00:00"]).str.to_datetime("%F %T%.f", time_unit="ns")
+    spelled = [fine[0], "2024-02-01T12:00:00.5+02:00", "2024-02-01 00:00:00.000"]
+    for cells in (moments, moments.dt.replace_time_zone("UTC"), spelled):
+        assert ids_of(cells) == [text.encode() for text in fine]
+
+
+def test_a_date_id_has_one_order_of_day_and_month_in_all_chunks(read, refusal, small_chunks):
+    def text(*runs):
+        return "id\n" + "".join(f"{day}/{1900 + year}\n" for day in runs for year in range(60))
+
+    assert read(text("02/07", "30/07"), types={"id": "date"}).ids[::60] == [b"1900-07-02", b"1900-07-30"]
+    assert 'line 62, column "id"' in refusal(text("30/07", "07/31"), types={"id": "date"})
+
+
 @pytest.mark.parametrize("digits", [16, 18])
 def test_ids_that_a_spreadsheet_ended_in_zeros_are_refused(digits, read, refusal):
     generator = random.Random(0)

@@ -80,19 +80,6 @@ def test_a_missing_column_or_stray_word_is_an_error_at_prediction(file, encoding
         encode_record(dict.fromkeys(TRAINING, "old"), SETTINGS, encoding)
 
 
-def test_the_providers_rows_are_unique(file, encoding, small_chunks):
-    rows = "".join(f"{number},{number},,,,\n" for number in range(100))
-    path = file(HEADER + ",1,,,,\n" + rows + "3,3,,,,\n5,500,,,,\n")
-    with pytest.raises(InputError, match=r"line 104.*repeats line 8"):
-        next(read_features(path, SETTINGS, encoding, unique=True))
-    blocks = read_features(path, DataSettings(id="id", duplicates="last"), encoding, unique=True)
-    ages = [
-        (int(key), age) for block in blocks for key, age in zip(block.ids, block.features[:, 0], strict=True)
-    ]
-    assert sorted(ages) == [(number, 500 if number == 5 else number) for number in range(100)]
-    assert blocks.summary.skipped == {"empty id": 1, "identical to an earlier row": 1, "repeated id": 1}
-
-
 def test_a_record_may_come_from_pandas(encoding):
     class NotATime(datetime):
         def __eq__(self, _other):

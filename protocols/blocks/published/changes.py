@@ -107,9 +107,7 @@ class _Conformer:
     @cached_property
     def _parsers(self) -> dict[int, tuple[Parser, Parser]]:
         """For each column of numbers or dates: how the table spells them, and how this file does."""
-        declared = {
-            self._table.header.find(name, "data.types"): kind for name, kind in self._settings.types.items()
-        }
+        declared = self._table.header.declared(self._settings)
         wanted = {
             place: declared.get(place) for place in self._places if place not in self._table_keys.positions
         }

@@ -20,8 +20,8 @@ from protocols.tables.parse.parsers import MAX_LEVELS, CategoryParser, NumberPar
 from protocols.tables.parse.series import map_cells, text_of
 from protocols.tables.parse.survey import survey
 from protocols.tables.read.chunks import Chunk, Reader
-from protocols.tables.read.headers import header_key
-from protocols.tables.settings import ColumnKind, DataSettings
+from protocols.tables.read.headers import declared_kind, header_key
+from protocols.tables.settings import DataSettings
 from protocols.tables.stability import Shift, between_samples
 from runtime.errors import InputError
 
@@ -112,10 +112,7 @@ def _parsers(specimen: Specimen, declaring: DataSettings) -> dict[tuple[str, int
     header, settings = specimen.sample.header, specimen.settings
     labels = [header.find(settings.label, "data.label")] if settings.label else []
     used = header.pick(settings, header.find_ids(settings) + labels)[0] + labels
-    declared = {header_key(name): kind for name, kind in declaring.types.items()}
-    kinds: dict[int, ColumnKind | None] = {
-        place: declared.get(header_key(header.names[place])) for place in used
-    }
+    kinds = {place: declared_kind(header.names[place], declaring) for place in used}
     parsers: dict[tuple[str, int], Parser] = {}
     for parser in survey(specimen.sample, kinds, settings):
         key = header_key(parser.name)

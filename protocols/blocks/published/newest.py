@@ -22,7 +22,7 @@ def _counted(rows: Packed) -> dict[str, int]:
 
 def _within(rows: Packed, period: str) -> list[pl.DataFrame]:
     """Only the ids are unpacked of a frame that has none of the period's rows."""
-    if not (inside := rows.frame([ID])[ID].bin.starts_with(period.encode())).any():
+    if not (inside := periods.lie_in(rows.frame([ID])[ID], period)).any():
         return []
     frame = rows.frame().filter(inside)
     return [frame.with_columns(periods.people_of(frame[ID]))]
@@ -62,7 +62,7 @@ class _Newest(Data):
 
     def touched(self) -> pl.Series:
         ids = super().touched()
-        return periods.people_of(ids.filter(ids.bin.starts_with(self._period.encode())))
+        return periods.people_of(ids.filter(periods.lie_in(ids, self._period)))
 
     def sample(self) -> Reader:
         return sample_reader(self.facts.layout, pl.concat(read_frames(self.head.path, NEWEST_SAMPLE)))

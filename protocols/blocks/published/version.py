@@ -1,6 +1,5 @@
 """One version of the published data: a *table* item with all rows, and a small *head* item on top of it."""
 
-import itertools
 from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
@@ -38,6 +37,8 @@ TOUCHED, SAMPLE = "touched", "sample"
 NEWEST_SAMPLE = "newest-sample"
 SUPERSEDED = "superseded"
 """In a head: the table's rows of the touched ids."""
+LeftOut = dict[Path, Positions]
+"""The folders that hold some rows, and which rows of each to leave out."""
 
 
 class Source(Stored):
@@ -79,11 +80,18 @@ def sample_reader(layout: Layout, sample: pl.DataFrame) -> Reader:
     return layout.reader(lambda: iter([chunk_of(sample, f"{layout.name}, {layout.unit}")]))
 
 
+def _left_out(table: Path, head: Path, facts: Head) -> LeftOut:
+    return {table: read_positions(head, SUPERSEDED), head: NOWHERE} if facts.overrides else {table: NOWHERE}
+
+
+def _stored(left_out: LeftOut) -> Iterator[Packed]:
+    for folder, without in left_out.items():
+        yield from read_packed(folder, CELLS, without=without)
+
+
 def current_rows(table: Path, head: Path, facts: Head) -> Iterator[Packed]:
     """All of them, as they are stored in those folders."""
-    if facts.overrides:
-        yield from read_packed(table, CELLS, without=read_positions(head, SUPERSEDED))
-    yield from read_packed(head if facts.overrides else table, CELLS)
+    return _stored(_left_out(table, head, facts))
 
 
 class Data:
@@ -110,12 +118,8 @@ class Data:
 
     def reader(self, unique: bool) -> Reader:
         """All current rows. With `unique`, one for each id, under `data.duplicates`."""
-        superseded = self._superseded()
-        repeated = read_positions(self.table.path, REPEATED) if unique else NOWHERE
-        parts = [(self.table.path, superseded, np.setdiff1d(repeated, superseded))]
-        if self.facts.overrides:
-            parts.append(self._touched_part(unique))
-        return self._reader(parts, self.facts.layout.skipped, self.rows)
+        left_out = _left_out(self.table.path, self.head.path, self.facts)
+        return self._reader(left_out, unique, self.facts.layout.skipped, self.rows)
 
     def touched(self) -> pl.Series:
         """The ids that were added, changed or deleted since the lineage began, even if they changed back."""
@@ -123,7 +127,7 @@ class Data:
 
     def touched_reader(self, unique: bool) -> Reader:
         """The current rows of the touched ids. Their spelling is judged by the whole table's."""
-        reader = self._reader([self._touched_part(unique)], {}, count_rows(self.head.path, CELLS))
+        reader = self._reader({self.head.path: NOWHERE}, unique, {}, count_rows(self.head.path, CELLS))
         reader.examples = list(self.all_periods.sample().chunks())
         return reader
 
@@ -133,27 +137,23 @@ class Data:
     def _pieces(self, stored: Iterable[Packed]) -> Iterator[Piece]:
         return pieces_of(stored)
 
-    def _superseded(self) -> Positions:
-        return read_positions(self.head.path, SUPERSEDED) if self.facts.overrides else NOWHERE
+    def _suspects(self, folder: Path) -> Positions:
+        """The rows among which an id may repeat."""
+        if folder == self.table.path:
+            return read_positions(folder, REPEATED)
+        frames = read_frames(folder, CELLS, columns=[ID])
+        return np.flatnonzero(suspects(join_ids([frame[ID] for frame in frames])))
 
-    def _touched_part(self, unique: bool) -> tuple[Path, Positions, Positions]:
-        frames = read_frames(self.head.path, CELLS, columns=[ID]) if unique else ()
-        return self.head.path, NOWHERE, np.flatnonzero(suspects(join_ids([frame[ID] for frame in frames])))
-
-    def _reader(
-        self, parts: list[tuple[Path, Positions, Positions]], skipped: dict[str, int], rows: int
-    ) -> Reader:
-        """A part is an item's folder, its rows to leave out, and those among which an id may repeat."""
+    def _reader(self, left_out: LeftOut, unique: bool, skipped: dict[str, int], rows: int) -> Reader:
         layout, summary = self.facts.layout, Summary(source="", skipped=dict(skipped))
-        left_out = {folder: without for folder, without, _ in parts}
-        if any(len(repeated) for _, _, repeated in parts):
+        repeated = {own: np.setdiff1d(self._suspects(own), left_out[own]) for own in left_out if unique}
+        if any(map(len, repeated.values())):
             repeats = Repeats(layout, self.all_periods.settings, self.all_periods.sample(), summary)
-            for folder, without, repeated in parts:
-                left_out[folder] = np.union1d(without, repeats.surplus(folder, CELLS, repeated))
+            for folder, among in repeated.items():
+                left_out[folder] = np.union1d(left_out[folder], repeats.surplus(folder, CELLS, among))
 
         def cut() -> Iterator[Piece]:
-            stored = (read_packed(folder, CELLS, without=without) for folder, without in left_out.items())
-            return self._pieces(itertools.chain.from_iterable(stored))
+            return self._pieces(_stored(left_out))
 
         reader = layout.reader(partial(opened, cut))
         reader.skipped, reader.cut, reader.cells = summary.skipped, cut, rows * len(layout.names)

@@ -12,9 +12,9 @@ from protocols.tables.ids.normal_form import (
     lost_digits,
     normalise_part,
 )
-from protocols.tables.parse import dates
 from protocols.tables.parse.cells import CellError
-from protocols.tables.parse.series import distinct, map_cells, text_of
+from protocols.tables.parse.series import map_cells, text_of
+from protocols.tables.parse.survey import survey
 from protocols.tables.read.chunks import Chunk, Reader
 from protocols.tables.settings import DataSettings
 
@@ -30,6 +30,10 @@ class Keys:
         self._settings = settings
         self._rules = {place: PartRules.of(reader.header.names[place], settings) for place in self.positions}
         self._float_limit = reader.float_limit
+        dated = {place: rules.kind for place, rules in self._rules.items() if rules.kind == "date"}
+        for parser in survey(reader, dated, settings):
+            order = parser.spelling()["date_order"]
+            self._rules[parser.position] = self._rules[parser.position]._replace(date_order=order)
 
     def typed(self, chunk: Chunk) -> pl.DataFrame:
         """The id columns as the table has them."""
@@ -55,9 +59,12 @@ class Keys:
             column = column.fill_nan(None)
             if (rounded := (column.abs() >= limit).arg_true()).len():
                 raise lost_digits().at(chunk.place(rounded[0]), name)
+        elif isinstance(column.dtype, pl.Datetime) and column.dtype.time_unit == "ns":
+            # Python's own times end at microseconds.
+            column = column.dt.to_string("%F %T%.f" + "%:z" * bool(column.dtype.time_zone))
         text, rules = text_of(column), self._rules[position]
         if rules.kind == "date":
-            plain, rules = text.is_null(), rules._replace(date_order=_date_order(text, rules))
+            plain = text.is_null()
         elif column.dtype.is_integer():
             plain = pl.Series([True])
         else:
@@ -73,12 +80,6 @@ class Keys:
             text.set(plain, None), lambda cell: normalise_part(cell, rules), pl.String, chunk, name
         )
         return normal.zip_with(plain, others)
-
-
-def _date_order(text: pl.Series, rules: PartRules) -> str | None:
-    """That of the first date that can be read in one order only."""
-    readings = (dates.readings(cell, rules.date_format) for cell in distinct(text))
-    return next((order for found in readings if len(found) == 1 for order in found), None)
 
 
 def _padded(text: pl.Series, rules: PartRules) -> pl.Series:

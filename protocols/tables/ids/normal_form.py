@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from protocols.tables.parse import dates
 from protocols.tables.parse.cells import WHOLE_FLOAT, CellError, as_text, refuse_sheet_error, trim
-from protocols.tables.read.headers import header_key
+from protocols.tables.read.headers import declared_kind, header_key
 from protocols.tables.settings import ColumnKind, DataSettings, IdCase
 from runtime.errors import InputError
 
@@ -47,10 +47,9 @@ class PartRules(NamedTuple):
     @classmethod
     def of(cls, name: str, settings: DataSettings) -> "PartRules":
         key, widths = header_key(name), settings.id_width
-        kind = next((kind for own, kind in settings.types.items() if header_key(own) == key), None)
         if isinstance(widths, dict):
             widths = next((width for own, width in widths.items() if header_key(own) == key), 0)
-        return cls(settings.id_case, kind, widths or 0, settings.date_format)
+        return cls(settings.id_case, declared_kind(name, settings), widths or 0, settings.date_format)
 
 
 def lost_digits() -> CellError:
@@ -91,10 +90,13 @@ def _date(text: str, rules: PartRules) -> str | None:
         text = midnight[1]
     if math.isnan(days := dates.parse_date(text, rules.date_order, rules.date_format)):
         return None
+    # A float of days is too coarse for the fraction of a second, so that is taken from the text.
+    fraction = dates.fraction(text, rules.date_format).rstrip("0")
     try:
-        return as_text(datetime(1970, 1, 1) + timedelta(milliseconds=round(days * 86_400_000)))
+        moment = datetime(1970, 1, 1) + timedelta(seconds=round(days * 86_400 - float(f"0.{fraction}")))
     except OverflowError:
         raise CellError("the date is outside the years 1 to 9999.") from None
+    return f"{moment}.{fraction:0<6}" if fraction else as_text(moment)
 
 
 def normalise_id(parts: Sequence[object], settings: DataSettings) -> bytes | None:

@@ -44,6 +44,10 @@ def people_of(ids: pl.Series) -> pl.Series:
     return ids.bin.slice(_NAME_BYTES)
 
 
+def lie_in(ids: pl.Series, period: str) -> pl.Series:
+    return ids.bin.starts_with(period.encode()).fill_null(False)
+
+
 def counts_of(ids: pl.Series) -> dict[str, int]:
     return dict(sorted(ids.bin.head(_NAME_BYTES).cast(pl.String).value_counts().rows()))
 
@@ -96,11 +100,11 @@ def newest_rows(source: Source, settings: DataSettings) -> Reader:
         return reader
     keys = DatedKeys(Keys(reader, settings), reader, settings)
     starts = (start for chunk in reader.chunks() for start in counts_of(keys.normalised(chunk).drop_nulls()))
-    newest = max(starts, default="").encode()
+    newest = max(starts, default="")
 
     def read() -> Iterator[Chunk]:
         for chunk in reader.chunks():
-            yield chunk.filter(keys.normalised(chunk).bin.starts_with(newest).fill_null(False).to_numpy())
+            yield chunk.filter(lie_in(keys.normalised(chunk), newest).to_numpy())
 
     return replace(reader, read=read, cut=None, _first=None)
 

@@ -44,6 +44,7 @@ _FORMS = [
     for form in (*(day + _TIME for day in _DAYS), *_PERIODS, _AS_UNIX_PRINTS)
 ]
 _DAY_AND_MONTH = re.compile(r"%([dm]).%[dm]")
+_FRACTION = re.compile(r"\d[:.]\d\d[:.]\d\d[.,](\d+)|T\d{6}[.,](\d+)", re.ASCII)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _FORMAT_HINT = 'set data.date_format, for example to "%d/%m/%Y" or "%m/%d/%y".'
 
@@ -98,6 +99,14 @@ def span(text: str, date_format: str | None) -> Literal["day", "month", "quarter
     if not match or {"day", "one"} & match.groupdict().keys():
         return "day"
     return "quarter" if "quarter" in match.groupdict() else "month"
+
+
+def fraction(text: str, date_format: str | None) -> str:
+    """The digits that follow a time's whole seconds."""
+    if date_format:
+        with suppress(ValueError, re.error):
+            return f"{datetime.strptime(text, date_format).microsecond:06}"
+    return found[1] or found[2] if (found := _FRACTION.search(text)) else ""
 
 
 def parse_date(text: str, order: str | None, date_format: str | None) -> float:

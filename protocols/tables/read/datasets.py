@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
@@ -15,7 +15,7 @@ import polars as pl
 from protocols.tables.parse import numerals
 from protocols.tables.parse.spelling import named_codes
 from protocols.tables.read.chunks import Chunk, Reader, rows_per_chunk
-from protocols.tables.read.headers import Header, header_key
+from protocols.tables.read.headers import Header, declared_kind, header_key
 from protocols.tables.read.isolated import library
 from protocols.tables.read.limits import check_row_limit, most_unpacked, unpacks_too_far
 from protocols.tables.settings import DataSettings
@@ -41,14 +41,19 @@ class Program:
     """The start of a display format, what its numbers are, and their unit in milliseconds or months."""
 
 
+_SAS_MOMENTS = (
+    "DATETIME|DATEAMPM|MDYAMPM|(E|B|IS)8601(D[TZNX]|LX)|NLDATM[A-Z]*|EURDFDT|DT(DATE|MONYY|WKDATX|YEAR|YYQC)"
+)
+_SAS_DAYS = (
+    "DATE|(DDMMYY|MMDDYY|YYMMDD|MMYY|YYMM|YYQR?)[BCDNPS]?|MONYY|YYMON|(WEEK|WORD)DAT[EX]|JULIAN"
+    "|NLDATE[A-Z]*|EURDF(D[DEN]|DWN|MY|WDX|WKX)|(E|B|IS)8601DA"
+)
+_SAS_CLOCKS = "TIME|TIMEAMPM|HHMM|MMSS|TOD|(E|B|IS)8601(T[MZX]|LZ)"
+# Users name formats of their own, such as TIMEPT, so only a width may follow one of these names.
 _SAS_TIMES = [
-    ("DATETIME|DATEAMPM|MDYAMPM|(E|B|IS)8601D[TZNX]|NLDATM|EURDFDT|DT[DMWY]", "moment", 1000),
-    (
-        "DATE|DDMMYY|MMDDYY|MMYY|MONYY|YY[MQ]|WEEKDAT|WORDDAT|JULIAN|NLDATE|EURDFD|(E|B|IS)8601DA",
-        "day",
-        _DAY_MS,
-    ),
-    ("TIME|HHMM|MMSS|TOD|(E|B|IS)8601T", "clock", 1000),
+    (rf"(?i)({_SAS_MOMENTS})[0-9.]*$", "fine moment", 1000),
+    (rf"(?i)({_SAS_DAYS})[0-9.]*$", "day", _DAY_MS),
+    (rf"(?i)({_SAS_CLOCKS})[0-9.]*$", "clock", 1000),
 ]
 _STATA_TIMES = [
     ("%-?t[cC](HH|Hh|hh)", "clock", 1),
@@ -78,11 +83,9 @@ class Variable:
 
 
 class _Column:
-    """Turns a variable's cells into a series of one type, which its first cells and the settings decide."""
+    """Turns a variable's cells into a series of one type, which its labels and the settings decide."""
 
-    def __init__(
-        self, variable: Variable, program: Program, settings: DataSettings, first: list[Any]
-    ) -> None:
+    def __init__(self, variable: Variable, program: Program, settings: DataSettings) -> None:
         self._variable, self._epoch = variable, program.epoch
         self._is_text = variable.storage == "string"
         found = (time for start, *time in program.times if re.match(start, variable.display))
@@ -90,9 +93,16 @@ class _Column:
         codes = named_codes(variable.name, settings)
         self._tags = {code[1].lower(): code for code in codes if re.fullmatch(r"\.[a-zA-Z_]", code)}
         self._named = codes if self._is_text else [numerals.readings(code).get(".") for code in codes]
-        self._labels = self._chosen_labels(settings, first)
+        self.name, self.may_be_scale, self._unlabelled = variable.name, False, set[float]()
+        self._labels = self._chosen_labels(settings)
 
-    def _chosen_labels(self, settings: DataSettings, first: list[Any]) -> dict[Any, str]:
+    def look_at(self, cells: list[Any]) -> None:
+        """A few labels on a scale, such as "90 or older" on ages, leave it a scale."""
+        self._unlabelled |= {cell for cell in set(cells) - self._labels.keys() if type(cell) in (int, float)}
+        if len(self._unlabelled) > _FEW_UNLABELLED:
+            self._labels, self.may_be_scale = {}, False
+
+    def _chosen_labels(self, settings: DataSettings) -> dict[Any, str]:
         key = header_key(self._variable.name)
         labels = {
             code: label
@@ -101,8 +111,7 @@ class _Column:
             and code not in self._named
             and not any(low <= code <= high for low, high in self._variable.missing)
         }
-        typed = {header_key(name) for name, kind in settings.types.items() if kind != "category"}
-        if not labels or self._time or key in typed:
+        if not labels or self._time or declared_kind(self.name, settings) not in (None, "category"):
             return {}
         ids = [*settings.id, *(name for own in settings.by_provider.values() for name in own.id or ())]
         if key in map(header_key, ids):
@@ -112,8 +121,8 @@ class _Column:
         if key == header_key(settings.label or ""):
             by_code = numerals.readings(settings.positive) if settings.positive else labels.keys() <= {0, 1}
             return {} if by_code else labels
-        # A few labels on a scale, such as "90 or older" on ages, leave it a scale.
-        return labels if self._is_text or len(set(first) - labels.keys()) <= _FEW_UNLABELLED else {}
+        self.may_be_scale = bool(labels) and not self._is_text
+        return labels
 
     def __call__(self, cells: list[Any]) -> pl.Series:
         if self._is_text:
@@ -156,6 +165,9 @@ def _numbers_its_labels(labels: dict[Any, str]) -> bool:
 
 
 def _timed(numbers: pl.Series, epoch: date, kind: str, unit: int) -> pl.Series:
+    if kind == "fine moment":  # SAS's seconds hold microseconds. SPSS counts from 1582, so its own do not.
+        whole = _timed(numbers.floor(), epoch, "moment", unit).cast(pl.Datetime("us"), strict=False)
+        return whole + (numbers % 1 * 1e6).round().cast(pl.Int64, strict=False).cast(pl.Duration("us"))
     amount = (pl.lit(numbers) * unit).round().cast(pl.Int64, strict=False)
     if kind == "month":
         result = pl.date((epoch.year + amount // 12).clip(1, 9999), amount % 12 + 1, 1)
@@ -172,6 +184,20 @@ def _timed(numbers: pl.Series, epoch: date, kind: str, unit: int) -> pl.Series:
         result = since_1970.cast(pl.Datetime("ms"), strict=False)
         result = result.cast(pl.Date) if kind == "day" else result
     return pl.select(result).to_series()
+
+
+def _find_scales(columns: list[_Column], first: list[list[Any]], step: int, call: Callable[..., Any]) -> None:
+    """All rows count, since a sorted file starts with few of a scale's values."""
+    looked_at, cells, start, wanted = columns, first, 0, step
+    while True:
+        for column, own in zip(looked_at, cells, strict=True):
+            if column.may_be_scale:
+                column.look_at(own)
+        looked_at = [column for column in looked_at if column.may_be_scale]
+        if not looked_at or len(cells[0]) < wanted:
+            return
+        start, wanted = start + wanted, _CHUNKS_AT_ONCE * rows_per_chunk(len(looked_at))
+        cells = call("columns", start, wanted, [column.name for column in looked_at])
 
 
 def open_dataset(program: Program, path: Path, settings: DataSettings) -> Reader:
@@ -193,7 +219,8 @@ def open_dataset(program: Program, path: Path, settings: DataSettings) -> Reader
             raise unpacks_too_far(path.name)
         step = rows_per_chunk(len(variables))
         first = call("columns", 0, step)
-    columns = [_Column(own, program, settings, cells) for own, cells in zip(variables, first, strict=True)]
+        columns = [_Column(own, program, settings) for own in variables]
+        _find_scales(columns, first, step, call)
 
     def chunk_of(cells: list[list[Any]], start: int) -> Chunk:
         series = [column(own) for column, own in zip(columns, cells, strict=True)]

@@ -189,7 +189,7 @@ class DelimitedFile:
         # Above an unpaired quote, a line may be part of a cell.
         tail = [*itertools.takewhile(lambda line: not line.count('"') % 2, reversed(whole))][::-1]
         rows = [next(csv.reader([line], delimiter=self._delimiter)) for line in tail]
-        footer = footer_of(rows, self._width, self._ids)
+        footer = footer_of(self._path.name, rows, self._width, self._ids)
         return text.removesuffix("".join(tail[len(tail) - footer.total() :])), footer
 
     def _open_block(self, data: bytes, line: int, footer: Counter[str]) -> list[Chunk]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from protocols.tables.encode.encoding import MAX_COLUMNS
 from protocols.tables.parse.cells import trim
-from protocols.tables.settings import DataSettings
+from protocols.tables.settings import ColumnKind, DataSettings
 from runtime.errors import InputError
 
 SEARCHED_ROWS = 100
@@ -25,6 +25,11 @@ def header_key(name: str) -> str:
     """A column's name without letter case, Unicode form and separators. `x1_11` and `x11_1` stay apart."""
     folded = trim(unicodedata.normalize("NFKC", name)).casefold()
     return _NOT_BETWEEN_DIGITS.sub("", _SEPARATORS.sub(" ", folded))
+
+
+def declared_kind(name: str, settings: DataSettings) -> ColumnKind | None:
+    """What `data.types` says of a column."""
+    return next((kind for own, kind in settings.types.items() if header_key(own) == header_key(name)), None)
 
 
 class FoundHeader(NamedTuple):
@@ -99,6 +104,10 @@ class Header:
         if not settings.id:
             raise InputError(f"{self.place}: no id column is named.", "set data.id.")
         return [self.find(name, "data.id") for name in settings.id]
+
+    def declared(self, settings: DataSettings) -> dict[int, ColumnKind]:
+        """`data.types` by position. Each column that it names must be there."""
+        return {self.find(name, "data.types"): kind for name, kind in settings.types.items()}
 
     def pick(self, settings: DataSettings, reserved: Sequence[int]) -> tuple[list[int], dict[str, str]]:
         """The columns to use beside the `reserved` ones, and why each other one is left out."""

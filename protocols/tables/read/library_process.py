@@ -110,8 +110,9 @@ class Dataset:
             for name in facts.column_names
         ]
 
-    def columns(self, start: int, rows: int) -> list[list[Any]]:
-        return list(self._read(self._path, row_offset=start, row_limit=rows, **self._options)[0].values())
+    def columns(self, start: int, rows: int, names: list[str] | None = None) -> list[list[Any]]:
+        cells, _ = self._read(self._path, row_offset=start, row_limit=rows, usecols=names, **self._options)
+        return list(cells.values())
 
 
 def _limit(kind: int, most: int) -> None:

@@ -41,7 +41,8 @@ def open_workbook(path: Path, settings: DataSettings) -> Reader:
     opening: list[object] = ["Workbook", bytes(path), most_unpacked(path.stat().st_size) // _BYTES_PER_CELL]
     with library(path, opening, unreadable, unpacks_too_far(path.name, hint)) as call:
         sheet = _choose_sheet(call, path.name, settings)
-        footer = footer_of(sheet.tail[-FOOTER_ROWS:], len(sheet.names), id_positions(sheet.names, settings))
+        ids = id_positions(sheet.names, settings)
+        footer = footer_of(path.name, sheet.tail[-FOOTER_ROWS:], len(sheet.names), ids)
         cells = call("columns", sheet.name, sheet.header_rows, footer.total())
     empty = "String", [None] * (len(cells[0][1]) if cells else 0)
     columns = [_series(*(cells.pop(0) if cells else empty)) for _ in sheet.names]
@@ -82,6 +83,7 @@ def _choose_sheet(call: Callable[..., Any], name: str, settings: DataSettings) -
         if head:
             found = find_header(head, settings)
             names = found.names + [""] * (len(head[0]) - len(found.names))
+            tail = tail[found.rows :] if len(head) < SEARCHED_ROWS else tail
             own = _Sheet(sheet, empty_rows, found.titles, found.rows, names, tail)
             (named if found.named else others).append(own)
     if len(named or others) > 1:
