@@ -73,7 +73,7 @@ def demo(arguments: Namespace, catalog: Catalog) -> None:
         client.values["jobs"].insert(1, "profile")
         scaffold.write(folder, [provider, cloud, client], catalog)
         (folder / SAMPLES_MARK).touch()
-    print("A credit bureau, a bank and a helper: three processes, over mutual TLS.\n", flush=True)
+    print("A credit bureau, a bank and a helper, each as a process of its own.\n", flush=True)
     simulate(Namespace(folder=folder, set=[]), catalog, logging.WARNING)
 
 

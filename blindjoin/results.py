@@ -1,6 +1,5 @@
 """Profiles and models as Python objects: data frames to work with, and the report for a notebook to show."""
 
-import contextlib
 import html
 import json
 from dataclasses import dataclass, field
@@ -105,7 +104,7 @@ class Model(_Result):
     def of(cls, config: Config, name: str | None) -> Self:
         if config.role not in (CLIENT, PROVIDER):
             return cls._of_aggregate(read_model(config.output / "model.json"))
-        with contextlib.closing(Store(config.store, logs.make_log())) as store:
+        with Store(config.store, logs.make_log()) as store:
             half = exporting.find(store, config, "model", name and registry.id_of(store, name)).facts(
                 ModelHalf
             )

@@ -3,16 +3,17 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from protocols.privacy.settings import DEFAULT_EPSILON
 from protocols.roles import PROVIDER
+from protocols.tables.settings import Period
 from runtime.errors import InputError
 from runtime.job import DEFAULT_IDS, PartyPlan
 
 QUERY_IDS = 100_000
 """A month's quota in the jobs that answer for each id: enough for real use, and no download."""
-_PERIODS = ("day", "week", "month")
+_PERIODS = get_args(Period)  # From "none" to the longest.
 _QUERY_JOBS = ("predict", "lookup")
 
 
@@ -79,7 +80,7 @@ def _snapshots(arguments: Namespace, count: int) -> list[dict[str, str]]:
     snapshots = []
     for parts in _for_each_provider("--period", arguments.period or ["none"], count):
         column, _, period = ",".join(parts).rpartition(":")
-        if parts != ["none"] and not (column and period in _PERIODS):
+        if parts != ["none"] and not (column and period in _PERIODS[1:]):
             raise InputError("--period takes a column and day, week or month", "write it as snapshot:month.")
         snapshots.append({"date": column, "period": period} if column else {})
     return snapshots
@@ -87,7 +88,7 @@ def _snapshots(arguments: Namespace, count: int) -> list[dict[str, str]]:
 
 def _as_of(arguments: Namespace, periods: dict[str, str]) -> tuple[dict[str, str], dict[str, Any]]:
     """The client's `data`, and its `data.by_provider`. A person may have one row in the longest period."""
-    longest = max(periods.values(), key=("none", *_PERIODS).index, default="none")
+    longest = max(periods.values(), key=_PERIODS.index, default="none")
     if longest == "none":
         return {"date": arguments.date} if arguments.date else {}, {}
     if not arguments.date:
@@ -102,10 +103,8 @@ def three_parties(
     arguments: Namespace, jobs: list[str], provider: Mapping[str, Any], client: Mapping[str, Any]
 ) -> list[PartyPlan]:
     """Each provider gets the same values."""
-    from runtime.protocol.steps import (
-        MAX_SEATS,
-        seats_of,
-    )  # Every command imports this file, so it stays light.
+    # Not at the top, since every command imports this file.
+    from runtime.protocol.steps import MAX_SEATS, seats_of
 
     if (count := len(arguments.provider)) > MAX_SEATS:
         raise InputError(f"--provider may be given at most {MAX_SEATS} times")

@@ -16,11 +16,11 @@ from protocols.tables.features import read_features
 from protocols.tables.settings import DataSettings, Source
 from protocols.tables.summary import Summary
 from protocols.tables.write import require_other_file, write_table
-from runtime.cli.commands import party_of
+from runtime.cli.commands import on_party
 from runtime.config import loader
 from runtime.errors import InputError
 from runtime.job import Catalog
-from runtime.service import host
+from runtime.party import Party
 
 
 def _caution(model: Model) -> None:
@@ -28,17 +28,12 @@ def _caution(model: Model) -> None:
         print(f"caution: {caution}", file=sys.stderr)
 
 
-def fetch(arguments: Namespace, catalog: Catalog) -> None:
-    async def main() -> None:
-        async with party_of(arguments, catalog) as party:
-            if party.config.role != OWNER:
-                raise InputError(f"{party.config.path}: fetch takes an owner's config")
-            model = await owner.fetch(party)
-            path = await party.workers.run(write_results, model, party.config.output)
-            print(f"{path}: a {model.kind} model from {model.owners} owners, of job {model.job}")
-            _caution(model)
-
-    host.run_interruptibly(main())
+@on_party(OWNER)
+async def fetch(party: Party, _arguments: Namespace, _catalog: Catalog) -> None:
+    model = await owner.fetch(party)
+    path = await party.workers.run(write_results, model, party.config.output)
+    print(f"{path}: a {model.kind} model from {model.owners} owners, of job {model.job}")
+    _caution(model)
 
 
 def read_model(path: Path) -> Model:

@@ -10,11 +10,11 @@ from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel
 
 from protocols.arrays import Floats
 from protocols.crypto.randomness import fresh_seed
 from protocols.tables.encode.encoding import MIN_LEVEL_ROWS
+from runtime.store.migrations import Facts
 from runtime.store.store import Store
 
 LOT, DAY, EXACT_WEIGHT, EXACT_ROOT, CAPPED_WEIGHT, SEGMENT = range(MOST_MARKS := 6)
@@ -34,14 +34,14 @@ def lots_of(store: Store, ids: Iterable[bytes]) -> NDArray[np.uint64]:
     return np.frombuffer(digests, "<u2").astype(np.uint64)
 
 
-class Segments(BaseModel, frozen=True, extra="forbid"):
+class Segments(Facts):
     """What the marks' segments stand for."""
 
     column: str
     names: list[str]
 
 
-class Units(BaseModel, frozen=True, extra="forbid"):
+class Units(Facts):
     """What a weight of 1 in the marks stands for in the client's table."""
 
     exact: float

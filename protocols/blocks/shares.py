@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from protocols.blocks.marks import MOST_MARKS, Segments, Units
 from protocols.roles import CLIENT, CLOUD, PROVIDER
@@ -14,7 +14,7 @@ from protocols.tables.encode.encoding import Encoding
 from runtime.config.schema import Config
 from runtime.errors import InputError, RefusedError
 from runtime.session import Session
-from runtime.store.migrations import Document, Stored
+from runtime.store.migrations import Document, Facts, Stored
 from runtime.store.rowfile import RowFile, read_rows
 from runtime.store.store import Item, Shelf, Store
 
@@ -48,7 +48,7 @@ def _without_fillers(facts: Document, _path: Path) -> Document:
     return {**facts, "rows": facts["matches"]}
 
 
-class TableFacts(BaseModel, frozen=True, extra="forbid"):
+class TableFacts(Facts):
     """Which table a client joined."""
 
     source: str

@@ -41,10 +41,10 @@ def _client(configs: list[Config], name: str | None) -> Config:
 def _all_shares(configs: list[Config], client: Config) -> dict[str, StoredJoin]:
     """Each side's shares of the client's last join, by its seat."""
     log, found = logs.make_log(), dict[str, StoredJoin]()
-    with contextlib.closing(Store(client.store, log)) as store:
+    with Store(client.store, log) as store:
         own = StoredJoin.last(store, shares.filed_under(client))
     for provider in (config for config in configs if config.role == PROVIDER):
-        with contextlib.closing(Store(provider.store, log)) as store:
+        with Store(provider.store, log) as store:
             items = (shares.shelf(store, name).get(own.id) for name in provider.peers_in(CLIENT))
             # A provider knows the hits of its own seat alone.
             found |= {seat: join for join in map(StoredJoin, filter(None, items)) for seat in join.hits}

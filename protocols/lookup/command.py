@@ -9,10 +9,10 @@ from protocols.lookup.client import lookup
 from protocols.roles import CLIENT
 from protocols.tables.settings import DataSettings, Source
 from protocols.tables.write import require_other_file
-from runtime.cli import commands
+from runtime.cli.commands import on_party
 from runtime.errors import InputError
 from runtime.job import Catalog
-from runtime.service import host
+from runtime.party import Party
 
 
 def _table(ids: list[str], names: list[str]) -> Source:
@@ -26,25 +26,17 @@ def _table(ids: list[str], names: list[str]) -> Source:
     return {name: [key[part] for key in keys] for part, name in enumerate(names)}
 
 
-def command(arguments: Namespace, catalog: Catalog) -> None:
-    async def main() -> list[int]:
-        async with commands.party_of(arguments, catalog) as party:
-            if party.config.role != CLIENT:
-                raise InputError(
-                    f"{arguments.config} is the config of a {party.config.role}, not of a client"
-                )
-            if arguments.output:
-                require_other_file(arguments.output, party.config.section(DataSettings).path)
-            table = _table(arguments.ids, sources.settings_for_lone_provider(party.config).id)
-            with party.store.shelf().draft() as scratch:
-                path = arguments.output or scratch.path / "rows.csv"
-                missed = await lookup(party, table, path)
-                if not arguments.output and sys.stdout.isatty():
-                    print(path.read_text("utf-8"), end="")  # With control characters escaped.
-                elif not arguments.output:
-                    sys.stdout.buffer.write(path.read_bytes())
-            return [int(row) + 1 for row in missed]
-
-    missed = host.run_interruptibly(main())
-    which = f"; not found: number {', '.join(map(str, missed))}" if missed else ""
+@on_party(CLIENT)
+async def command(party: Party, arguments: Namespace, _catalog: Catalog) -> None:
+    if arguments.output:
+        require_other_file(arguments.output, party.config.section(DataSettings).path)
+    table = _table(arguments.ids, sources.settings_for_lone_provider(party.config).id)
+    with party.store.shelf().draft() as scratch:
+        path = arguments.output or scratch.path / "rows.csv"
+        missed = [str(row + 1) for row in await lookup(party, table, path)]
+        if not arguments.output and sys.stdout.isatty():
+            print(path.read_text("utf-8"), end="")  # With control characters escaped.
+        elif not arguments.output:
+            sys.stdout.buffer.write(path.read_bytes())
+    which = f"; not found: number {', '.join(missed)}" if missed else ""
     print(f"{len(arguments.ids) - len(missed)} of {len(arguments.ids)} ids found{which}", file=sys.stderr)

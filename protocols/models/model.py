@@ -5,7 +5,6 @@ from functools import cached_property, partial
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
 
 from protocols.arrays import Floats
 from protocols.blocks.shares import Keep
@@ -16,8 +15,7 @@ from protocols.models.trees.forest import Forest
 from protocols.tables.encode.encoding import NO_RECORD, Encoding
 from protocols.tables.encode.expanding import Binning, bin_bytes, raw_features
 from protocols.tables.encode.novelty import Novelty
-from runtime.errors import InputError
-from runtime.store.migrations import Stored
+from runtime.store.migrations import Facts, Stored
 from runtime.store.store import Item, Shelf, Store
 
 ModelKind = Literal["logistic", "linear", "trees", "scorecard"]
@@ -45,10 +43,8 @@ def prediction(kind: str, score: Floats) -> Floats:
     return np.exp(-np.logaddexp(0, -score)) if kind == "logistic" else score
 
 
-class Part(BaseModel):
+class Part(Facts):
     """A function of one owner's columns. Its kind says which of the other fields it has."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     kind: ModelKind
     intercept: float | None = None
@@ -127,17 +123,9 @@ class ModelHalf(Stored, Part):
         return prediction("logistic" if self.logistic else "linear", total)
 
     def save(self, store: Store, partner: str) -> Item:
-        with shelf(store, partner).draft() as draft:
-            return draft.commit(self.id, self)
+        return shelf(store, partner).add(self.id, self)
 
     @classmethod
     def load(cls, store: Store, partner: str, model: str) -> Self | None:
         item = shelf(store, partner).get(model)
         return item.facts(cls) if item else None
-
-    @classmethod
-    def last(cls, store: Store, provider: str) -> Self:
-        item = shelf(store, provider).current()
-        if item is None:
-            raise InputError(f"{store.root} holds no model with {provider}", "run the job train first.")
-        return item.facts(cls)

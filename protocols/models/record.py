@@ -2,19 +2,18 @@
 
 from typing import Any
 
-from pydantic import BaseModel
-
 from protocols.blocks.shares import TableFacts
 from protocols.models.evaluation.estimates import Evaluation, Without
+from runtime.store.migrations import Facts
 
 
-class Spent(BaseModel, frozen=True, extra="forbid", defer_build=True):
+class Spent(Facts):
     epsilon: float
     delta: float
     rho: float
 
 
-class Record(BaseModel, frozen=True, extra="forbid", defer_build=True):
+class Record(Facts):
     trained: str
     partner: str
     """The client or, at the client, its providers."""

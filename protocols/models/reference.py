@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable
 from typing import Self
 
 import numpy as np
-from pydantic import BaseModel
 
 from protocols.arrays import Floats
 from protocols.tables.encode.encoding import MAX_BINS, Encoding
 from protocols.tables.encode.expanding import bin_bytes
+from runtime.store.migrations import Facts
 
 
-class Reference(BaseModel, frozen=True, extra="forbid", defer_build=True):
+class Reference(Facts):
     edges: list[float]
     """Where each interval of the client's part of the score begins, but the first."""
     part: list[float]

@@ -1,12 +1,10 @@
 """The command `approve`: a provider lets a client score with a model that `disclosure` holds back."""
 
-import asyncio
 from argparse import Namespace
 
 from protocols.models import disclosure
 from protocols.roles import PROVIDER
-from runtime import logs
-from runtime.config import loader
+from runtime.cli.commands import on_party
 from runtime.errors import InputError
 from runtime.job import Catalog
 from runtime.party import Party
@@ -14,10 +12,6 @@ from runtime.party import Party
 
 def approve(party: Party, model: str | None) -> str:
     """Without `model`, the one that waits."""
-    if party.config.role != PROVIDER:
-        raise InputError(
-            f"{party.config.path} is not the config of a provider", "only the provider approves."
-        )
     found = [
         (client, name, own)
         for client, name, own in disclosure.every(party)
@@ -32,9 +26,6 @@ def approve(party: Party, model: str | None) -> str:
     return f"approved {name} for {client}: {column} explains {part:.0%} of its scores"
 
 
-def command(arguments: Namespace, catalog: Catalog) -> None:
-    async def main() -> None:
-        async with Party(loader.load(arguments.config, catalog, arguments.set), logs.make_log()) as party:
-            print(approve(party, arguments.model))
-
-    asyncio.run(main())
+@on_party(PROVIDER)
+async def command(party: Party, arguments: Namespace, _catalog: Catalog) -> None:
+    print(approve(party, arguments.model))

@@ -1,6 +1,5 @@
 """`predict` in experiments."""
 
-import contextlib
 from pathlib import Path
 
 import numpy as np
@@ -54,7 +53,7 @@ def _partial(
 
 def _verify(folder: Path, point: Point, catalog: Catalog, client: str) -> dict[str, float]:
     stores = {config.name: config.store for config in load_folder(folder, catalog)}
-    with contextlib.closing(Store(stores[client], logs.make_log())) as store:
+    with Store(stores[client], logs.make_log()) as store:
         own = registry.chosen(store)
     rows = polars.read_csv(folder / "client.csv")
     logits, found = _logits(rows, own, own.encoding), np.zeros(len(rows), bool)
@@ -62,7 +61,7 @@ def _verify(folder: Path, point: Point, catalog: Catalog, client: str) -> dict[s
         ids, theirs = rows.lazy().select(generated.ID), polars.scan_csv(folder / f"{name}.csv")
         table = ids.join(theirs, generated.ID, maintain_order="left").collect()
         held = rows[generated.ID].is_in(table[generated.ID].implode()).to_numpy()
-        with contextlib.closing(Store(stores[name], logs.make_log())) as store:
+        with Store(stores[name], logs.make_log()) as store:
             logits = logits + _partial(store, client, own.id, table, held, point.exact)
         found |= held
     alone = _logits(rows, own.baseline, own.encoding) if own.baseline else np.nan

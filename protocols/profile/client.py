@@ -16,7 +16,7 @@ from runtime.errors import InputError, ProtocolError
 from runtime.part import Part
 from runtime.party import Party
 from runtime.session import Session, open_session
-from runtime.store.files import replacing, write_json
+from runtime.store.files import write_json, write_private
 
 _USEFUL_IV = 0.1
 _JOIN_AGAIN = "run the job join again."
@@ -46,8 +46,7 @@ def _stored_join(party: Party) -> StoredJoin:
 
 def _write(party: Party, profiled: Document) -> None:
     write_json(party.config.output / "profile.json", profiled)
-    with replacing(party.config.output / "profile.html") as file:
-        file.write(page(profiled).encode())
+    write_private(party.config.output / "profile.html", page(profiled).encode())
 
 
 def _summary(profiled: Document) -> str:

@@ -1,6 +1,5 @@
 """`profile` in experiments and fault tests."""
 
-import contextlib
 import json
 from pathlib import Path
 
@@ -24,7 +23,7 @@ _ALLOWED_DEVIATIONS = 7
 
 
 def _encoding(folder: Path, party: str, join: str) -> Encoding:
-    with contextlib.closing(Store(folder / "state" / party, logs.make_log())) as store:
+    with Store(folder / "state" / party, logs.make_log()) as store:
         for partner in store.shelf("joins").names():
             if item := shares.shelf(store, partner).get(join):
                 return StoredJoin(item).encoding

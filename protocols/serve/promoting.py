@@ -9,17 +9,11 @@ from protocols.predict.api import AsyncScorer
 from protocols.predict.settings import PredictSettings
 from protocols.roles import CLIENT
 from protocols.serve.connection import IMPATIENT
-from runtime.cli.commands import party_of
+from runtime.cli.commands import on_party
 from runtime.config.schema import Config
 from runtime.errors import BlindjoinError, InputError
 from runtime.job import Catalog
 from runtime.party import Party
-from runtime.service import host
-
-
-def require_client(config: Config) -> None:
-    if config.role != CLIENT:
-        raise InputError(f"{config.path} is the config of a {config.role}, not of a client")
 
 
 def scorer_for(config: Config, catalog: Catalog, model_id: str) -> AsyncScorer:
@@ -49,21 +43,13 @@ async def _switch(party: Party, catalog: Catalog, model_id: str, back: bool) -> 
         print(f"a provider will hear of it only with the next score: {error.message}")
 
 
-def promote(arguments: Namespace, catalog: Catalog) -> None:
-    async def main() -> None:
-        async with party_of(arguments, catalog) as party:
-            require_client(party.config)
-            await _switch(party, catalog, registry.find(party.store, arguments.model).name, back=False)
-
-    host.run_interruptibly(main())
+@on_party(CLIENT)
+async def promote(party: Party, arguments: Namespace, catalog: Catalog) -> None:
+    await _switch(party, catalog, registry.find(party.store, arguments.model).name, back=False)
 
 
-def rollback(arguments: Namespace, catalog: Catalog) -> None:
-    async def main() -> None:
-        async with party_of(arguments, catalog) as party:
-            require_client(party.config)
-            if len(kept := registry.kept(party.store)) < 2:
-                raise InputError("no earlier model was in production", "name one with promote.")
-            await _switch(party, catalog, kept[1], back=True)
-
-    host.run_interruptibly(main())
+@on_party(CLIENT)
+async def rollback(party: Party, _arguments: Namespace, catalog: Catalog) -> None:
+    if len(kept := registry.kept(party.store)) < 2:
+        raise InputError("no earlier model was in production", "name one with promote.")
+    await _switch(party, catalog, kept[1], back=True)

@@ -5,24 +5,22 @@ import contextlib
 import gc
 import logging
 import math
-import os
 import signal
 from argparse import Namespace
 
 from aiohttp import web
 
+from protocols.roles import CLIENT
 from protocols.serve.access import Access
 from protocols.serve.backend import Backend
 from protocols.serve.handlers import Handlers
-from protocols.serve.promoting import require_client
 from runtime import logs
-from runtime.cli.commands import party_of
+from runtime.cli.commands import on_party
 from runtime.errors import InputError
 from runtime.job import Catalog
 from runtime.net import listener
 from runtime.net.link import CLOSE_S
 from runtime.party import Party
-from runtime.service import host
 
 IDLE_S = 75.0
 """How long a connection may send no whole request. Longer than the 60 s of most load balancers."""
@@ -52,10 +50,7 @@ async def _serve(party: Party, catalog: Catalog, arguments: Namespace) -> None:
         party.log.info("read the tokens and the certificate again")
 
     access = read_access()
-    try:
-        bound = listener.bind(arguments.listen)
-    except OSError as error:
-        raise InputError(f"cannot listen on {arguments.listen}: {os.strerror(error.errno or 0)}") from None
+    bound = listener.bind(arguments.listen)
     async with contextlib.AsyncExitStack() as exits:
         exits.enter_context(bound)
         backend = await exits.enter_async_context(Backend(party, catalog))
@@ -82,14 +77,10 @@ async def _serve(party: Party, catalog: Catalog, arguments: Namespace) -> None:
         await asyncio.Event().wait()
 
 
-def command(arguments: Namespace, catalog: Catalog) -> None:
-    async def main() -> None:
-        async with party_of(arguments, catalog) as party:
-            require_client(party.config)
-            with contextlib.suppress(asyncio.CancelledError):
-                await _serve(party, catalog, arguments)
-            party.log.info("stopped")
-
+@on_party(CLIENT)
+async def command(party: Party, arguments: Namespace, catalog: Catalog) -> None:
     if not 0 < arguments.timeout < math.inf:
         raise InputError("--timeout must be a number of seconds above 0")
-    host.run_interruptibly(main())
+    with contextlib.suppress(asyncio.CancelledError):
+        await _serve(party, catalog, arguments)
+    party.log.info("stopped")

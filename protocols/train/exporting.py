@@ -19,7 +19,7 @@ from protocols.reports.model import page
 from protocols.roles import CLIENT, PROVIDER
 from protocols.tables.encode.encoding import FRACTION_BITS
 from protocols.tables.settings import DataSettings
-from protocols.tables.write import write_table
+from protocols.tables.write import require_other_file, write_table
 from runtime import logs
 from runtime.config import loader
 from runtime.config.schema import Config
@@ -30,6 +30,8 @@ from runtime.store.files import replacing, write_json, write_private
 from runtime.store.rowfile import RowFile
 from runtime.store.spool import block_ranges
 from runtime.store.store import Item, Store
+
+_OF_SCORECARDS = (".sql", ".csv", ".tsv", ".xlsx", ".parquet", ".pq")
 
 
 def _config(arguments: Namespace, catalog: Catalog) -> Config:
@@ -71,18 +73,21 @@ def find(store: Store, config: Config, what: Literal["join", "model"], name: str
 def _write_model(half: ModelHalf, config: Config, path: Path) -> None:
     if path.is_dir():
         raise InputError(f"{path} is a folder", "name the file to write.")
-    if path.suffix.lower() == ".html":
+    suffix = path.suffix.lower()
+    if suffix == ".html":
         if half.record is None:
             raise InputError("a model of release 0.1.0 has no report", "train it again.")
         write_private(path, page(half).encode())
-    elif half.forest:
-        with replacing(path) as file:
-            file.write(xgboost.model_text(half.forest, half.encoding, config.section(DataSettings)).encode())
-    elif half.card and path.suffix.lower() == ".sql":
-        with replacing(path) as file:
-            file.write(sql.query(half.card, half.encoding).encode())
-    elif half.card and path.suffix.lower() != ".json":
+    elif half.card and suffix == ".sql":
+        write_private(path, sql.query(half.card, half.encoding).encode())
+    elif half.card and suffix != ".json":
         write_table(pl.DataFrame(half.card.table(half.encoding)), path)
+    elif suffix in _OF_SCORECARDS:
+        raise InputError(f"only a scorecard can be written as {suffix}", "name a .json or .html file.")
+    elif half.forest:
+        write_private(
+            path, xgboost.model_text(half.forest, half.encoding, config.section(DataSettings)).encode()
+        )
     else:
         write_json(path, half.document("json"))
     print(f"{path}: the {half.side}'s part of the {half.kind} model {half.id}")
@@ -129,8 +134,11 @@ def _description(join: StoredJoin, side: str, widths: dict[str, int]) -> dict[st
 
 def command(arguments: Namespace, catalog: Catalog) -> None:
     config, output = _config(arguments, catalog), arguments.output
+    require_other_file(
+        output, config.path, config.section(DataSettings).path if config.has(DataSettings) else None
+    )
     array = output if output.suffix == ".npy" else output / "shares.npy"
-    with contextlib.closing(Store(config.store, logs.make_log())) as store:
+    with Store(config.store, logs.make_log()) as store:
         if arguments.model is not None:
             model_id = registry.id_of(store, arguments.model)
             _write_model(find(store, config, "model", model_id).facts(ModelHalf), config, output)

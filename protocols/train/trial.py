@@ -98,7 +98,7 @@ def _verify(folder: Path, point: Point, _catalog: Catalog, client: str) -> dict[
     halves, joins = {}, []
     with contextlib.ExitStack() as stack:
         for side, name in sides.items():
-            store = stack.enter_context(contextlib.closing(Store(folder / "state" / name, logs.make_log())))
+            store = stack.enter_context(Store(folder / "state" / name, logs.make_log()))
             partner = store.shelf("models").names()[0] if side == CLIENT else client
             half = ModelHalf.load(store, partner, step["model"])
             if not (half and (join := shares.shelf(store, partner).get(half.join))):

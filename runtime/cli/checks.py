@@ -55,11 +55,8 @@ def _check_listening(party: Party, findings: Findings, address: str) -> None:
     with findings.checking(f"listening on {address}") as details:
         if control.service_pid(party.store.root):
             details.append("the service is running")
-            return
-        try:
+        else:
             listener.bind(address).close()
-        except OSError as error:
-            raise InputError(error.strerror or "it is not possible") from None
 
 
 async def _check_links(

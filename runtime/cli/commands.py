@@ -2,6 +2,8 @@
 
 import asyncio
 from argparse import Namespace
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 from runtime import logs, report
 from runtime.cli import checks, status
@@ -13,14 +15,28 @@ from runtime.party import Party
 from runtime.publication import Request
 from runtime.service import control, host
 
+PartyWork = Callable[[Party, Namespace, Catalog], Awaitable[None]]
 
-def party_of(arguments: Namespace, catalog: Catalog) -> Party:
-    """For a command with the arguments of `runtime.job.config_arguments`."""
-    return Party(loader.load(arguments.config, catalog, arguments.set), logs.make_log())
+
+def on_party(role: str | None = None) -> Callable[[PartyWork], Callable[[Namespace, Catalog], None]]:
+    """Makes a command, with `runtime.job.config_arguments`, of work on the party that they name."""
+
+    def command(work: PartyWork, arguments: Namespace, catalog: Catalog) -> None:
+        config = loader.load(arguments.config, catalog, arguments.set)
+        config.require_role(role or config.role)
+
+        async def main() -> None:
+            async with Party(config, logs.make_log()) as party:
+                await work(party, arguments, catalog)
+
+        host.run_interruptibly(main())
+
+    return lambda work: partial(command, work)
 
 
 def run(arguments: Namespace, catalog: Catalog) -> None:
-    if own := host.run_interruptibly(host.run_party(party_of(arguments, catalog), catalog)):
+    party = Party(loader.load(arguments.config, catalog, arguments.set), logs.make_log())
+    if own := host.run_interruptibly(host.run_party(party, catalog)):
         print(report.as_text(own))
 
 
@@ -30,30 +46,21 @@ def keygen(arguments: Namespace, _catalog: Catalog) -> None:
     print(f"{key}: keep it on this host\n{certificate}: send it to your peers\nfingerprint {fingerprint}")
 
 
-def check(arguments: Namespace, catalog: Catalog) -> None:
-    async def main() -> list[BlindjoinError]:
-        async with party_of(arguments, catalog) as party:
-            return await checks.check(party, catalog, print)
-
-    if errors := host.run_interruptibly(main()):
+@on_party()
+async def check(party: Party, _arguments: Namespace, catalog: Catalog) -> None:
+    if errors := await checks.check(party, catalog, print):
         kind = InputError if any(isinstance(error, InputError) for error in errors) else BlindjoinError
         raise kind(f"{len(errors)} of the checks failed")
 
 
-def show_status(arguments: Namespace, catalog: Catalog) -> None:
-    async def main() -> None:
-        async with party_of(arguments, catalog) as party:
-            print("\n".join(status.status(party, catalog, arguments.all)))
-
-    asyncio.run(main())
+@on_party()
+async def show_status(party: Party, arguments: Namespace, catalog: Catalog) -> None:
+    print("\n".join(status.status(party, catalog, arguments.all)))
 
 
-def remove(arguments: Namespace, catalog: Catalog) -> None:
-    async def main() -> None:
-        async with party_of(arguments, catalog) as party:
-            status.remove(party, catalog, arguments.id)
-
-    asyncio.run(main())
+@on_party()
+async def remove(party: Party, arguments: Namespace, catalog: Catalog) -> None:
+    status.remove(party, catalog, arguments.id)
     print(f"removed {arguments.id}")
 
 

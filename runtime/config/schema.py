@@ -184,6 +184,10 @@ class Config(Settings):
             update={key: own.towards(peer) for key, own in self if isinstance(own, Section)}
         )
 
+    def require_role(self, role: str) -> None:
+        if self.role != role:
+            raise InputError(f"{self.path} has the role {self.role}, and this needs the role {role}")
+
     def peers_in(self, role: str) -> list[str]:
         return [name for name, peer in self.peers.items() if peer.role == role]
 

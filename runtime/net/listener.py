@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from runtime.config.schema import endpoint
+from runtime.errors import InputError
 from runtime.net.handshake import HELLO_S
 from runtime.tasks import cancel
 
@@ -20,7 +21,10 @@ def bind(address: str) -> socket.socket:
     place = endpoint(address)
     family = socket.AF_INET6 if ":" in place.host else socket.AF_INET
     both = place.host == "::" and socket.has_dualstack_ipv6()  # By default Python shuts IPv4 out.
-    return socket.create_server(place, family=family, backlog=_BACKLOG, dualstack_ipv6=both)
+    try:
+        return socket.create_server(place, family=family, backlog=_BACKLOG, dualstack_ipv6=both)
+    except OSError as error:
+        raise InputError(f"cannot listen on {address}: {error.strerror}") from None
 
 
 async def accept_forever(

@@ -86,7 +86,7 @@ class Service:
         application = web.Application()
         application.router.add_get(handshake.PATH, self._accept)
         async with contextlib.AsyncExitStack() as exits:
-            bound = exits.enter_context(self._bound or self._bind(config.listen or ""))
+            bound = exits.enter_context(self._bound or listener.bind(config.listen or ""))
             accepting = listener.accept_forever(
                 bound, await _handlers(exits, application), lambda: self._context
             )
@@ -99,7 +99,7 @@ class Service:
                 )
                 handlers = await _handlers(exits, monitor)
                 server = await asyncio.get_running_loop().create_server(
-                    handlers, sock=self._bind(config.monitor)
+                    handlers, sock=listener.bind(config.monitor)
                 )
                 exits.callback(server.close)
             exits.push_async_callback(self.publisher.close)
@@ -119,14 +119,6 @@ class Service:
             await cancel(*tasks)
         await cancel(*self._releasing)
         await self._exits.aclose()
-
-    def _bind(self, address: str) -> socket.socket:
-        try:
-            return listener.bind(address)
-        except OSError as error:
-            raise InputError(
-                f"{self.party.config.path}: cannot listen on {address}: {error.strerror}"
-            ) from None
 
     async def _serve(self, job: str, serve: Hook) -> None:
         try:

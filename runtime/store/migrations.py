@@ -32,10 +32,15 @@ def migrated(value: T, found: object, migrations: Sequence[Callable[[T, Path], T
     return value
 
 
-class Stored(BaseModel):
-    """Typed facts with a format: those of a store's item, a record of the ledger, or a model file."""
+class Facts(BaseModel):
+    """A part of something `Stored`, whose format covers it."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class Stored(Facts):
+    """Typed facts with a format: those of a store's item, a record of the ledger, or a model file."""
+
     migrations: ClassVar[Sequence[Migration]] = ()
 
     @classmethod

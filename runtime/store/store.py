@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 
 from runtime.config.schema import NAME_PATTERN
 from runtime.errors import DamagedError, RefusedError, StaleError
-from runtime.store.files import open_private, private_folder, sync, write_private
+from runtime.store.files import open_private, private_folder, sync
 from runtime.store.ledger import Ledger, with_checksum, without_checksum
 from runtime.store.migrations import Document, Migration, Stored, migrated
 from runtime.store.rowfile import RowFile
@@ -86,13 +86,6 @@ class Item:
             if self.path.is_dir():
                 raise
             raise StaleError("what the session needs has just been removed; run again") from None
-
-    def rewrite(self, facts: Stored) -> "Item":
-        """For a migration that needs more than the item itself."""
-        for path in self.path.iterdir():
-            sync(path)
-        write_private(self.path / _MANIFEST, _manifest(self.name, self.created, facts))
-        return Item.read(self.path)
 
     def verify(self) -> None:
         for path in self.path.glob("*.rows"):
@@ -194,7 +187,7 @@ class Shelf:
             self.discard(name)
 
 
-class Store:
+class Store(contextlib.AbstractContextManager["Store"]):
     def __init__(self, root: Path, log: Any) -> None:
         self.root = private_folder(root)
         self.scratch = private_folder(root / "scratch")
@@ -247,6 +240,9 @@ class Store:
     def close(self) -> None:
         self.ledger.close()
         os.close(self._users)
+
+    def __exit__(self, *_details: object) -> None:
+        self.close()
 
 
 @contextlib.contextmanager

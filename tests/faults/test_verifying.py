@@ -6,7 +6,7 @@ import json
 import polars
 import pytest
 
-from protocols.models import model
+from protocols.models import model, registry
 from run_party import CATALOG
 from runtime.sim.experiments.trials import WrongAnswerError
 from tests.faults.scenarios import SCENARIOS, Run
@@ -40,7 +40,7 @@ def profile(run):
 
 def train(run):
     with run.store("client") as store:
-        shelf, half = model.shelf(store, "provider"), model.ModelHalf.last(store, "provider")
+        shelf, half = model.shelf(store, "provider"), registry.chosen(store)
         name = shelf.current().name
         shelf.remove(name)
         with shelf.draft() as draft:
@@ -88,7 +88,7 @@ def test_trees_with_a_wrong_part_do_not_verify(tmp_path):
         run.succeed()
         run.stop_services()
         with run.store("client") as store:
-            shelf, half = model.shelf(store, "provider"), model.ModelHalf.last(store, "provider")
+            shelf, half = model.shelf(store, "provider"), registry.chosen(store)
             forest = half.forest.model_copy(update={"start": half.forest.start + 1})
             shelf.remove(half.id)
             with shelf.draft() as draft:

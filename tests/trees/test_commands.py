@@ -111,6 +111,9 @@ def test_chosen_columns_constraints_and_the_export(hosts, tmp_path):
         matrix = xgboost.DMatrix(table[column].to_numpy()[:, None], feature_names=[column])
         expected = plain.scores(table, half, half.encoding)
         assert xgboost.Booster(model_file=path).predict(matrix) == pytest.approx(expected, abs=1e-5)
+    exporting = "export", hosts.config("client"), "--model", "-o"
+    assert "only a scorecard" in cli(*exporting, tmp_path / "trees.sql", status=2).stderr
+    assert "would be overwritten" in cli(*exporting, hosts.config("client"), status=2).stderr
     halves = train(hosts, "train.kind=regression", "train.columns=[age,noise,tier]", "privacy.epsilon=5")
     assert [{word.source for word in half.encoding.words} for half in halves] == [
         {"noise", "tier"},

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import polars as pl
-from pydantic import BaseModel, ConfigDict
 
 from protocols.blocks.published.frames import Packed
 from protocols.tables.ids.keys import Keys
 from protocols.tables.read.chunks import Chunk, Piece, Reader
 from protocols.tables.read.headers import Header
 from protocols.tables.settings import DataSettings
+from runtime.store.migrations import Facts
 
 ID, LINE, ORIGIN = "id", "line", "origin"
 
@@ -69,10 +69,8 @@ def pieces_of(stored: Iterable[Packed]) -> Iterator[Piece]:
     return (partial(_unpacked, rows) for rows in stored)
 
 
-class Layout(BaseModel):
+class Layout(Facts):
     """All that a file's reader tells, but its rows."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     name: str
     unit: str

@@ -30,8 +30,7 @@ class AsyncClient(ABC, Generic[L]):
 
     def __init__(self, config_path: str | Path, catalog: Catalog, overrides: Sequence[str] = ()) -> None:
         self._config = loader.load(Path(config_path), catalog, overrides)
-        if self._config.role != CLIENT:
-            raise InputError(f"{config_path} is the config of a {self._config.role}, not of a client")
+        self._config.require_role(CLIENT)
         self._settings = sources.keyed_settings(self._config)
         self._exits = contextlib.AsyncExitStack()
         self._link: L | None = None

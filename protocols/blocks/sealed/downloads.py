@@ -27,7 +27,7 @@ class Download:
     index: TagIndex
 
 
-def write_directory(folder: Path, offer: Offer) -> None:
+def _write_directory(folder: Path, offer: Offer) -> None:
     deque(copies.checked_tags(read_blocks(folder / tag_index.ROWS_FILE), folder, offer.rows), 0)
 
 
@@ -52,7 +52,7 @@ async def fetched(
     offers = (await provider.receive(Offers)).offers
     if not 1 <= len(offers) <= 2 or not offers[0].words == offers[-1].words > CHECK_WORDS:
         raise ProtocolError("provider offers no base and delta that belong together")
-    items = await Keeper(shelf, tag_index.ROWS_FILE, columns, write_directory, subject).receive(
+    items = await Keeper(shelf, tag_index.ROWS_FILE, columns, _write_directory, subject).receive(
         provider, offers
     )
     newest[shelf.path, subject] = names = [item.name for item in items]

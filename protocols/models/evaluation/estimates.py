@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
 
 from protocols.arrays import Floats
+from runtime.store.migrations import Facts
 
 Values = Mapping[str, float | None]
 _Z = 1.96
@@ -17,11 +17,7 @@ _LEAST_SAMPLE = 20
 _SURELY = 3  # Deviations of the noise, by which a total must differ from nothing.
 
 
-class _Record(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
-
-
-class Estimate(_Record):
+class Estimate(Facts):
     value: float
     interval: tuple[float, float] | None
 
@@ -41,7 +37,7 @@ def _moved(estimate: Estimate | None, value: float | None, most: float = math.in
     return Estimate(value=value, interval=(low, min(high, most)))
 
 
-class Histogram(_Record):
+class Histogram(Facts):
     """Groups of held-out rows, by rising score. Noise can make a sum negative."""
 
     scores: list[float]
@@ -60,7 +56,7 @@ class Histogram(_Record):
         return np.array([np.subtract(self.weights, self.labels), self.labels])
 
 
-class Measured(_Record):
+class Measured(Facts):
     histogram: Histogram
     metrics: dict[str, Estimate | None]
 
@@ -74,7 +70,7 @@ class Measured(_Record):
         return Measured(histogram=self.histogram, metrics=metrics)
 
 
-class Without(_Record):
+class Without(Facts):
     """The AUC or R² of a model that lacks one provider."""
 
     metric: Estimate | None
@@ -82,7 +78,7 @@ class Without(_Record):
     """The joint model's, less that."""
 
 
-class Evaluation(_Record):
+class Evaluation(Facts):
     joint: Measured
     client_only: Measured
     lift: Estimate | None

@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict
 
 from protocols.arrays import Floats
 from protocols.models.outline import kinds_of
@@ -14,12 +13,9 @@ from protocols.models.scorecard import BASE_ODDS, BASE_SCORE, PDO, BaseOdds, Bas
 from protocols.models.scorecard.binning import Binning
 from protocols.tables.encode.encoding import Column, Encoding
 from runtime.protocol.messages import Message
+from runtime.store.migrations import Facts
 
 MOST_TOTALS = 256
-
-
-class _Stored(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
 class Scale(Message):
@@ -43,7 +39,7 @@ class Scale(Message):
         return np.rint(self.offset - self.factor * logits)
 
 
-class Evidence(_Stored):
+class Evidence(Facts):
     """For each bin, on the training rows. Only the client has it. A run's counts are in its first bin."""
 
     iv: float
@@ -57,14 +53,14 @@ class Evidence(_Stored):
         return cls(iv=binning.iv, woe=binning.woe[:bins].tolist(), good=good, bad=bad)
 
 
-class CardColumn(_Stored):
+class CardColumn(Facts):
     name: str
     points: list[int]
     """For each of `Column.bins`."""
     evidence: Evidence | None = None
 
 
-class Card(_Stored):
+class Card(Facts):
     """An applicant's score is the sum of all owners' totals. A higher one is safer."""
 
     scale: Scale

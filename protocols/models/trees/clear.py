@@ -7,9 +7,10 @@ from numpy.typing import NDArray
 
 from protocols.arrays import Floats
 from protocols.crypto.kernels import kernel, reads, writes
-from protocols.models.trees.forest import Bins, Split, members
+from protocols.models.trees.forest import Split, members
 from protocols.models.trees.plan import LEAF_ROWS, SEARCH_ROWS, Plan
 from protocols.tables.encode.encoding import MAX_BINS
+from protocols.tables.encode.expanding import Bins
 
 
 @kernel(reads("uint8", 2), reads("uint32"), reads("float64"), writes("float64", 3))

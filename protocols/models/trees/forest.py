@@ -5,20 +5,15 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict
 
 from protocols.arrays import Floats
+from protocols.tables.encode.expanding import Bins
+from runtime.store.migrations import Facts
 
-Bins = NDArray[np.uint8]
-"""(rows, columns)."""
 _BLOCK_ROWS = 2048
 
 
-class _Frozen(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
-
-
-class Split(_Frozen):
+class Split(Facts):
     column: int
     """Its position among the encoding's feature columns."""
     right: int
@@ -35,7 +30,7 @@ def members(splits: Sequence[Split]) -> NDArray[np.uint8]:
     return np.unpackbits(rights.view(np.uint8), axis=1, bitorder="little")
 
 
-class Tree(_Frozen):
+class Tree(Facts):
     splits: list[Split]
     leaves: list[float]
     """Bit k of a leaf's position is set if it lies right of split k. Each is a multiple of 2^-12."""
@@ -43,7 +38,7 @@ class Tree(_Frozen):
     """How much of the training rows each leaf holds, noise included."""
 
 
-class Forest(_Frozen):
+class Forest(Facts):
     logistic: bool
     trees: list[Tree]
     start: float

@@ -6,10 +6,9 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict
-
 from protocols.tables.settings import ColumnKind
 from runtime.errors import InputError
+from runtime.store.migrations import Facts
 
 FRACTION_BITS = 46
 MAX_COLUMNS = 20_000
@@ -42,11 +41,7 @@ class Bin(NamedTuple):
     """It is one of a column's intervals, which come last and in rising order."""
 
 
-class _Stored(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
-
-
-class EncodedColumn(_Stored):
+class EncodedColumn(Facts):
     """One column of the encoded matrix. A cell is `round((x - shift) / scale * 2**FRACTION_BITS)`."""
 
     name: str
@@ -71,7 +66,7 @@ class EncodedColumn(_Stored):
         return self.levels[0] if self.levels else self.shift
 
 
-class Column(_Stored):
+class Column(Facts):
     """One column of the table."""
 
     name: str
@@ -137,14 +132,14 @@ class Column(_Stored):
         return self._codes.get(category and category.casefold(), len(self.categories))
 
 
-class Label(_Stored):
+class Label(Facts):
     name: str
     kind: Literal["binary", "number"]
     positive: str | None = None
     negative: str | None = None
 
 
-class Encoding(_Stored):
+class Encoding(Facts):
     words: list[EncodedColumn]
     """What each word of a row holds: the model's `features`, what only makes opening exact, the label."""
     features: int
