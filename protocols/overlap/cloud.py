@@ -9,6 +9,7 @@ from protocols.overlap.steps import SESSION, Common, ProviderTags, Sizes, Unblin
 from protocols.privacy import noise
 from protocols.privacy.counts import CountNoise
 from protocols.privacy.level import strictest
+from protocols.privacy.paying import Ready
 from protocols.roles import CLIENT, PROVIDER
 from runtime.part import Answer, Part
 from runtime.protocol.messages import Words
@@ -26,11 +27,12 @@ def _places(asked: NDArray[np.bytes_], held: Words) -> NDArray[np.intp]:
 
 async def count(session: Session) -> None:
     client, provider = session.with_(CLIENT), session.with_(PROVIDER)
-    unblinder = await client.receive(Unblinder)
     sizes = await provider.receive(Sizes)
     session.party.config.limits.require_within("batch_ids", sizes.client_ids)
     session.party.config.limits.require_within("table_rows", sizes.provider_ids)
     await session.reserve(_BYTES_AN_ID * sizes.client_ids)
+    await provider.send(Ready())
+    unblinder = await client.receive(Unblinder)
     tagging = map_points(provider, TwiceBlindedIds, sizes.client_ids, curve.tag_blinded, unblinder.scalar)
     blocks, run = [tags async for tags in tagging], session.party.workers.run
     # A repeated tag counts once, or repeats of one id would lift a client over the minimum.

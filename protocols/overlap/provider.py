@@ -14,6 +14,7 @@ from protocols.overlap.steps import SESSION, Batch, ProviderTags, Sizes
 from protocols.privacy import budget
 from protocols.privacy.counts import CountNoise
 from protocols.privacy.level import own_level, strictest
+from protocols.privacy.paying import Ready
 from protocols.roles import CLIENT, CLOUD
 from runtime.part import Answer, Part
 from runtime.party import Party
@@ -47,14 +48,15 @@ async def answer(session: Session) -> None:
     ids = await run(_published_ids, party)
     level = strictest(batch.level, own_level(party.config))
     noise = CountNoise.at(level)
-    await budget.charge_with_quota(session, batch.ids, noise.cost)
     key, minimum = curve.fresh_scalar(), noise.minimum(party.config.section(OverlapSettings).minimum)
+    await cloud.send(Sizes(client_ids=batch.ids, provider_ids=len(ids), level=level, minimum=minimum))
+    await cloud.receive(Ready)
+    await budget.charge_with_quota(session, batch.ids, noise.cost)
     blocks = [block async for block in map_points(client, BlindedIds, batch.ids, curve.blind_again, key)]
     await client.send(level)
     # The cloud sees which positions match, so they must mean nothing, even to the client.
     points = await run(lambda: np.concatenate(blocks)[random_permutation(batch.ids)])
     order = await run(random_permutation, len(ids))
-    await cloud.send(Sizes(client_ids=batch.ids, provider_ids=len(ids), level=level, minimum=minimum))
     await cloud.send_array(TwiceBlindedIds, points)
     await cloud.send_blocks(ProviderTags, map_ids(party, curve.tag_ids, ids, key, order))
 

@@ -5,6 +5,7 @@ from pydantic import Field
 from protocols.blocks.oprf import BlindedIds, TwiceBlindedIds
 from protocols.blocks.sources import id_terms
 from protocols.privacy.level import Level
+from protocols.privacy.paying import Ready
 from protocols.roles import CLIENT, CLOUD, PROVIDER
 from runtime.protocol.messages import Count, Message, Seed, Words
 from runtime.protocol.steps import Protocol, Step
@@ -43,10 +44,11 @@ SESSION = Protocol(
     terms=id_terms,
     table=(
         Step(CLIENT, PROVIDER, Batch),
+        Step(PROVIDER, CLOUD, Sizes),
+        Step(CLOUD, PROVIDER, Ready),
         Step(CLIENT, PROVIDER, BlindedIds, streamed=True),
         Step(PROVIDER, CLIENT, Level),
         Step(CLIENT, CLOUD, Unblinder),
-        Step(PROVIDER, CLOUD, Sizes),
         Step(PROVIDER, CLOUD, TwiceBlindedIds, streamed=True),
         Step(PROVIDER, CLOUD, ProviderTags, streamed=True),
         Step(CLOUD, CLIENT, Common),

@@ -4,7 +4,7 @@ from protocols.blocks.segment_settings import ProfileSettings
 from protocols.blocks.shares import StoredJoin, filed_under
 from protocols.models.outline import MAX_COLUMNS, Outline
 from protocols.mpc import wire
-from protocols.privacy import budget
+from protocols.privacy import budget, paying
 from protocols.privacy.level import own_level, strictest
 from protocols.profile import counting, document
 from protocols.profile.document import Document
@@ -77,11 +77,11 @@ async def _agree(session: Session, join: StoredJoin, request: Request) -> tuple[
     await budget.require_left(party, names, counting.cost(shape))
     for seat in seats:
         await session.send(seat, shape)
+    await session.send(CLOUD, shape)
+    await paying.at_client(session, counting.cost(shape))
     outlines = [await session.receive(seat, Outline) for seat in seats]
     if [len(outline.columns) for outline in outlines] != shape.provider_columns:
         raise ProtocolError("a provider's outline does not fit its offer")
-    await budget.charge(party, names, counting.cost(shape))
-    await session.send(CLOUD, shape)
     return shape, dict(zip(names, outlines, strict=True))
 
 

@@ -1,6 +1,7 @@
 """The cloud's side of a profile: it deals randomness, and adds the noise."""
 
 from protocols.mpc import wire
+from protocols.privacy import paying
 from protocols.profile import counting
 from protocols.profile.steps import SESSION, Shape
 from protocols.roles import CLIENT, PROVIDER
@@ -17,6 +18,7 @@ async def deal(session: Session) -> None:
     counting.require_rows(shape, shape.rows)
     session.party.config.limits.require_within("batch_cells", shape.rows * shape.columns)
     await session.reserve(counting.memory(shape))
+    await paying.at_cloud(session)
     await wire.compute(session, lambda engine: counting.count(engine, shape, None))
 
 

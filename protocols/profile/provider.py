@@ -4,7 +4,7 @@ from protocols.blocks import shares
 from protocols.blocks.shares import StoredJoin
 from protocols.models.outline import MAX_COLUMNS, Outline
 from protocols.mpc import wire
-from protocols.privacy import budget
+from protocols.privacy import budget, paying
 from protocols.privacy.level import accepted, own_level, strictest
 from protocols.profile import counting
 from protocols.profile.steps import SESSION, Offer, Request, Shape
@@ -34,10 +34,10 @@ async def answer(session: Session) -> None:
         raise ProtocolError("the shape does not fit the request")
     counting.require_rows(shape, join.matches)
     await session.reserve(counting.memory(shape))
-    await budget.charge_with_quota(session, 0, counting.cost(shape))
+    await session.send(CLOUD, shape)
+    await paying.at_provider(session, counting.cost(shape))
     grant = policy.grant_for(party.config, client, "profile")
     await session.send(CLIENT, Outline.of(join.encoding, grant.names, grant.edges))
-    await session.send(CLOUD, shape)
     await wire.compute(session, lambda engine: counting.count(engine, shape, join))
     session.record.note(join=join.id, columns=shape.columns)
 

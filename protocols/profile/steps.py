@@ -8,6 +8,7 @@ from protocols.blocks.marks import MAX_SEGMENTS
 from protocols.blocks.shares import Keep
 from protocols.models.outline import MAX_COLUMNS, Outline
 from protocols.mpc import wire
+from protocols.privacy import paying
 from protocols.privacy.level import Level
 from protocols.roles import CLIENT, CLOUD, PROVIDER
 from runtime.protocol.messages import Count, Message, Token
@@ -61,10 +62,11 @@ SESSION = Protocol(
             Step(CLIENT, PROVIDER, Request),
             Step(PROVIDER, CLIENT, Offer),
             Step(CLIENT, PROVIDER, Shape),
-            Step(PROVIDER, CLIENT, Outline),
         ),
         Step(CLIENT, CLOUD, Shape),
         Step(PROVIDER, CLOUD, Shape),
+        paying.STEPS,
+        Step(PROVIDER, CLIENT, Outline),
         wire.steps(announces=False),
     ),
 )

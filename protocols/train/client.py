@@ -9,7 +9,7 @@ from protocols.models import disclosure, holdout, model, registry
 from protocols.models.model import ModelHalf, ModelKind
 from protocols.models.reference import Reference
 from protocols.models.scorecard.card import Scale
-from protocols.privacy import budget
+from protocols.privacy import budget, paying
 from protocols.privacy.level import own_level, strictest
 from protocols.roles import CLIENT, CLOUD, PROVIDER
 from protocols.tables.encode.encoding import MAX_SCALED
@@ -149,10 +149,8 @@ async def _agree(session: Session, own: Own, requests: list[steps.Request]) -> t
     for seat in seats:
         await session.send(seat, shape)
         await session.send(seat, steps.Choices(providers=choices))
-    for seat in seats:
-        await session.receive(seat, steps.Charged)
-    await budget.charge(party, names, shape.cost)
     await session.send(CLOUD, shape)
+    await paying.at_client(session, shape.cost)
     return shape, replace(own, choices={**own.choices, **dict(zip(seats, choices, strict=True))})
 
 

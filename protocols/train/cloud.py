@@ -1,5 +1,6 @@
 """The cloud's side of training: it deals randomness and noise, and receives a shape and flags."""
 
+from protocols.privacy import paying
 from protocols.roles import CLIENT, PROVIDER
 from protocols.train import needs, training
 from protocols.train.kinds import KINDS
@@ -20,6 +21,7 @@ async def deal(session: Session) -> None:
     if max(shape.rows * (columns + 1), shape.task.slots) > (limit := session.party.config.limits.batch_cells):
         raise RefusedError(f"a join to train on may hold {limit} cells (limits.batch_cells)")
     await session.reserve(needs.memory(shape))
+    await paying.at_cloud(session)
     await training.compute(session, shape)
 
 

@@ -6,7 +6,7 @@ from protocols.blocks import shares
 from protocols.blocks.shares import StoredJoin
 from protocols.models import disclosure
 from protocols.models.model import ModelHalf
-from protocols.privacy import budget
+from protocols.privacy import budget, paying
 from protocols.privacy.level import accepted, own_level, strictest
 from protocols.roles import CLIENT, CLOUD
 from protocols.train import choosing, keeping, needs, steps, training
@@ -86,9 +86,8 @@ async def train(session: Session) -> None:
         raise ProtocolError("the shape does not fit the request")
     KINDS[task.kind].require_allowed(shape)
     await session.reserve(needs.memory(shape), needs.STORED)
-    await budget.charge_with_quota(session, 0, shape.cost, fellows)
-    await session.send(CLIENT, steps.Charged())
     await session.send(CLOUD, shape)
+    await paying.at_provider(session, shape.cost, fellows)
     half = keeping.half_of(session, shape, own, await training.compute(session, shape, own))
     await run(half.save, party.store, client)
     await session.send(CLIENT, steps.Verdict(waits=await run(_waits, party, client, half)))

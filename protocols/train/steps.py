@@ -6,6 +6,7 @@ from pydantic import Field
 
 from protocols.models.disclosure import Cause
 from protocols.mpc import wire
+from protocols.privacy import paying
 from protocols.privacy.level import Level
 from protocols.roles import CLIENT, CLOUD, PROVIDER
 from protocols.train.sample import Choice
@@ -37,10 +38,6 @@ class Choices(Message):
     providers: Annotated[list[Choice], Field(max_length=MAX_SEATS)]
 
 
-class Charged(Message):
-    """The provider agrees to the shape, and has paid for it."""
-
-
 class Verdict(Message):
     waits: Cause | None
     """Why the model waits for the provider's `approve`, if it does."""
@@ -58,10 +55,10 @@ SESSION = Protocol(
             Step(PROVIDER, CLIENT, Offer),
             Step(CLIENT, PROVIDER, Shape),
             Step(CLIENT, PROVIDER, Choices),
-            Step(PROVIDER, CLIENT, Charged),
         ),
         Step(CLIENT, CLOUD, Shape),
         Step(PROVIDER, CLOUD, Shape),
+        paying.STEPS,
         wire.steps(announces=True),
         Step(PROVIDER, CLIENT, Verdict),
     ),

@@ -153,10 +153,11 @@ def test_under_noise_both_ledgers_pay_and_no_view_holds_more_than_is_due(hosts):
     )
     assert document["hit_rate"] == pytest.approx(len(JOINED) / len(CLIENT), abs=0.01)
 
-    assert [name for _, name, _ in seen["cloud"]] == ["Shape", "Shape"]
+    assert [name for _, name, _ in seen["cloud"]] == ["Shape", "Shape", "Charged"]
     assert {name.removesuffix(".end") for _, name, _ in seen["provider"]} == {
         "Request",
         "Shape",
+        "Ready",
         "Seeds",
         "Padded",
         "Dealt",

@@ -210,7 +210,7 @@ def test_the_views_hold_only_shapes_flags_and_fresh_noise(hosts):
             hosts.view(name)
         hosts.run("client", "jobs=[train]")
         views.append({name: hosts.view(name) for name in ("cloud", "provider", "client")})
-    assert {message for _, message, _ in views[0]["cloud"]} == {"Shape", "Flag"}
+    assert {message for _, message, _ in views[0]["cloud"]} == {"Shape", "Charged", "Flag"}
     assert not list((hosts.folder / "state" / "cloud").rglob("models"))
     for name, secrets in (("provider", (b"income", b"defaulted")), ("client", (b"balance", b"region"))):
         assert not any(secret in msgpack.packb(views[0][name]) for secret in secrets)

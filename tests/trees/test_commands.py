@@ -133,7 +133,7 @@ def test_what_is_refused_and_what_the_cloud_and_the_provider_hear(hosts):
             train(hosts, setting)
     hosts.view("cloud"), hosts.view("provider")
     train(hosts, "train.trees=2", "train.columns=[loan,debt]", "privacy.epsilon=5")
-    assert {message for _, message, _ in hosts.view("cloud")} == {"Shape"}
+    assert {message for _, message, _ in hosts.view("cloud")} == {"Shape", "Charged"}
     assert "loan" not in repr([fields for _, _, fields in hosts.view("provider") if "octets" not in fields])
 
 
