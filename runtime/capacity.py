@@ -1,9 +1,10 @@
 """A service's memory and disk, and the queue in which batch sessions wait for their part of them."""
 
 import asyncio
+import contextlib
 import gc
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -41,6 +42,7 @@ class Capacity:
         self._limits, self._store, self._workers = limits, store, workers
         self._running: dict[Exchange, _Claim] = {}
         self._waiting: list[_Claim] = []
+        self._held = 0
 
     @cached_property
     def _default_memory(self) -> int:
@@ -56,7 +58,7 @@ class Capacity:
 
     @property
     def reserved(self) -> int:
-        return sum(claim.memory for claim in self._running.values())
+        return min(self._held, self.memory // 2) + sum(claim.memory for claim in self._running.values())
 
     @property
     def queued(self) -> int:
@@ -75,6 +77,16 @@ class Capacity:
                 self._start_next()
         if stored:
             await self._claim_disk(claim, stored)
+
+    @contextlib.contextmanager
+    def holding(self, memory: int) -> Iterator[None]:
+        """For work that never queues, such as publishing. New sessions leave it that, up to half of all."""
+        self._held += memory
+        try:
+            yield
+        finally:
+            self._held -= memory
+            self._start_next()
 
     async def require_room_for_tables(self, provider: str, size: int) -> None:
         kept = await self._workers.run(self._store.bytes_of, provider)

@@ -10,7 +10,7 @@ import polars as pl
 
 from protocols.blocks.locks import Locks
 from protocols.blocks.published.check import BreakError, shift
-from protocols.blocks.published.data import Data, published, require_published, take_up
+from protocols.blocks.published.data import BYTES_A_ROW, Data, published, require_published, take_up
 from protocols.blocks.sealed import sealer
 from protocols.blocks.sealed.downloads import SUBJECTS_KEPT
 from protocols.blocks.sealed.sealer import Block, Contents, Kind, Sealer
@@ -139,7 +139,11 @@ async def seal_if_new(session: Session, half: ModelHalf) -> Payloads:
                 versions.switches,
                 await party.workers.run(require_published, party),
             )
-            with holding(data.items), Sealer(party, data, _Scores(party.workers, data, payloads)) as own:
+            with (
+                holding(data.items),
+                party.capacity.holding(BYTES_A_ROW * data.rows),
+                Sealer(party, data, _Scores(party.workers, data, payloads)) as own,
+            ):
                 items = (await own.table()).items
                 await party.workers.run(versions.amend, switches, "predict", subject, items, newest)
             session.record.note(sealed_rows=own.sealed_rows, sealing_s=round(time.monotonic() - started, 4))

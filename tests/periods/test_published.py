@@ -131,6 +131,20 @@ def test_one_bad_period_among_many_is_refused_each_time_until_it_is_forced(provi
     assert max(provider.publish(force=True).facts.periods) == "2024-12-01"
 
 
+def test_a_date_under_another_name_does_not_delete_from_every_period(provider):
+    provider.publish(months(1, 2, 3))
+    with pytest.raises(InputError, match=r'"as_of" beside the ids, but not the date, "taken"'):
+        provider.publish(deletions={"id": [2], "as_of": ["2024-01-28"]})
+    left = provider.publish(deletions={"id": [2], "Taken": ["2024-01-28"], "why": ["wrong"]})
+    assert [*left.all_periods.facts.periods.values()] == [PEOPLE - 1, PEOPLE, PEOPLE]
+
+
+def test_a_new_period_whose_ids_lost_their_zeros_is_refused(provider):
+    provider.publish(months(1, 2).with_columns(pl.col("id").cast(pl.String).str.zfill(3)))
+    with pytest.raises(BreakError, match="lost their leading zeros"):
+        provider.publish(changes=snapshot(3))
+
+
 def test_a_table_may_double_with_its_second_period_and_roll_on(provider):
     for table in (months(1), pl.concat([months(1), snapshot(2, people=PEOPLE + 30)]), months(3, 4)):
         assert provider.publish(table).all_periods.rows == table.height

@@ -6,6 +6,7 @@ from decimal import Decimal
 import polars as pl
 import pytest
 
+from protocols.blocks.published.check import BreakError
 from protocols.tables.profile import read_columns
 from runtime.errors import InputError
 from tests.published.provider import records
@@ -33,6 +34,15 @@ def typed(provider):
     table = pl.DataFrame({name: [value] * 6 for name, (value, _) in TYPED.items()})
     provider.publish(table.with_columns(pl.col("word").cast(pl.Categorical), id=pl.int_range(6)))
     return provider
+
+
+@pytest.mark.parametrize(("kind", "forced"), [("changes", 61), ("deletions", 60)])
+def test_ids_that_lost_their_zeros_do_not_pass_for_other_people(provider, kind, forced):
+    provider.publish({"id": [f"{number:04}" for number in range(60)], "x": range(60)})
+    with pytest.raises(BreakError, match=r"line 3.*lost their leading zeros"):
+        provider.publish(**{kind: "id,x\n0001,5\n42,5\n"})
+    assert provider.publish(**{kind: "id,x\n42,5\n"}, force=True).rows == forced
+    assert provider.publish(deletions="id\n0002\n99\n").rows == forced - 1
 
 
 def as_csv(**cells):

@@ -1,16 +1,19 @@
 """Restarts, repeated attempts, new lineages and damage."""
 
+import asyncio
 import shutil
 import stat
+from unittest.mock import Mock
 
 import polars as pl
 import pytest
 
 from protocols.blocks.published import building, digests
 from protocols.blocks.published import data as life_cycle
-from protocols.blocks.published.data import BreakError, published
+from protocols.blocks.published.data import BreakError, published, take_up
 from protocols.blocks.published.frames import read_frames
 from runtime.errors import BlindjoinError, DamagedError, InputError
+from runtime.publication import Publication, Request
 from tests.published.provider import damage, records
 
 TABLE = pl.DataFrame({"id": [f"p{n}" for n in range(12)], "x": range(12)})
@@ -194,3 +197,19 @@ def test_a_reader_notices_damage(provider):
     damage(data.table, "cells.rows")
     with pytest.raises(DamagedError):
         records(data)
+
+
+def test_no_session_starts_in_the_memory_that_a_publication_needs(provider):
+    async def main():
+        with Publication(provider.party, "request", Request()) as publication:
+            await publication.once(take_up)
+            whole = asyncio.create_task(
+                capacity.admit(Mock(draining=False, unread=0), "bank", capacity.memory, 0)
+            )
+            await asyncio.sleep(0)
+            assert capacity.queued == 1
+        await whole
+
+    provider.publish({"id": range(50), "x": range(50)})
+    capacity = provider.party.capacity
+    asyncio.run(main())

@@ -7,8 +7,11 @@ from pathlib import Path
 
 import polars as pl
 
+from protocols.blocks.published.check import BreakError
 from protocols.blocks.published.layout import ID, LINE, ORIGIN, chunk_of, frame_of
+from protocols.blocks.published.table import find_entries
 from protocols.blocks.published.version import Data, read_sample, sample_reader
+from protocols.tables.ids.forms import padded_widths
 from protocols.tables.ids.keys import Keys, join_ids
 from protocols.tables.ids.periods import in_period, people_of, row_keys
 from protocols.tables.parse.cells import CellError, is_missing_number, trim
@@ -19,10 +22,11 @@ from protocols.tables.parse.survey import survey
 from protocols.tables.read.chunks import Chunk, Reader
 from protocols.tables.read.headers import Header, header_key
 from protocols.tables.read.sources import open_source
-from protocols.tables.settings import ColumnKind
+from protocols.tables.settings import ColumnKind, DataSettings
 from runtime.errors import InputError
 
 _TRUTHS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+_LOOKED_UP = 100
 _WHOLE_FILE = "correct it, or publish the whole file."
 
 
@@ -38,7 +42,7 @@ class Edits:
     """The deletions file named people, and no dates."""
 
 
-def read_edits(data: Data, changes: Path | None, deletions: Path | None) -> Edits:
+def read_edits(data: Data, changes: Path | None, deletions: Path | None, checked: bool) -> Edits:
     sample = read_sample(data.head)
     frames, deleted, empty_ids, undated = [sample.clear()], [], 0, False
     if changes:
@@ -50,8 +54,8 @@ def read_edits(data: Data, changes: Path | None, deletions: Path | None) -> Edit
     rows = pl.concat(frames)
     if deletions:
         reader = open_source(deletions, data.settings)
-        keys, date = Keys(reader, data.settings), header_key(data.settings.date or "")
-        undated = bool(data.facts.periods) and date not in map(header_key, reader.header.names)
+        keys = Keys(reader, data.settings)
+        undated = bool(data.facts.periods) and _names_only_people(reader.header, keys, data.settings)
         keys = keys if undated else row_keys(keys, reader, data.settings)
         changed = people_of(rows[ID]) if undated else rows[ID]
         for chunk in reader.chunks():
@@ -65,8 +69,45 @@ def read_edits(data: Data, changes: Path | None, deletions: Path | None) -> Edit
             named = ids.drop_nulls()
             deleted += [in_period(named, period) for period in data.facts.periods] if undated else [named]
             empty_ids += ids.null_count()
+    for path in filter(None, (changes, deletions)) if checked else ():
+        _require_leading_zeros(data, path)
     name = " and ".join(path.name for path in (changes, deletions) if path)
     return Edits(name, rows, join_ids(deleted).unique(maintain_order=True), empty_ids, undated)
+
+
+def _names_only_people(header: Header, keys: Keys, settings: DataSettings) -> bool:
+    """Any other column may be the date under another name, and then one period was meant and not all."""
+    others = [name for place, name in enumerate(header.names) if name and place not in keys.positions]
+    if others and header_key(settings.date or "") not in map(header_key, others):
+        raise InputError(
+            f'{header.place}: it has "{others[0]}" beside the ids, but not the date, "{settings.date}".',
+            "to delete rows of some periods, give the date that name. "
+            "To delete people from every period, give the id columns alone.",
+        )
+    return not others
+
+
+def _require_leading_zeros(data: Data, path: Path) -> None:
+    """Without them, a deletion would be passed over, and a change would leave the old row in place."""
+    if not (widths := padded_widths(data.facts.id_form, data.settings.id)):
+        return
+    reader = open_source(path, data.settings)
+    given = Keys(reader, data.settings)
+    filled = Keys(reader, data.settings.model_copy(update={"id_width": widths}))
+
+    def held(people: pl.Series) -> int:
+        ids = join_ids([in_period(people, period) for period in data.facts.periods] or [people])
+        return len(find_entries(data.table.path, ids.unique(), data.facts.seed))
+
+    for chunk in reader.chunks():
+        own, padded = given.normalised(chunk), filled.normalised(chunk)
+        short = (own != padded).arg_true()[:_LOOKED_UP]
+        if len(short) and held(padded[short]) > held(own[short]):
+            raise BreakError(
+                f"{chunk.place(short[0])}: ids seem to have lost their leading zeros. "
+                "The published table holds them with zeros, and not as they are here.",
+                "export the file again, with the ids as text. If they are other people, use --force.",
+            )
 
 
 def _labels(names: list[str], ambiguous: set[str]) -> dict[tuple[str, int], int]:

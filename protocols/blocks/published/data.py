@@ -25,6 +25,8 @@ from runtime.store.store import Item
 __all__ = ["BreakError", "Data", "id_form", "published", "require_published", "take_up"]
 
 LINEAGE_S = 31 * 86_400
+BYTES_A_ROW = 60
+"""Of memory, while a table is read and sealed."""
 _SOURCES = "data/sources"
 _REVERT = "put the changes into the data file and run publish; or undo them with publish --revert."
 
@@ -69,6 +71,8 @@ async def take_up(publication: Publication) -> Data:
     party, request = publication.party, publication.request
     whole = not (request.changes or request.deletions)
     last = await party.workers.run(_last, party, verified=whole)
+    if publication.cause == "request" and last.data:  # At a start, sessions wait for it anyway.
+        publication.enter_context(party.capacity.holding(BYTES_A_ROW * last.data.rows))
     if publication.cause == "repair" and last.data:
         data = last.data
     else:
@@ -231,7 +235,7 @@ async def _from_edits(publication: Publication, last: _Last) -> Data:
 
     async def build(builder: Builder) -> Data:
         try:
-            edits = await run(read_edits, before, request.changes, request.deletions)
+            edits = await run(read_edits, before, request.changes, request.deletions, not request.force)
         finally:
             for file in filter(None, files):
                 file.require_unchanged()

@@ -55,6 +55,13 @@ def form_of(ids: pl.Series, count: int) -> dict[str, str]:
     return form
 
 
+def padded_widths(form: Mapping[str, str], names: Sequence[str]) -> dict[str, int]:
+    """For each id column that is filled to one width with zeros."""
+    columns = (form.get(f"id column {number}", "") for number in range(1, len(names) + 1))
+    found = (re.search("width-([0-9]+) leading-zeros", words) for words in columns)
+    return {name: int(own[1]) for name, own in zip(names, found, strict=True) if own}
+
+
 def differences(ids: pl.Series, names: Sequence[str], form: Mapping[str, str], peer: str) -> list[str]:
     """Where `ids`, from the columns with these `names`, do not have a peer's `form`, and what helps."""
     return [
