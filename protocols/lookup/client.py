@@ -100,7 +100,7 @@ class Link(OpenLink[Fetched, Rows]):
     @contextlib.asynccontextmanager
     async def _session(self) -> AsyncIterator[Ask[Fetched]]:
         party, cover = self.party, self.party.config.section(ClientLookupSettings).cover
-        async with open_session(party, SESSION) as session:
+        async with self._opening(SESSION) as session:
             provider, bits = session.with_(PROVIDER), None
             self.columns = (await provider.receive(steps.Columns)).columns
             async with downloads.fetched(

@@ -25,7 +25,6 @@ from protocols.predict.steps import SESSION, Legend
 from protocols.roles import PROVIDER
 from runtime.errors import ProtocolError
 from runtime.party import Party
-from runtime.session import open_session
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +75,7 @@ class Link(OpenLink[_Answer, Partials]):
     @contextlib.asynccontextmanager
     async def _session(self) -> AsyncIterator[Ask[_Answer]]:
         party, run = self.party, self.party.workers.run
-        async with open_session(party, SESSION, peers=[self.provider]) as session:
+        async with self._opening(SESSION) as session:
             provider, started = session.with_(PROVIDER), time.monotonic()
             shelf, kept = party.store.shelf("scores", self.provider), await run(registry.kept, party.store)
             await provider.send(steps.Model.of(self._half, kept))

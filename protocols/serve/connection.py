@@ -87,5 +87,8 @@ class Connection(Generic[C]):
             await asyncio.sleep(pause := _LOOK_S if free else min(2 * pause, _REST_S))
             if time.monotonic() >= self._resting_until:
                 failures = await self.client.connect(self.client.party.config.limits.silence_s)
+                # An open link passes for connected, whatever has become of its other end.
+                hung = (link.provider for link in self.client.links if link.hangs)
+                failures = {name: DeadlineError(f"{name} does not answer") for name in hung} | failures
                 if time.monotonic() >= self._resting_until:  # A request may have been refused meanwhile.
                     self.note(failures)

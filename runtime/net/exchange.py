@@ -133,6 +133,16 @@ class Exchange:
         finally:
             self._quiet_ticks = None
 
+    @property
+    def is_quiet(self) -> bool:
+        """It rests, and the opener has done nothing for a while."""
+        return (self._quiet_ticks or 0) >= _QUIET_TICKS
+
+    @property
+    def is_unheard(self) -> bool:
+        """A peer has missed several heartbeats, though not yet for `limits.silence_s`."""
+        return any(link.silent_ticks > _QUIET_TICKS for link in self.links.values())
+
     def count_request(self) -> None:
         """A first request is served all the same, since a batch job makes just one."""
         if self.draining and self._requests:
@@ -245,7 +255,7 @@ class Exchange:
                 raise LinkError(f"{awaited[0].peer} was idle for {limits.idle_s:g} s (limits.idle_s)")
             if self._quiet_ticks is not None:
                 self._quiet_ticks = 0 if self.links[self._opener].peer_is_busy else self._quiet_ticks + 1
-                if self.draining and self._quiet_ticks >= _QUIET_TICKS:
+                if self.draining and self.is_quiet:
                     raise LinkError("it is shutting down")
             for seat, link in self.links.items():
                 if link.peer_is_queued and seat not in queues:

@@ -15,6 +15,7 @@ from run_party import CATALOG
 from tests.support.commands import cli
 from tests.support.hosts import Hosts, editing, wait_for
 from tests.support.joins import assert_same_rows, init, run_join
+from tests.support.serving import curl, start_serving
 
 PEOPLE = 120
 MONTHS = [date(2024, month, 28) for month in (2, 3, 5)]  # April is lacking.
@@ -112,6 +113,7 @@ def test_scores_and_lookups_follow_the_newest_period_and_joins_keep_the_past(bur
     """It publishes, so it comes last."""
     old, new = snapshots(MONTHS, "debt"), snapshots([date(2024, 6, 28)], "debt")
     people = [{"id": person, "loan": 1} for person in range(PEOPLE)]
+    address = start_serving(bureau, "--timeout", "60")
 
     def follows(snapshot):
         debts = pl.DataFrame(people).join(snapshot, on="id", how="left", maintain_order="left")["debt"]
@@ -119,6 +121,10 @@ def test_scores_and_lookups_follow_the_newest_period_and_joins_keep_the_past(bur
         if not (scores.is_null() == debts.is_null()).all() or rows["debt"].to_list() != list(
             map(str, debts.drop_nulls())
         ):
+            return False
+        served = pl.Series([own["score"] for own in curl(f"{address}/score", people).json], dtype=pl.Float64)
+        fetched = [own["debt"] for own in curl(f"{address}/lookup", people).json["rows"]]
+        if fetched != rows["debt"].to_list() or not np.allclose(served, scores, 0, 1e-12, equal_nan=True):
             return False
         logits = (scores / (1 - scores)).log().drop_nulls()
         return abs(np.corrcoef(logits, debts.drop_nulls())[0, 1]) == pytest.approx(1)

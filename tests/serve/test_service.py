@@ -282,10 +282,14 @@ def test_a_provider_that_hangs_or_dies_shows_and_a_crash_gives_no_quota_back(hos
         hosts.start("provider")
         return left
 
-    hasty = start_serving(hosts, "--timeout", "0.2", name="hasty")
+    hasty = start_serving(hosts, "--timeout", "0.2", "--set", "limits.silence_s=600", name="hasty")
     hosts.processes["provider"].send_signal(signal.SIGSTOP)
-    late = curl(f"{hasty}/score", applicants[0])
-    hosts.processes["provider"].send_signal(signal.SIGCONT)
+    try:
+        wait_for(lambda: curl(f"{hasty}/health").status == 503, "health, with no request to show it")
+        late = curl(f"{hasty}/score", applicants[0])
+    finally:
+        hosts.processes["provider"].send_signal(signal.SIGCONT)
+    wait_for(lambda: curl(f"{hasty}/health").status == 200, "health again")
     assert late.status == 504 and hosts.stop("hasty") == 0
 
     before = settled()

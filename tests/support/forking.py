@@ -71,6 +71,7 @@ def _server():
 
 def _become_party(arguments, environment, stdout, stderr, folder):
     import run_party
+    from protocols.blocks.sealed import grace
     from protocols.mpc import wire
     from tests.support import injecting, tapped
 
@@ -87,6 +88,8 @@ def _become_party(arguments, environment, stdout, stderr, folder):
         injecting.install(**json.loads(environment["FAULT"]))
     if "OUTDATED_ONCE" in environment:
         injecting.outdate_once()
+    if "OLD_VERSION_S" in environment:
+        grace.OLD_VERSION_S = float(environment["OLD_VERSION_S"])
     if "SHORT_MESSAGES" in environment:
         wire.CHUNK_BYTES = 1024
     if "ALL_ON_RAY" in environment:

@@ -57,16 +57,15 @@ def install(fault, protocol, sender, receiver, message, mark, disk=None):
 
 
 def outdate_once():
-    """The provider's first query finds its version replaced, as if by a publication at that moment."""
+    """The provider's first session finds its version replaced, as if by a publication at that moment."""
     from protocols.blocks.sealed.layers import Table
 
-    is_current = Table.is_current
+    is_current, first = Table.is_current, {}
 
-    def replaced(*_arguments):
-        Table.is_current = is_current
-        return False
+    def unless_first(table, *arguments):
+        return first.setdefault("table", table) is not table and is_current(table, *arguments)
 
-    Table.is_current = replaced
+    Table.is_current = unless_first
 
 
 def die_midway(stage):

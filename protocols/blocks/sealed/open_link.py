@@ -7,7 +7,7 @@ taken by a large one gets a session of its own. Sessions stay open, and are open
 import asyncio
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
@@ -27,7 +27,10 @@ from runtime.errors import (
     LinkError,
     explain,
 )
+from runtime.net.exchange import Exchange
 from runtime.party import Party
+from runtime.protocol.steps import Protocol
+from runtime.session import Session, open_session
 from runtime.tasks import cancel, drain, together
 
 A = TypeVar("A")
@@ -49,6 +52,7 @@ class _Session(Generic[A]):
     def __init__(self, party: Party, opening: contextlib.AbstractAsyncContextManager[Ask[A]]) -> None:
         self.opened = asyncio.Future[A | Outdated | None]()
         self.questions = asyncio.Queue[tuple[Question, asyncio.Future[A | Outdated | None]] | None]()
+        self._owed: asyncio.Future[A | Outdated | None] | None = None
         self.task = asyncio.create_task(self._run(party, opening))
 
     async def _run(
@@ -59,7 +63,9 @@ class _Session(Generic[A]):
                 self.opened.set_result(None)
                 async for question, reply in drain(self.questions):
                     if not reply.cancelled():  # An id is not charged for a caller that has left.
+                        self._owed = reply
                         answer = await ask(question)
+                        self._owed = None
                         if not reply.cancelled():
                             reply.set_result(answer)
         except Exception as raised:
@@ -71,6 +77,11 @@ class _Session(Generic[A]):
     @property
     def is_open(self) -> bool:
         return self.opened.done() and not self.task.done()
+
+    @property
+    def is_overdue(self) -> bool:
+        """It still waits for an answer that its caller gave up on."""
+        return self.is_open and self._owed is not None and self._owed.cancelled()
 
     def end(self) -> None:
         """Once its questions are answered or, if it is still connecting, at once."""
@@ -160,7 +171,8 @@ class OpenLink(ABC, Generic[A, R]):
         self.party, self.provider = party, provider
         self._lines: list[_Line[A]] = []
         self._tasks: set[asyncio.Task[BlindjoinError | None]] = set()
-        self._small = Gathering(self._ask_together, GATHERED_IDS)
+        self._exchanges: set[Exchange] = set()
+        self._small = Gathering(self._ask_gathered, GATHERED_IDS)
         self._large = asyncio.Semaphore(_LARGE_CALLS)
         self._closed = False
 
@@ -188,19 +200,55 @@ class OpenLink(ABC, Generic[A, R]):
     def is_connected(self) -> bool:
         return any(line.session and line.session.is_open for line in self._lines)
 
+    @property
+    def hangs(self) -> bool:
+        """It is connected, but the provider has fallen silent or is late with an answer."""
+        overdue = any(line.session and line.session.is_overdue for line in self._lines)
+        return overdue or any(exchange.is_unheard for exchange in self._exchanges)
+
+    @contextlib.asynccontextmanager
+    async def _opening(self, protocol: Protocol) -> AsyncIterator[Session]:
+        async with open_session(self.party, protocol, peers=[self.provider]) as session:
+            self._exchanges.add(session.exchange)
+            try:
+                yield session
+            finally:
+                self._exchanges.remove(session.exchange)
+
     async def ask(self, ids: Ids, timeout_s: float | None = None) -> R:
         """With no ids, it only connects. The default deadline follows from `limits.call_s`."""
         if timeout_s is None:
             timeout_s = self.party.config.limits.call_s + _ID_S * len(ids)
         try:
             async with asyncio.timeout(timeout_s):
-                return await (self._small.call(ids) if len(ids) <= GATHERED_IDS else self._ask_alone(ids))
+                result = await (self._small.call(ids) if len(ids) <= GATHERED_IDS else self._ask_alone(ids))
         except TimeoutError:
             cause = "gave no answer" if self.is_connected else "was not reached, or sent no table,"
             raise DeadlineError(
                 f"{self.provider} {cause} within {timeout_s:.3g} s",
                 "try again, or allow more time with timeout_s or limits.call_s.",
             ) from None
+        if isinstance(result, BlindjoinError):
+            raise result
+        return result
+
+    async def _ask_gathered(self, calls: list[Ids]) -> Sequence[R | BlindjoinError]:
+        """Calls that pass the quota together may fit it alone.
+
+        A refusal costs a session. So the smallest go first, and the first refusal stands for the rest.
+        """
+        try:
+            return await self._ask_together(calls)
+        except BlindjoinError as error:
+            if not error.refused or len(calls) == 1:
+                raise
+        results: dict[int, R] = {}
+        for place in sorted(range(len(calls)), key=lambda place: len({*calls[place]} - {None})):
+            try:
+                [results[place]] = await self._ask_together([calls[place]])
+            except BlindjoinError as error:
+                return [results.get(own, error) for own in range(len(calls))]
+        return [results[own] for own in range(len(calls))]
 
     async def _ask_together(self, calls: list[Ids]) -> Sequence[R]:
         known: dict[bytes, int] = {}

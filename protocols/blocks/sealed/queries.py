@@ -1,8 +1,6 @@
 """Any number of double-blinded queries in one session, without a permutation, each charged to the quota."""
 
 import contextlib
-import math
-import time
 from collections.abc import AsyncIterator, Callable, Sized
 from dataclasses import dataclass
 from typing import TypeVar
@@ -13,6 +11,7 @@ import polars as pl
 from protocols.blocks import oprf
 from protocols.blocks.oprf import FEW_IDS, BlindedIds, TwiceBlindedIds
 from protocols.blocks.sealed.copies import Rows
+from protocols.blocks.sealed.grace import Grace
 from protocols.blocks.sealed.layers import Table
 from protocols.crypto import curve
 from protocols.crypto.curve import Tags
@@ -29,8 +28,6 @@ Distinct = pl.Series | list[bytes]
 """Ids, no two of them equal. Those of a short query are a list, which is quicker to make and to read."""
 S = TypeVar("S", bound=Sized)
 T = TypeVar("T")
-OLD_VERSION_S = 600
-"""How long a session may go on with a replaced version, while its client fetches the new one."""
 GATHERED_IDS = 256
 """The most ids in a query that several calls share. Such a short one takes one message each way."""
 
@@ -148,7 +145,7 @@ async def answer(
 
     A table that is no longer `allowed` for this client ends at once, where a replaced one lingers.
     """
-    session, total, ends = client.session, 0, math.inf
+    session, total, grace = client.session, 0, Grace(client.session, job, table)
     session.record.note(ids=total)
     session.settle()  # The client has its table.
     while query := await session.next_request(CLIENT, Query, Done):
@@ -156,9 +153,7 @@ async def answer(
             expect_shape(query.points, (query.ids, POINT_BYTES), "Query")
             if query.ids > GATHERED_IDS:
                 raise ProtocolError(f"client sent more than {GATHERED_IDS} ids in a short query")
-        if replaced := not table.is_current(session.party, job):
-            ends = min(ends, time.monotonic() + OLD_VERSION_S)
-        usable = allowed() and not (replaced and time.monotonic() > ends)
+        replaced, usable = grace.has_begun(), allowed() and not grace.is_over()
         if not usable or (replaced and not query.old_will_do):
             if query.points is None:
                 async for _ in client.receive_blocks(BlindedIds, (query.ids, POINT_BYTES)):
