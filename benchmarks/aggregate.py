@@ -16,8 +16,8 @@ import polars as pl
 from threadpoolctl import threadpool_limits
 
 from benchmarks.measuring import ours, print_table, row
-from protocols.aggregate.outcome import decide
-from protocols.aggregate.rounds import ALLOWED_ERROR_GAP, ALLOWED_GAP
+from protocols.aggregate.pooled.outcome import decide
+from protocols.aggregate.pooled.rounds import ALLOWED_ERROR_GAP, ALLOWED_GAP
 from protocols.aggregate.settings import CloudSettings, OwnerSettings
 from runtime.errors import BlindjoinError
 from tests.aggregate.plain import Plain, gaps, split

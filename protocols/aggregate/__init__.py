@@ -1,4 +1,14 @@
-"""Owners of rows with the same columns each upload once, and the cloud ends with a regression model."""
+"""Owners of rows with the same columns each upload once, and the cloud ends with a regression model.
+
+owner, authority, cloud   the roles, which follow `steps`. Their work is in the four folders:
+guards/                   an owner's table, and the guards on it
+local/                    an owner's sums
+keys/                     the authority's schema and keys
+pooled/                   the cloud's uploads and fit
+schema, design            the columns that all share, and a row as a vector
+sums, encrypted_sums      an upload, in fixed point and encrypted
+model, results            model.json and model.html
+"""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path

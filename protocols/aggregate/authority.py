@@ -1,8 +1,9 @@
 """The authority: it agrees the schema, deals each owner a key, and gives the cloud the one for their sum."""
 
-from protocols.aggregate import owner_keys, schema_agreement, steps
-from protocols.aggregate.owner_keys import Deal
-from protocols.aggregate.roll_call import Entry, RollCall
+from protocols.aggregate import steps
+from protocols.aggregate.keys import owner_keys, schema_agreement
+from protocols.aggregate.keys.owner_keys import Deal
+from protocols.aggregate.keys.roll_call import Entry, RollCall
 from protocols.aggregate.settings import CLOUD, OWNER, AuthoritySettings
 from protocols.aggregate.steps import ENROL, KEY
 from runtime.part import Answer, Part

@@ -7,13 +7,13 @@ import time
 import numpy as np
 
 from protocols.aggregate import steps
-from protocols.aggregate.collection import Collection, LastModel
-from protocols.aggregate.outcome import Outcome, decide
+from protocols.aggregate.pooled.collection import Collection, LastModel
+from protocols.aggregate.pooled.outcome import Outcome, decide
+from protocols.aggregate.pooled.trainer import Trainer
 from protocols.aggregate.records import REPLACED
 from protocols.aggregate.settings import MIN_OWNERS, OWNER, CloudSettings
 from protocols.aggregate.steps import FETCH, UPLOAD
 from protocols.aggregate.sums import Layout
-from protocols.aggregate.trainer import Trainer
 from protocols.aggregate.waiting import TICK_S, pause
 from protocols.blocks.paillier_keys import rejecting_bad_ciphertexts
 from protocols.crypto import summing
@@ -188,7 +188,7 @@ def _check(party: Party) -> list[str]:
     test = party.config.section(CloudSettings).test
     if test is None:
         return ["no test table"]
-    from protocols.aggregate.metrics import check
+    from protocols.aggregate.pooled.metrics import check
 
     return check(test)
 

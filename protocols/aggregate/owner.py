@@ -7,12 +7,12 @@ from typing import ClassVar, TypeVar
 import numpy as np
 
 from protocols.aggregate import encrypted_sums, steps
-from protocols.aggregate.contribution import contribution
-from protocols.aggregate.history import Earlier, History, Tag, Taken
+from protocols.aggregate.guards.history import Earlier, History, Tag, Taken
+from protocols.aggregate.guards.own_table import OwnTable
+from protocols.aggregate.guards.rows import Rows
+from protocols.aggregate.local.contribution import contribution
 from protocols.aggregate.model import Model
-from protocols.aggregate.own_table import OwnTable
 from protocols.aggregate.records import Record
-from protocols.aggregate.rows import Rows
 from protocols.aggregate.settings import AUTHORITY, CLOUD, Family, OwnerSettings
 from protocols.aggregate.steps import ENROL, FETCH, STEP, UPLOAD
 from protocols.aggregate.sums import Layout

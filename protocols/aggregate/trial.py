@@ -6,7 +6,7 @@ import numpy as np
 import polars
 
 from protocols.aggregate.commands import read_model
-from protocols.aggregate.rounds import ALLOWED_GAP
+from protocols.aggregate.pooled.rounds import ALLOWED_GAP
 from protocols.aggregate.settings import CLOUD, MIN_OWNERS
 from protocols.trials import generated, plain
 from runtime.job import Catalog

@@ -5,9 +5,10 @@ import contextlib
 import logging
 from argparse import Namespace
 
-from protocols.aggregate import owner, roll_call
-from protocols.aggregate.collection import Collection
-from protocols.aggregate.trainer import Trainer
+from protocols.aggregate import owner
+from protocols.aggregate.keys import roll_call
+from protocols.aggregate.pooled.collection import Collection
+from protocols.aggregate.pooled.trainer import Trainer
 from runtime import logs, scaffold
 from runtime.config import loader
 from runtime.job import Catalog

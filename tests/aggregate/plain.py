@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 from sklearn.linear_model import LogisticRegression
 
-from protocols.aggregate.contribution import contribution
-from protocols.aggregate.outcome import Round, decide, first_family
-from protocols.aggregate.own_table import OwnTable
-from protocols.aggregate.schema_agreement import agree
+from protocols.aggregate.guards.own_table import OwnTable
+from protocols.aggregate.keys.schema_agreement import agree
+from protocols.aggregate.local.contribution import contribution
+from protocols.aggregate.pooled.outcome import Round, decide, first_family
 from protocols.aggregate.settings import CloudSettings, OwnerSettings
 from protocols.aggregate.steps import Job, Request
 from protocols.aggregate.sums import Layout

@@ -6,11 +6,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from protocols.aggregate import owner_keys
-from protocols.aggregate.history import FIRST_RELEASE, Earlier, History, Tag, Taken
-from protocols.aggregate.likelihoods import expand
-from protocols.aggregate.owner_keys import Deal
-from protocols.aggregate.schema_agreement import agree, as_stated
+from protocols.aggregate.guards.history import FIRST_RELEASE, Earlier, History, Tag, Taken
+from protocols.aggregate.keys import owner_keys
+from protocols.aggregate.keys.owner_keys import Deal
+from protocols.aggregate.keys.schema_agreement import agree, as_stated
+from protocols.aggregate.local.likelihoods import expand
 from protocols.aggregate.settings import AuthoritySettings, OwnerSettings
 from protocols.aggregate.steps import ClassRows, FrozenSet, Request
 from runtime import logs

@@ -7,7 +7,7 @@ from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.metrics import accuracy_score, log_loss, r2_score, roc_auc_score, roc_curve
 
 from protocols.aggregate.commands import score_table
-from protocols.aggregate.metrics import measure
+from protocols.aggregate.pooled.metrics import measure
 from protocols.tables.profile import read_columns
 from protocols.tables.settings import DataSettings
 from runtime import logs

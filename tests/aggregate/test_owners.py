@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from protocols.aggregate.schema_agreement import agree, as_stated
+from protocols.aggregate.keys.schema_agreement import agree, as_stated
 from protocols.aggregate.settings import AuthoritySettings
 from runtime.errors import InputError, RefusedError
 from tests.aggregate.plain import Plain, people, table_of

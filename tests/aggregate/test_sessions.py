@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from protocols.aggregate import owner, steps
-from protocols.aggregate.owner_keys import Deal
+from protocols.aggregate.keys.owner_keys import Deal
 from runtime.errors import BlindjoinError
 from runtime.session import open_session
 from tests.aggregate.plain import Plain, gaps, people, table_of

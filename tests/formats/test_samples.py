@@ -8,12 +8,12 @@ import polars
 import pytest
 from polars.testing import assert_frame_equal
 
-from protocols.aggregate.collection import Collection
 from protocols.aggregate.commands import read_model
-from protocols.aggregate.history import Tag
-from protocols.aggregate.outcome import decide
+from protocols.aggregate.guards.history import Tag
+from protocols.aggregate.keys.owner_keys import Deal, freeze
 from protocols.aggregate.owner import Sent
-from protocols.aggregate.owner_keys import Deal, freeze
+from protocols.aggregate.pooled.collection import Collection
+from protocols.aggregate.pooled.outcome import decide
 from protocols.aggregate.settings import CloudSettings
 from protocols.aggregate.steps import FrozenSet
 from protocols.aggregate.sums import Layout

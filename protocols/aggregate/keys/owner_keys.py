@@ -4,9 +4,9 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel, Field
 
+from protocols.aggregate.keys.schema_agreement import Agreement
 from protocols.aggregate.records import JobRecord, of_first_release
 from protocols.aggregate.schema import Support
-from protocols.aggregate.schema_agreement import Agreement
 from protocols.aggregate.settings import AUTHORITY, MAX_OWNERS, MIN_OWNERS, OWNER, AuthoritySettings
 from protocols.aggregate.steps import ClassRows, FrozenSet, Job, OwnerKey
 from protocols.aggregate.sums import Layout

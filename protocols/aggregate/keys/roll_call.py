@@ -4,8 +4,8 @@ import asyncio
 import time
 from dataclasses import dataclass, field
 
-from protocols.aggregate import schema_agreement
-from protocols.aggregate.owner_keys import Deal, owners_of, recipe_of
+from protocols.aggregate.keys import schema_agreement
+from protocols.aggregate.keys.owner_keys import Deal, owners_of, recipe_of
 from protocols.aggregate.settings import MIN_OWNERS, AuthoritySettings
 from protocols.aggregate.steps import Profile, Waiting
 from protocols.aggregate.waiting import TICK_S, pause

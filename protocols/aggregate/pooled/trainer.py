@@ -7,9 +7,9 @@ from collections import Counter
 from typing import Any
 
 from protocols.aggregate import encrypted_sums, steps
-from protocols.aggregate.collection import Collection, LastModel
 from protocols.aggregate.model import Model
-from protocols.aggregate.outcome import Outcome, decide, first_family
+from protocols.aggregate.pooled.collection import Collection, LastModel
+from protocols.aggregate.pooled.outcome import Outcome, decide, first_family
 from protocols.aggregate.results import write_results
 from protocols.aggregate.settings import AUTHORITY, MIN_OWNERS, OWNER, CloudSettings
 from protocols.aggregate.steps import KEY, STEP
@@ -207,7 +207,7 @@ def _report(party: Party, model: Model) -> dict[str, Any]:
     if model.why_rounds:
         notes["why_rounds"] = model.why_rounds
     if test:
-        from protocols.aggregate.metrics import measure  # Loads polars, which most clouds never need.
+        from protocols.aggregate.pooled.metrics import measure  # Loads polars, which most clouds never need.
 
         notes["metrics"] = metrics = measure(model, test, party.log)
         write_json(party.config.output / "metrics.json", metrics)

@@ -13,8 +13,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from protocols.aggregate.likelihoods import Expansion
-from protocols.aggregate.rows import MIN_ROWS, Rows
+from protocols.aggregate.guards.rows import MIN_ROWS, Rows
+from protocols.aggregate.local.likelihoods import Expansion
 from protocols.aggregate.settings import MIN_OWNERS
 from protocols.arrays import Floats
 from protocols.tables.encode.encoding import MIN_LEVEL_ROWS

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from protocols.aggregate.likelihoods import Expansion, expand
-from protocols.aggregate.rows import Rows
+from protocols.aggregate.guards.rows import Rows
+from protocols.aggregate.local.likelihoods import Expansion, expand
 from protocols.aggregate.settings import Family
 from protocols.aggregate.sums import Checks
 from protocols.arrays import Floats

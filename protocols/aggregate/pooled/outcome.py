@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from protocols.aggregate import rounds
 from protocols.aggregate.design import Design
-from protocols.aggregate.inference import inferred
 from protocols.aggregate.model import Guarded, Model
-from protocols.aggregate.rounds import Estimate
+from protocols.aggregate.pooled import rounds
+from protocols.aggregate.pooled.inference import inferred
+from protocols.aggregate.pooled.rounds import Estimate
+from protocols.aggregate.pooled.solver import Fit
 from protocols.aggregate.settings import MAX_ROUNDS, CloudSettings, Family, ModelKind
-from protocols.aggregate.solver import Fit
 from protocols.aggregate.steps import Job, Request
 from protocols.aggregate.sums import Sums, Tallies
 from protocols.arrays import Floats

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from protocols.aggregate import guards, leverage
 from protocols.aggregate.design import Design, Mask
-from protocols.aggregate.rows import MIN_ROWS, Rows
+from protocols.aggregate.guards import leverage, small_groups
+from protocols.aggregate.guards.rows import MIN_ROWS, Rows
 from protocols.aggregate.schema import MAX_FEATURES, Column, Schema, Support, by_key, count_features, misfits
 from protocols.aggregate.settings import OwnerSettings
 from protocols.aggregate.steps import Profile
@@ -41,7 +41,7 @@ def _describe(cells: pl.Series, outcome: str) -> Column:
     return Column(
         name=cells.name,
         kind="empty" if cells.dtype == pl.Null else "date" if outcome.startswith("date") else "number",
-        bounds=guards.coarse_bounds(guards.present_in(_numbers(cells))),
+        bounds=small_groups.coarse_bounds(small_groups.present_in(_numbers(cells))),
         levels=levels,
     )
 
@@ -153,7 +153,7 @@ class OwnTable:
         return Column(
             name=cells.name,
             kind="category" if cells.dtype == pl.String else "number",
-            bounds=[] if cells.dtype == pl.String else guards.coarse_bounds(_numbers(cells)),
+            bounds=[] if cells.dtype == pl.String else small_groups.coarse_bounds(_numbers(cells)),
             levels=classes if len(classes) <= 2 and not numeric else [],
         )
 
@@ -206,18 +206,18 @@ class OwnTable:
             row, encoded = next(used)
             if column.kind == "category":
                 given = _codes(cells, encoded)[chosen]
-                hidden = guards.pool_rare_levels(given, encoded, support)
+                hidden = small_groups.pool_rare_levels(given, encoded, support)
                 if not schema.stated:  # A level that the schema lacks has become `other`: a change too.
                     given = np.where(given == len(encoded.categories), -1, given)
             else:
                 given = _numbers(cells)[chosen]
                 clipped = self._clipped(given, cells.name, column, schema)
-                hidden = guards.hide_rare_numbers(clipped, column, support)
+                hidden = small_groups.hide_rare_numbers(clipped, column, support)
             row[:], altered[column.name] = hidden, _changes(given, hidden)
         labels = given = self._labels(schema, design)[chosen]
         if not schema.label.levels:
             clipped = self._clipped(given, self._label.name, schema.label, schema)
-            labels = guards.flatten(clipped, schema.label.bounds, varied_elsewhere=True)
+            labels = small_groups.flatten(clipped, schema.label.bounds, varied_elsewhere=True)
             altered[schema.label.name] = _changes(given, labels)
         offsets, times = (None if own is None else own[chosen] for own in (self._offsets, self._times))
         altered = {name: cells for name, cells in altered.items() if cells}
@@ -234,7 +234,7 @@ class OwnTable:
         """Agreed bounds only set the scale: the slots have room for a late owner's values beyond them."""
         if not schema.stated:
             return values
-        (low, high), present = column.bounds, guards.present_in(values)
+        (low, high), present = column.bounds, small_groups.present_in(values)
         if len(present) and 0 < np.ptp(present) < _NARROWEST_SPREAD * (high - low):
             raise InputError(
                 f'{self.summary.source}: the stated bounds of "{name}" are far too wide for its values.',

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from protocols.aggregate import guards
 from protocols.aggregate.design import Design, Mask
+from protocols.aggregate.guards import small_groups
 from protocols.arrays import Floats
 from protocols.tables.encode.encoding import MIN_LEVEL_ROWS
 
@@ -91,7 +91,7 @@ class Rows:
             positives = np.count_nonzero(self.labels)
             return [min(int(rows), MIN_LEVEL_ROWS) for rows in (len(self) - positives, positives)]
         # A label that is constant here must vary elsewhere, or nothing can be fitted.
-        return [MIN_LEVEL_ROWS, min(guards.usual_in(self.labels)[1], MIN_LEVEL_ROWS)]
+        return [MIN_LEVEL_ROWS, min(small_groups.usual_in(self.labels)[1], MIN_LEVEL_ROWS)]
 
     @cached_property
     def thin(self) -> Floats:
@@ -109,8 +109,8 @@ class Rows:
             elif word.kind == "missing":
                 few = round(min(totals[place], len(self) - totals[place]))
             else:
-                present = guards.present_in(columns[word.source])
-                few = len(present) if len(present) < MIN_LEVEL_ROWS else guards.usual_in(present)[1]
+                present = small_groups.present_in(columns[word.source])
+                few = len(present) if len(present) < MIN_LEVEL_ROWS else small_groups.usual_in(present)[1]
             if 0 < few < MIN_LEVEL_ROWS:
                 directions.append([0, *direction[design.sent]])
         return np.reshape(directions, (-1, design.size))

@@ -8,9 +8,9 @@ import numpy as np
 
 from protocols.aggregate.design import Mask
 from protocols.aggregate.model import RATIOS
-from protocols.aggregate.rounds import ALLOWED_GAP
+from protocols.aggregate.pooled.rounds import ALLOWED_GAP
+from protocols.aggregate.pooled.solver import Fit
 from protocols.aggregate.settings import ModelKind
-from protocols.aggregate.solver import Fit
 from protocols.arrays import Floats
 from protocols.tables.read.headers import header_key
 from runtime.errors import InputError

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from protocols.aggregate.hessian_noise import HessianNoise
-from protocols.aggregate.likelihoods import expand
-from protocols.aggregate.own_fit import OwnFit
-from protocols.aggregate.rows import Rows
+from protocols.aggregate.guards.rows import Rows
+from protocols.aggregate.local.hessian_noise import HessianNoise
+from protocols.aggregate.local.likelihoods import expand
+from protocols.aggregate.local.own_fit import OwnFit
 from protocols.aggregate.settings import Family
 from protocols.aggregate.steps import Job, Request
 from protocols.aggregate.sums import Sums, Tallies

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from protocols.aggregate.outcome import Round, first_family
+from protocols.aggregate.pooled.outcome import Round, first_family
 from protocols.aggregate.records import JobRecord, Record, of_first_release
 from protocols.aggregate.settings import CloudSettings, Family
 from protocols.aggregate.steps import Job, Request, Seating

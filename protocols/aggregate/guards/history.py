@@ -6,11 +6,11 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from protocols.aggregate import change
 from protocols.aggregate.design import Design
-from protocols.aggregate.own_table import OwnTable
+from protocols.aggregate.guards import change
+from protocols.aggregate.guards.own_table import OwnTable
+from protocols.aggregate.guards.rows import Rows
 from protocols.aggregate.records import Record
-from protocols.aggregate.rows import Rows
 from protocols.aggregate.schema import Schema, Support, by_key, misfits
 from protocols.aggregate.settings import OwnerSettings
 from protocols.arrays import Floats

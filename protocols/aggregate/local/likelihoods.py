@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from protocols.aggregate.rows import Rows
+from protocols.aggregate.guards.rows import Rows
 from protocols.aggregate.settings import Family
 from protocols.arrays import Floats
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from protocols.aggregate.pooled.solver import Fit
 from protocols.aggregate.settings import Family
-from protocols.aggregate.solver import Fit
 from protocols.aggregate.sums import Checks, Sums
 from protocols.arrays import Floats
 from runtime.errors import InputError

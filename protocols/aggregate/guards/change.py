@@ -12,9 +12,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from protocols.aggregate import leverage
 from protocols.aggregate.design import Mask
-from protocols.aggregate.rows import MIN_ROWS
+from protocols.aggregate.guards import leverage
+from protocols.aggregate.guards.rows import MIN_ROWS
 from protocols.arrays import Floats
 from protocols.tables.encode.encoding import MIN_LEVEL_ROWS
 from protocols.tables.summary import count
