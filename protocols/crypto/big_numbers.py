@@ -13,6 +13,8 @@ from protocols.crypto import intel
 # The lanes have code for moduli of just these sizes. The square of a prime may be a bit shorter.
 _LANE_BITS = {size - short for size in (2048, 3072, 4096) for short in (0, 1)}
 _WINDOW = 8
+_Digits = tuple[gmpy2.mpz, gmpy2.mpz]
+"""h and l of the number h N + l. Modulo N^2, a product of two such needs no h times h."""
 _POSITIVE = 1  # In the library's `enum IppsBigNumSGN`.
 
 
@@ -47,25 +49,37 @@ def powers(bases: Sequence[int], exponent: int, modulus: int) -> list[int]:
     return [int(power) for power in gmpy2.powmod_base_list(bases, exponent, modulus)]
 
 
-def powers_of(base: int, exponents: Sequence[bytes], modulus: int) -> list[int]:
-    """One base to many little-endian powers, by Yao's method: the squarings are done once for all."""
+def powers_of(base: int, exponents: Sequence[bytes], root: int) -> list[int]:
+    """One base to many little-endian powers modulo `root` squared, by Yao's method: they share the squarings.
+
+    No library has this, and one `powmod` each takes nine times as long. Which products are formed depends on
+    the exponents, so it is not constant-time.
+    """
     if len(exponents) == 1:
-        return powers([base], int.from_bytes(exponents[0], "little"), modulus)
-    divisor, squares, results = gmpy2.mpz(modulus), [gmpy2.mpz(base)], []
+        return powers([base], int.from_bytes(exponents[0], "little"), root**2)
+    n, one = gmpy2.mpz(root), (gmpy2.mpz(0), gmpy2.mpz(1))
+
+    def times(left: _Digits, right: _Digits) -> _Digits:
+        carry, low = divmod(left[1] * right[1], n)
+        cross = 2 * left[0] * left[1] if left is right else left[0] * right[1] + left[1] * right[0]
+        return (carry + cross) % n, low
+
+    squares, results = [divmod(base % n**2, n)], []
     for _ in range(8 * max(map(len, exponents)) - 1):
-        squares.append(gmpy2.square(squares[-1]) % divisor)
+        squares.append(times(squares[-1], squares[-1]))
     for exponent in (gmpy2.mpz.from_bytes(own, "little") for own in exponents):
         # A window starts at a set bit, so it holds an odd number 2 d + 1. Gather the squares by d.
-        by_digit, start = [gmpy2.mpz(1)] * (1 << _WINDOW - 1), -_WINDOW
+        by_digit, start = [one] * (1 << _WINDOW - 1), -_WINDOW
         while (start := exponent.bit_scan1(start + _WINDOW)) is not None:
             digit = exponent[start + 1 : start + _WINDOW]
-            by_digit[digit] = by_digit[digit] * squares[start] % divisor
+            by_digit[digit] = times(by_digit[digit], squares[start])
         # The product for d is in d of the running products.
-        running = power = gmpy2.mpz(1)
+        running = power = one
         for product in by_digit[:0:-1]:
-            running = running * product % divisor
-            power = power * running % divisor
-        results.append(int(power * power * running * by_digit[0] % divisor))
+            running = times(running, product)
+            power = times(power, running)
+        high, low = times(times(power, power), times(running, by_digit[0]))
+        results.append(int(high * n + low))
     return results
 
 

@@ -61,7 +61,7 @@ def _hash(key: PublicKey, prefix: bytes, rest: bytes) -> int:
 def _pads(key: PublicKey, exponents: bytes | list[bytes], label: bytes, places: range) -> list[int]:
     """From one exponent for all places, or one for each."""
     if isinstance(exponents, list):
-        return powers_of(_hash(key, b"blindjoin sum 2", label), exponents, key.n**2)
+        return powers_of(_hash(key, b"blindjoin sum 2", label), exponents, key.n)
     bases = [_hash(key, b"blindjoin sum 1", place.to_bytes(8, "little") + label) for place in places]
     return powers(bases, int.from_bytes(exponents, "little"), key.n**2)
 

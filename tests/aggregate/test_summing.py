@@ -51,10 +51,10 @@ def test_a_value_that_could_overflow_the_sum_is_refused(key, value):
 
 
 def test_powers_of_one_base():
-    exponents, modulus = [b"\0", b"\xff" * 40, bytes(range(256)), b"\1\0"], 3**500
-    assert powers_of(7, exponents, modulus) == [
-        pow(7, int.from_bytes(own, "little"), modulus) for own in exponents
-    ]
+    exponents, root = [b"\0", b"\xff" * 40, bytes(range(256)), b"\1\0"], 3**500
+    for base in (7, root**2 - 2):
+        expected = [pow(base, int.from_bytes(own, "little"), root**2) for own in exponents]
+        assert powers_of(base, exponents, root) == expected
 
 
 def test_a_long_upload_is_the_same_in_runs(key, uploads):
