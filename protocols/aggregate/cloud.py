@@ -73,10 +73,13 @@ async def _take_rounds(owner: Channel, trainer: Trainer, offer: steps.Offer, sea
         outcome, request = trainer.outcome(party, collection), collection.request
         asked_to_stay = party.config.section(CloudSettings).rounds > 1 and bool(request.family)
         together = offer.together >= len(collection.seats)
-        if outcome and outcome.model:
-            if not (outcome.request and together) or request.round > min(trainer.max_rounds.values()):
-                return ""
-        elif outcome and first_upload and not (together or asked_to_stay):
+        if (
+            outcome
+            and outcome.model
+            and (not outcome.request or request.round > min(trainer.max_rounds.values()))
+        ):
+            return ""
+        if outcome and first_upload and not (together or asked_to_stay):
             return _needs_more(outcome)
 
         if collection.is_open and answered != request and (outcome or not collection.sums):
@@ -95,6 +98,8 @@ async def _take_rounds(owner: Channel, trainer: Trainer, offer: steps.Offer, sea
         )
         if absent and not (collection.sums or together or asked_to_stay):
             return ""
+        if absent and outcome and outcome.model and not together:
+            return _needs_more(outcome)
         # Before the set is frozen, an owner that has not been seen yet has until the deadline.
         may_come = asked_to_stay and not (collection.frozen or together)
         failed = absent & trainer.online.keys() if may_come else absent
@@ -104,7 +109,7 @@ async def _take_rounds(owner: Channel, trainer: Trainer, offer: steps.Offer, sea
             if asked_to_stay or (together and outcome and not outcome.model):
                 names = _names(party, collection, failed)
                 raise LinkError(f"round {request.round} lacks {names}: run the owners again to go on")
-            return _needs_more(outcome) if outcome and not outcome.model else ""
+            return _needs_more(outcome) if outcome else ""
         if time.monotonic() - told >= TICK_S:
             await owner.send(
                 steps.Waiting(here=len(collection.seats) - len(absent), due=len(collection.seats))

@@ -64,8 +64,7 @@ def score(arguments: Namespace, _catalog: Catalog) -> None:
     require_other_file(arguments.output, arguments.file, arguments.model)
     reading = {"id": ",".join(arguments.id).split(",")} if arguments.id else {}
     for assignment in arguments.set:
-        key, _, text = assignment.partition("=")
-        reading[key.removeprefix("data.")] = loader.parse_yaml(text, f"--set {key}")
+        loader.override(reading, assignment.removeprefix("data."))
     settings = loader.validate(DataSettings, reading, Path("--set"))
     _caution(model := read_model(arguments.model))
     scores, summary = score_table(model, arguments.file, settings)

@@ -23,9 +23,9 @@ class Design:
         """A category's first indicator is 1 less the others, so it is not summed."""
         self.size = len(self.sent) + 1
 
-    def scaled(self, values: Floats) -> Floats:
-        """From parsed values of shape (columns, rows) to z, of shape (size, rows)."""
-        block = np.empty((self.size, values.shape[1]))
+    def scaled(self, values: list[Floats], rows: int) -> Floats:
+        """From each column's parsed values to z, of shape (size, rows)."""
+        block = np.empty((self.size, rows))
         block[0], raw = 1, list(unscaled(values, self.encoding, len(self.words)))
         for entry, place in zip(block[1:], self.sent, strict=True):
             np.subtract(raw[place], self.words[place].shift, out=entry, dtype=np.float64)

@@ -1,5 +1,6 @@
 """The model file of `aggregate`."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Self
 
@@ -60,7 +61,7 @@ class Model(Stored):
     coefficients: dict[str, FiniteFloat]
     """For each feature word of the encoding, in its order and in the column's own units."""
     standard_errors: dict[str, FiniteFloat] = Field(default_factory=dict)
-    """Not for a reference level, nor for a word that is constant or aliased."""
+    """Not for a reference, constant or aliased word. Empty while they could be over 1% off."""
     intervals: dict[str, Interval] = Field(default_factory=dict)
     p_values: dict[str, FiniteFloat] = Field(default_factory=dict)
     odds_ratios: dict[str, FiniteFloat] | None = None
@@ -88,6 +89,11 @@ class Model(Stored):
         if not {word.source for word in words} <= {column.name for column in self.encoding.feature_columns}:
             raise ValueError("a word has no column")
         return self
+
+    @property
+    def estimated(self) -> Collection[str]:
+        """The words whose coefficients the rows determine."""
+        return self.odds_ratios or self.rate_ratios or self.hazard_ratios or self.standard_errors
 
     def score(self, features: Floats) -> Floats:
         linear = LinearScore(self.encoding, self.coefficients, self.intercept)

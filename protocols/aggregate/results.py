@@ -42,7 +42,7 @@ class _Line:
     remark: str = ""
     """Why it has no figures."""
     effect: tuple[float, ...] = ()
-    """The coefficient and its interval, for as many units as `level` says."""
+    """The coefficient and any interval, for as many units as `level` says."""
     error: float = 0
     p_value: float = 1
     shrunk: bool = False
@@ -52,16 +52,16 @@ def _line(model: Model, word: EncodedColumn) -> _Line:
     name, level, units = word.name, "", model.units.get(word.name, 1)
     if word.indicator:
         level = name.removeprefix(word.source)[1:]
-    elif name in model.standard_errors:
+    elif name in model.estimated:
         level = f"per {units:,.10g}" + " days" * (word.kind == "date")
     rows = model.level_rows.get(name)
-    if name not in model.standard_errors:
+    if name not in model.estimated:
         reference = model.references.get(word.source) == name
         remark = "reference" if reference else "not determined" if name in model.aliased else "constant"
         return _Line(word.source, level, rows, remark)
-    effect = tuple(units * value for value in (model.coefficients[name], *model.intervals[name]))
-    error = units * model.standard_errors[name]
-    return _Line(word.source, level, rows, "", effect, error, model.p_values[name], name in model.shrunk)
+    effect = tuple(units * value for value in (model.coefficients[name], *model.intervals.get(name, ())))
+    error, p_value = units * model.standard_errors.get(name, 0), model.p_values.get(name, 1)
+    return _Line(word.source, level, rows, "", effect, error, p_value, name in model.shrunk)
 
 
 def _axis(lines: list[_Line], ratios: bool) -> tuple[Axis, list[tuple[float, str]]]:

@@ -56,6 +56,9 @@ class Support(Message):
     """For numbers: enough rows differ from the most common value."""
 
 
+NO_SUPPORT = Support(levels=[], varied=False)
+
+
 class Schema(Message):
     columns: Columns
     label: Column

@@ -44,8 +44,8 @@ class Welcome(Message):
 
 class Profile(Message):
     columns: Columns
-    varied: list[Count]
-    """The positions of the columns in which enough rows differ from the most common number."""
+    vouched: list[Count]
+    """The positions of the columns in which its groups of ten can hide other owners' smaller ones."""
     label: Column
     positive: str | None
 
@@ -53,7 +53,7 @@ class Profile(Message):
     def _consistent(self) -> Self:
         if any(column.kind != "category" and any(column.levels) for column in self.columns):
             raise ValueError("numbers have levels")
-        if max(self.varied, default=-1) >= len(self.columns):
+        if max(self.vouched, default=-1) >= len(self.columns):
             raise ValueError("no such column")
         return self
 

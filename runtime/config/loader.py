@@ -118,7 +118,7 @@ def model_for(catalog: Catalog, role: str) -> type[Config]:
     return create_model("RoleConfig", __base__=Config, **fields)
 
 
-def _override(document: dict[str, Any], assignment: str) -> None:
+def override(document: dict[str, Any], assignment: str) -> None:
     key, equals, text = assignment.partition("=")
     if not equals:
         raise InputError(f"--set {key}: write it as KEY=VALUE")
@@ -136,7 +136,7 @@ def load(path: Path, catalog: Catalog, overrides: Sequence[str] = ()) -> Config:
     document = read_yaml(path)
     overrides = [overrides] if isinstance(overrides, str) else overrides
     for assignment in overrides:
-        _override(document, assignment)
+        override(document, assignment)
     role = document.get("role")
     if role not in catalog.roles:
         raise InputError(f'{path}, key "role": it must be one of {", ".join(catalog.roles)}')

@@ -69,7 +69,7 @@ class Plain:
 
     def pooled(self, model):
         """All owners' features, as their guards left them, and their labels."""
-        values = np.hstack([rows.values for rows in self.rows])
+        values = np.hstack([np.array(rows.values) for rows in self.rows])
         return raw_features(values, model.encoding), np.concatenate([rows.labels for rows in self.rows])
 
 
@@ -102,7 +102,7 @@ def pooled_fit(plain, model):
     import statsmodels.api as sm  # Slow to load.
 
     features, labels = plain.pooled(model)
-    names = list(model.standard_errors)
+    names = list(model.estimated)
     columns = features[:, [list(model.coefficients).index(name) for name in names]]
     if model.kind == "cox":
         times = np.concatenate([rows.times for rows in plain.rows])
@@ -136,7 +136,7 @@ def penalised_fit(plain, model):
     slopes[used, 1:] = np.diag(1 / deviations)
     references = {source: slopes[names.index(name)] for source, name in model.references.items()}
     terms = [np.r_[1, -means / deviations] + sum(references.values())]
-    for place in map(names.index, model.standard_errors):
+    for place in map(names.index, model.estimated):
         terms.append(slopes[place] - references.get(sources[place], 0))
     terms = np.array(terms)
     return terms @ np.r_[solver.intercept_, solver.coef_[0]], np.sqrt(
@@ -145,12 +145,14 @@ def penalised_fit(plain, model):
 
 
 def gaps(plain, model):
-    """From the pooled fit: the worst coefficient, in standard errors; and the worst standard error."""
-    own = np.array([(model.coefficients[name], error) for name, error in model.standard_errors.items()])
+    """From the pooled fit: the worst coefficient, in standard errors; and the worst standard error given."""
+    own = [model.coefficients[name] for name in model.estimated]
+    own_errors = [*model.standard_errors.values()]
     if model.C:
-        own = np.vstack([(model.intercept, model.intercept_test.standard_error), own])
+        own = [model.intercept, *own]
+        own_errors = own_errors and [model.intercept_test.standard_error, *own_errors]
         values, errors = penalised_fit(plain, model)
     else:
         fit = pooled_fit(plain, model)[1]
         values, errors = fit.params[: len(own)], fit.bse[: len(own)]
-    return np.abs((own[:, 0] - values) / errors).max(), np.abs(own[:, 1] / errors - 1).max()
+    return np.abs((own - values) / errors).max(), np.abs(own_errors / errors - 1).max() if own_errors else 0

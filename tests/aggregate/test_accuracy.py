@@ -29,8 +29,8 @@ pytestmark = pytest.mark.statistical  # Bounds are widened by noise, and small c
 def test_the_default_is_near_the_pooled_fit(owners, rows, rate, kind, one_upload):
     plain = Plain(study(4, owners, rows, rate, kind), "y")
     model = plain.train()
-    assert (model.rounds == 1, model.why_rounds is None, model.cautions) == (one_upload, one_upload, [])
-    assert model.rounds <= 8
+    assert (model.rounds == 1, model.why_rounds is None) == (one_upload, one_upload)
+    assert model.rounds <= 8 and model.standard_errors
     gap, error_gap = gaps(plain, model)
     assert gap < 0.6 and error_gap < 0.01
     assert gaps(plain, plain.train(stay=False))[0] < 0.6

@@ -110,6 +110,19 @@ def test_two_columns_that_differ_in_few_rows_do_not_show_them(column, difference
     assert np.abs(totals["twin"] - totals[column]).max() < 1e-7
 
 
+@pytest.mark.parametrize(("twin", "unlike_rows"), [("flag", 0), ("flag", 3), ("west", 0), ("sick", 0)])
+def test_an_owner_hides_no_other_s_row_in_columns_that_are_equal_in_its_own(twin, unlike_rows):
+    """The second owner's row 0 has `rare` alone. The sums of `rare` less its twin would be that record."""
+    frames = [people(1500, seat).with_columns(flag=(pl.col("age") > 70) * 1) for seat in range(3)]
+    twins = {"flag": pl.col("flag"), "west": pl.col("ward") == "west", "sick": pl.col("ill") == "yes"}
+    frames = [frame.with_columns(rare=twins[twin] * 1) for frame in frames]
+    frames[0] = edited(frames[0].sort("rare"), "rare", range(unlike_rows), 1)
+    frames[1] = edited(frames[1].filter(rare=0), "rare", [0], 1)
+    plain = Plain(frames, "ill")
+    assert plain.rows[1].altered == {"rare": 1}
+    assert plain.agreement.assured[0].varied
+
+
 def test_ten_such_rows_stay():
     frames = [
         people(200, seat).with_columns(twin=pl.col("age") + (pl.int_range(200) < 10)) for seat in range(3)
@@ -233,11 +246,12 @@ def test_rows_of_the_first_release_are_known_only_by_their_digest(store):
     take_part(store, FIRST), take_part(store, pl.concat([FIRST, MORE]))
 
 
-def test_a_small_group_that_the_first_release_may_have_kept_is_not_hidden_unasked(store):
-    frame = edited(FIRST, "ward", [0], pl.lit("attic")).with_columns(site=pl.lit("a"))
+@pytest.mark.parametrize("rows_elsewhere", [0, 20])
+def test_a_small_group_that_the_first_release_may_have_treated_otherwise_is_refused(store, rows_elsewhere):
+    frame, other = (edited(FIRST, "ward", range(rows), pl.lit("attic")) for rows in (1, rows_elsewhere))
     Tag(digest=table_of(frame).digest, tag=new_token()).save(store)
     with pytest.raises(InputError, match=f"job {FIRST_RELEASE}"):
-        take_part(store, frame)
+        take_part(store, frame, agree({0: table_of(other).profile}, 3))
 
 
 def test_the_means_of_two_models_do_not_give_one_more_row():
@@ -261,6 +275,20 @@ def key_for(store, members, forgotten=()):
         owner_keys.confirm(store, deal.id, seat, tags[seat], ClassRows(rows=[10, events], covered=covered))
     owner_keys.freeze(store, FrozenSet(job=deal.id, seats=list(range(len(members)))), forgotten)
     return assured
+
+
+def test_small_groups_get_no_key_without_an_owner_that_hides_them(store):
+    tags, counts = dict.fromkeys(range(4), new_token()), [20, 1, 0, 0]
+    tables = [table_of(edited(FIRST, "ward", range(rows), pl.lit("attic"))) for rows in counts]
+    agreement = agree({seat: table.profile for seat, table in enumerate(tables)}, 4)
+    deal = Deal.fresh([list("abcd")], b"", agreement, tags)
+    deal.succeed(store)
+    for seat, table in enumerate(tables):
+        covered = len(table.conform(agreement.schema, agreement.assured).thin) > 0
+        owner_keys.confirm(store, deal.id, seat, tags[seat], ClassRows(rows=[10, 10], covered=covered))
+    with pytest.raises(RefusedError, match="only a missing owner's rows can hide"):
+        owner_keys.freeze(store, FrozenSet(job=deal.id, seats=[1, 2, 3]), [])
+    assert owner_keys.freeze(store, FrozenSet(job=deal.id, seats=[0, 1, 2]), [])
 
 
 def test_owners_that_join_or_leave_must_pass_the_guards_by_themselves(store):

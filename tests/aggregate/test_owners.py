@@ -9,7 +9,7 @@ import pytest
 from protocols.aggregate.keys.schema_agreement import agree, as_stated
 from protocols.aggregate.settings import AuthoritySettings
 from runtime.errors import InputError, RefusedError
-from tests.aggregate.plain import Plain, people, table_of
+from tests.aggregate.plain import Plain, gaps, people, table_of
 
 
 def owners(count=3):
@@ -82,13 +82,32 @@ def test_a_rare_level_flag_or_number_leaves_no_trace(column, value, rest, rows):
         assert not 0 < np.count_nonzero(word != np.median(word)) < 10
 
 
-def test_a_level_is_used_by_one_with_few_rows_only_if_every_three_owners_have_ten():
-    for count, kept in ((3, 32), (4, 30)):
-        frames = owners(count)
-        frames[:2] = with_first(frames[0], "ward", 30, "attic"), with_first(frames[1], "ward", 2, "attic")
-        plain = Plain(frames, "ill")
-        model = plain.train()
-        assert plain.pooled(model)[0][:, list(model.coefficients).index("ward=attic")].sum() == kept
+@pytest.mark.parametrize(("column", "value", "rest"), [("ward", "attic", None), ("dose", 1.0, 0.0)])
+def test_small_groups_are_kept_if_one_owner_has_ten_and_else_the_model_says_so(column, value, rest):
+    frames = [with_first(frame, column, 4, value, rest) for frame in owners(6)]
+    model = Plain(frames, "ill").train()
+    assert model.guards.cells_changed == {column: 24}
+    # Beside the hundreds in either ward, those few hardly matter.
+    assert [f'"{column}" (24 cells)' in caution for caution in model.cautions] == [True] * (column == "dose")
+    frames[3] = with_first(frames[3], column, 10, value, rest)
+    model = Plain(frames, "ill").train()
+    assert not model.guards.cells_changed and not model.cautions
+    assert "dose" in model.standard_errors and model.level_rows.get("ward=attic", 30) == 30
+
+
+def test_a_few_counts_at_each_owner_stay_as_they_are_and_a_few_amounts_need_bounds():
+    def plain(*few):
+        labels = pl.Series("ill", np.pad(few, (0, 200 - len(few))))
+        return Plain([frame.with_columns(labels) for frame in owners(5)], "ill", types={"ill": "number"})
+
+    counted = plain(1, 1, 3, 2, 1)
+    model = counted.train(model="poisson")
+    assert [rows.class_rows for rows in counted.rows] == [[10, 5]] * 5
+    assert (model.events, model.guards.cells_changed) == (40, {})
+    assert max(gaps(counted, model)) < 0.01
+    assert plain(1, 1, 5000).rows[0].labels.max() == 9
+    with pytest.raises(InputError, match="has no bounds"):
+        plain(1200, 80, 310)
 
 
 def test_bounds_do_not_follow_an_extreme_value_and_are_widened_by_noise():

@@ -9,9 +9,11 @@ import pytest
 
 from protocols.aggregate import owner, steps
 from protocols.aggregate.keys.owner_keys import Deal
+from protocols.aggregate.results import page
 from runtime.errors import BlindjoinError
 from runtime.session import open_session
 from tests.aggregate.plain import Plain, gaps, people, table_of
+from tests.reports.pages import Page
 
 NO_WAIT = ["aggregate.wait_s=0"]
 SHORT_WAIT = ["aggregate.wait_s=0.4"]
@@ -48,7 +50,9 @@ def test_owners_come_one_by_one_between_restarts_and_the_sums_are_exact(parties)
             await site.start("cloud")
         assert len(jobs) == 1
         assert_model_of(model := await site.fetch(), site.frames)
-        assert model.rounds == 1 and "run all owners again" in model.cautions[0]
+        assert model.rounds == 1 and "run each owner again" in model.cautions[0]
+        assert not (model.standard_errors or model.p_values or model.ratio_intervals or model.intercept_test)
+        assert f"{model.odds_ratios['ward=west']:.3f}" in Page(page(model)).text
 
         deal, expected = Deal.load(site.services["authority"].store), 0
         for frame in site.frames:
@@ -57,6 +61,12 @@ def test_owners_come_one_by_one_between_restarts_and_the_sums_are_exact(parties)
         [sums] = (await site.collection()).sums
         assert sums.startswith(expected.tobytes())
         assert expected[0] == sum(map(len, site.frames)) << 35
+
+        for seat in (2, 0, 1) * 2:
+            await site.upload(seat)
+        model = await site.fetch()
+        assert model.rounds > 1 and not model.cautions
+        assert gaps(Plain(site.frames, "ill"), model)[1] < 0.01
 
         await site.stop("authority")
         for kind in ("linear", "ridge"):
@@ -225,7 +235,7 @@ def test_an_owner_that_takes_one_round_keeps_the_first_model(parties):
     async def story():
         await site.upload(0, 1, 2, settings=["aggregate.max_rounds=1"])
         model = await site.fetch()
-        assert model.rounds == 1 and model.cautions
+        assert model.rounds == 1 and model.cautions and not model.standard_errors
 
     site.run(story)
 

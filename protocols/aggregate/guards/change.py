@@ -12,9 +12,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from protocols.aggregate.design import Mask
 from protocols.aggregate.guards import leverage
 from protocols.aggregate.guards.rows import MIN_ROWS
+from protocols.aggregate.guards.small_groups import entries_of, groups_of
 from protocols.arrays import Floats
 from protocols.tables.encode.encoding import MIN_LEVEL_ROWS
 from protocols.tables.summary import count
@@ -97,37 +97,22 @@ def _views(pairs: list[tuple[Cells, Cells]]) -> Iterator[tuple[list[tuple[Cells,
     yield [pairs[column] for column in view], went, came
 
 
-def _groups(values: Floats, use: str) -> list[Mask]:
-    if use == "category":
-        return [values == level for level in np.unique(values)]
-    missing = np.isnan(values)
-    distinct, counts = np.unique(values[~missing], return_counts=True)
-    return [missing, ~missing, ~missing & (values != distinct[counts.argmax()])] if len(distinct) else []
-
-
-def _entries(values: Floats, use: str) -> list[Floats | Mask]:
-    missing = np.isnan(values)
-    if use == "category" or missing.all():
-        return list(_groups(values, use))
-    return [np.where(missing, 0, values - np.median(values[~missing])), *[missing] * bool(missing.any())]
-
-
 def _exposure(pairs: list[tuple[Cells, Cells]], went: Places, came: Places) -> Exposure | None:
     amount = f"the change ({count(len(came), 'row')} new or edited, {len(went):,} gone or edited)"
     if len(went) + len(came) < MIN_ROWS:
         return Exposure(f"{amount} is too small", came)
     columns = [(new, np.r_[new.values[came], old.values[went]]) for old, new in pairs]
     for cells, values in columns:
-        for group in _groups(values, cells.use):
+        for group in groups_of(values, cells.use == "category"):
             # An edited row is there twice.
             if 0 < max(group[: len(came)].sum(), group[len(came) :].sum()) < MIN_LEVEL_ROWS:
                 # To choose among new rows by their outcome would bias the model.
                 rows = came if cells.use == "label" else came[group[: len(came)]]
                 return Exposure(f'{amount} has a group of under ten rows in "{cells.name}"', rows)
-    entries = [entry for cells, values in columns for entry in _entries(values, cells.use)]
+    entries = [entry for cells, values in columns for entry in entries_of(values, cells.use == "category")]
     block = np.array([np.ones(len(went) + len(came)), *entries], np.float64)
     try:
-        found = leverage.standing_out(lambda: [block], block @ block.T, np.empty((0, len(block))))
+        found = leverage.standing_out_in(block)
     except leverage.TooFewRowsError:
         return Exposure(f"{amount} is too small for its columns", came)
     if not found.any():

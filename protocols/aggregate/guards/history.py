@@ -147,27 +147,25 @@ class Earlier:
     def conform(self, table: OwnTable, schema: Schema, assured: list[Support]) -> Rows:
         """The rows for a job, if their change since each earlier one is none or would pass the guards."""
         kept = np.ones(table.summary.rows, bool)
-        uncovered = not (self._resumed or schema.stated or any(own.levels or own.varied for own in assured))
         while True:
             rows = table.conform(schema, assured, kept)
-            if not (found := self._first_exposure(table, rows, uncovered)):
+            if not (found := self._first_exposure(table, rows)):
                 return rows
             job, exposure = found
             if not (self._hold_back and len(exposure.new_rows)):
                 raise self._refusal(table, job, exposure.reason, len(exposure.new_rows) > 0)
             kept[rows.positions[exposure.new_rows]] = False
 
-    def _first_exposure(
-        self, table: OwnTable, rows: Rows, uncovered: bool
-    ) -> tuple[str, change.Exposure] | None:
+    def _first_exposure(self, table: OwnTable, rows: Rows) -> tuple[str, change.Exposure] | None:
+        # Without a job's rows, nothing says that it hid, kept or clipped the same cells as this one.
+        guarded = bool(rows.altered or len(rows.thin))
         for job, digest in self._digests.items():
             if job in self._items:
                 taken, path = self._items[job]
                 old = _comparable(Design(taken.table), read_rows(path / _FILE).view(np.float64))
                 if exposure := change.exposure(old, _comparable(rows.design, _parts(rows))):
                     return job, exposure
-            # That job may have kept a small group which is now hidden.
-            elif digest != table.digest or rows.left_out or (uncovered and rows.altered):
+            elif digest != table.digest or rows.left_out or (guarded and not self._resumed):
                 raise self._refusal(table, job, "this owner no longer has that job's rows to compare", False)
         return None
 

@@ -71,3 +71,8 @@ def standing_out(blocks: Blocks, products: Floats, covered: Floats) -> Mask:
     held = (loadings**2 * (1 - shares < _LEFT_BY_SEVERAL * usual)[:, None, :]).sum(axis=2)
     found[np.flatnonzero(chosen)[groups[held > _MEMBER]]] = True
     return found
+
+
+def standing_out_in(block: Floats) -> Mask:
+    """The same for one block of rows, which no other owner covers."""
+    return standing_out(lambda: [block], block @ block.T, np.empty((0, len(block))))

@@ -1,6 +1,7 @@
 """An owner's table: what it tells the authority of it, and how it fits it to the job's schema."""
 
 import hashlib
+import math
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -8,9 +9,18 @@ import numpy as np
 import polars as pl
 
 from protocols.aggregate.design import Design, Mask
-from protocols.aggregate.guards import leverage, small_groups
+from protocols.aggregate.guards import leverage, small_groups, vouching
 from protocols.aggregate.guards.rows import MIN_ROWS, Rows
-from protocols.aggregate.schema import MAX_FEATURES, Column, Schema, Support, by_key, count_features, misfits
+from protocols.aggregate.schema import (
+    MAX_FEATURES,
+    NO_SUPPORT,
+    Column,
+    Schema,
+    Support,
+    by_key,
+    count_features,
+    misfits,
+)
 from protocols.aggregate.settings import OwnerSettings
 from protocols.aggregate.steps import Profile
 from protocols.arrays import Floats
@@ -18,7 +28,8 @@ from protocols.tables.encode import encoding
 from protocols.tables.encode.encoding import MIN_LEVEL_ROWS
 from protocols.tables.loading import FREE_TEXT, too_many_classes
 from protocols.tables.parse.cells import as_text, category
-from protocols.tables.profile import positive_class, read_columns
+from protocols.tables.parse.labels import positive_class
+from protocols.tables.profile import read_columns
 from protocols.tables.read.headers import header_key
 from protocols.tables.settings import DataSettings, Source
 from protocols.tables.summary import count
@@ -52,6 +63,14 @@ def _codes(cells: pl.Series, column: encoding.Column) -> Floats:
     if len(codes) == 1:
         return np.full(len(cells), float(codes[0]))
     return cells.replace_strict(distinct, codes, return_dtype=pl.Float64).to_numpy()
+
+
+def _unaided(cells: pl.Series, column: Column) -> vouching.Cells:
+    """With all small groups hidden."""
+    if column.kind != "category":
+        return small_groups.hide_rare_numbers(_numbers(cells), column, NO_SUPPORT), False
+    encoded = encoding.Column(name=column.name, kind="category", categories=column.levels)
+    return small_groups.pool_rare_levels(_codes(cells, encoded), encoded, NO_SUPPORT), True
 
 
 def _changes(given: Floats, kept: Floats) -> int:
@@ -116,10 +135,11 @@ class OwnTable:
                 "use data.columns or data.drop.",
             )
         self._cells = dict(zip(by_key(columns), features, strict=True))
-        varied = [place for place, column in enumerate(columns) if len(set(column.bounds)) == 2]
-        self.profile = Profile(
-            columns=columns, varied=varied, label=self._own_label(settings), positive=settings.positive
-        )
+        label = self._own_label(settings)
+        labels = _numbers(self._label == label.levels[0] if label.kind == "category" else self._label)
+        independent = vouching.independent([*map(_unaided, features, columns), (labels, False)])
+        vouched = [place for place in independent if place < len(columns)]
+        self.profile = Profile(columns=columns, vouched=vouched, label=label, positive=settings.positive)
 
     def _set_aside(self, features: list[pl.Series], name: str | None, use: str) -> Floats | None:
         """Takes the column of this name out of the features."""
@@ -196,14 +216,13 @@ class OwnTable:
 
     def _without_small_groups(self, schema: Schema, assured: list[Support], kept: Mask) -> Rows:
         design, altered, chosen = Design(schema), {}, slice(None) if kept.all() else kept
-        values = np.empty((len(design.encoding.feature_columns), kept.sum()))
-        used = zip(values, design.encoding.feature_columns, strict=True)
+        values, used = [], iter(design.encoding.feature_columns)
         for (key, column), support in zip(by_key(schema.columns).items(), assured, strict=True):
             cells = self._cells[key]
             if not column.is_used:
                 altered[column.name] = cells.count()
                 continue
-            row, encoded = next(used)
+            encoded = next(used)
             if column.kind == "category":
                 given = _codes(cells, encoded)[chosen]
                 hidden = small_groups.pool_rare_levels(given, encoded, support)
@@ -213,15 +232,35 @@ class OwnTable:
                 given = _numbers(cells)[chosen]
                 clipped = self._clipped(given, cells.name, column, schema)
                 hidden = small_groups.hide_rare_numbers(clipped, column, support)
-            row[:], altered[column.name] = hidden, _changes(given, hidden)
+            values.append(hidden)
+            altered[column.name] = _changes(given, hidden)
         labels = given = self._labels(schema, design)[chosen]
         if not schema.label.levels:
-            clipped = self._clipped(given, self._label.name, schema.label, schema)
-            labels = small_groups.flatten(clipped, schema.label.bounds, varied_elsewhere=True)
+            labels = self._within_reach(self._clipped(given, self._label.name, schema.label, schema), schema)
             altered[schema.label.name] = _changes(given, labels)
         offsets, times = (None if own is None else own[chosen] for own in (self._offsets, self._times))
         altered = {name: cells for name, cells in altered.items() if cells}
         return Rows(design, values, labels, offsets, times, np.flatnonzero(kept), int((~kept).sum()), altered)
+
+    def _within_reach(self, labels: Floats, schema: Schema) -> Floats:
+        """A few labels beside a constant are kept, as the authority gives no key unless the set has ten.
+
+        None may dwarf the other owners', so they keep to the job's bounds, or to those of small counts.
+        """
+        usual, others = small_groups.usual_in(labels)
+        if not 0 < others < MIN_LEVEL_ROWS:
+            return labels
+        (low, high), few = schema.label.bounds, labels[labels != usual]
+        are_counts = usual == 0 and few.min() > 0 and not (few % 1).any()
+        if are_counts and (high >= 1 or (high == 0 and np.median(few) <= small_groups.SMALL_COUNT)):
+            high = max(math.ceil(high), small_groups.SMALL_COUNT)
+        if low == high:
+            raise InputError(
+                f'{self.summary.source}: the label "{self._label.name}" has no bounds, as it varies in under '
+                "ten rows at each owner that agreed the schema.",
+                "state the schema at the authority, with aggregate.columns and aggregate.label.",
+            )
+        return np.clip(labels, min(low, usual), max(high, usual))
 
     def has_label_of(self, schema: Schema) -> bool:
         try:

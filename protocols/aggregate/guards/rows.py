@@ -20,8 +20,8 @@ _CACHED_CELLS = 1 << 24
 @dataclass(frozen=True)
 class Rows:
     design: Design
-    values: Floats
-    """Of shape (columns, rows)."""
+    values: list[Floats]
+    """Each column. One that the guards left alone is the table's own, and no copy."""
     labels: Floats
     """1 and 0 for two classes, or numbers in their own unit."""
     offsets: Floats | None
@@ -38,23 +38,27 @@ class Rows:
     def take(self, chosen: slice) -> "Rows":
         return replace(
             self,
-            values=self.values[:, chosen],
+            values=[column[chosen] for column in self.values],
             labels=self.labels[chosen],
             offsets=None if self.offsets is None else self.offsets[chosen],
             times=None if self.times is None else self.times[chosen],
             positions=self.positions[chosen],
         )
 
+    def scaled(self, chosen: slice | NDArray[np.intp]) -> Floats:
+        """Those rows' z, of shape (size, rows)."""
+        return self.design.scaled([column[chosen] for column in self.values], len(self.labels[chosen]))
+
     @cached_property
     def _blocks(self) -> dict[int, Floats]:
         return {}
 
     def blocks(self) -> Iterator[tuple[slice, Floats]]:
-        """Runs of rows, each with its z, of shape (size, rows)."""
+        """Runs of rows, each with its z."""
         step = max(_BLOCK_CELLS // self.design.size, 512)
         for start in range(0, len(self), step):
             if (block := self._blocks.get(start)) is None:
-                block = self.design.scaled(self.values[:, start : start + step])
+                block = self.scaled(slice(start, start + step))
                 if start * self.design.size < _CACHED_CELLS:
                     self._blocks[start] = block
             yield slice(start, start + step), block

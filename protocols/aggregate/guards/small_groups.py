@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 
+from protocols.aggregate.design import Mask
 from protocols.aggregate.schema import Column, Support
 from protocols.arrays import Floats
 from protocols.tables.encode import encoding
@@ -17,6 +18,9 @@ from protocols.tables.encode.encoding import MIN_LEVEL_ROWS
 _DOMINANCE = 9
 """A value is an outlier if its squared distance from the median is this many times all smaller ones' sum."""
 _HEAD_ROWS = 1 << 14
+_MODE_ROWS = 1000
+SMALL_COUNT = 9
+"""A count up to this, among nine counts of 1, stays within the guard on leverage."""
 
 
 def present_in(values: Floats) -> Floats:
@@ -29,6 +33,23 @@ def usual_in(present: Floats) -> tuple[float, int]:
     candidates, counts = np.unique(present[: 2 * MIN_LEVEL_ROWS], return_counts=True)
     usual = float(candidates[counts.argmax()])
     return usual, int(np.count_nonzero(present != usual))
+
+
+def groups_of(values: Floats, is_category: bool) -> list[Mask]:
+    """The rows of each level. For numbers: the missing ones, the others, and those beside the usual value."""
+    if is_category:
+        return [values == level for level in np.unique(values)]
+    if not len(present := present_in(values)):
+        return []
+    missing, (distinct, counts) = np.isnan(values), np.unique(present[:_MODE_ROWS], return_counts=True)
+    return [missing, ~missing, ~missing & (values != distinct[counts.argmax()])]
+
+
+def entries_of(values: Floats, is_category: bool) -> list[Floats | Mask]:
+    """What a column adds to z, up to shift and scale."""
+    if is_category or (missing := np.isnan(values)).all():
+        return [*groups_of(values, is_category)[1:]]
+    return [np.where(missing, 0, values - np.median(values[~missing])), *[missing] * bool(missing.any())]
 
 
 def ordinary_range(present: Floats) -> tuple[float, float] | None:

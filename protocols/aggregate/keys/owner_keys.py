@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from protocols.aggregate.keys.schema_agreement import Agreement
 from protocols.aggregate.records import JobRecord, of_first_release
-from protocols.aggregate.schema import Support
+from protocols.aggregate.schema import NO_SUPPORT, Support
 from protocols.aggregate.settings import AUTHORITY, MAX_OWNERS, MIN_OWNERS, OWNER, AuthoritySettings
 from protocols.aggregate.steps import ClassRows, FrozenSet, Job, OwnerKey
 from protocols.aggregate.sums import Layout
@@ -35,6 +35,8 @@ class Seat(BaseModel):
 class Member(BaseModel):
     class_rows: list[int]
     covered: bool
+    lacks: list[int] = Field(default_factory=list)
+    """The lists of its job's `vouchers` that it is not in."""
 
 
 Members = dict[str, Member]
@@ -66,6 +68,7 @@ class Deal(JobRecord):
     recipe: list[Any]
     job: Job
     assured: list[Support]
+    vouchers: list[list[int]] = Field(default_factory=list)
     seats: list[Seat]
     frozen: list[int] | None = None
     earlier: dict[str, Members] = Field(default_factory=dict)
@@ -90,7 +93,14 @@ class Deal(JobRecord):
             for seat, owner in enumerate(recipe[0])
         ]
         job = Job(id=new_token(), modulus=modulus, seats=len(seats), table=agreement.schema)
-        return cls(id=job.id, recipe=recipe, job=job, assured=agreement.assured, seats=seats)
+        return cls(
+            id=job.id,
+            recipe=recipe,
+            job=job,
+            assured=agreement.assured,
+            vouchers=agreement.vouchers,
+            seats=seats,
+        )
 
     def succeed(self, store: Store) -> None:
         """Take the place of the stored job."""
@@ -102,8 +112,16 @@ class Deal(JobRecord):
 
     def members(self, seats: list[int]) -> Members:
         """Those of them that have enrolled."""
-        chosen = [own for seat, own in enumerate(self.seats) if seat in seats and own.class_rows]
-        return {own.owner: Member(class_rows=own.class_rows or [], covered=own.covered) for own in chosen}
+        vouchers = [*map(set, self.vouchers)]
+        return {
+            own.owner: Member(
+                class_rows=own.class_rows,
+                covered=own.covered,
+                lacks=[number for number, holders in enumerate(vouchers) if seat not in holders],
+            )
+            for seat, own in enumerate(self.seats)
+            if seat in seats and own.class_rows
+        }
 
     def remembered(self, forgotten: list[str]) -> dict[str, Members]:
         return {job: members for job, members in self.earlier.items() if job not in forgotten}
@@ -125,7 +143,7 @@ def admit(store: Store, job: str, seat: int, tag: str, together: int, forgotten:
     assured = deal.assured
     # The difference from a job without this owner is its sums alone, where nobody covers its small groups.
     if any(own.owner not in members for members in deal.remembered(forgotten).values()):
-        assured = [Support(levels=[], varied=False)] * len(assured)
+        assured = [NO_SUPPORT] * len(assured)
     return OwnerKey(job=deal.job, assured=assured, secret=own.secret, void=deal.void, together=together)
 
 
@@ -141,13 +159,18 @@ def _class_rows(members: list[Member]) -> list[int]:
     return [sum(rows) for rows in zip(*(member.class_rows for member in members), strict=True)]
 
 
+def _uncovered(members: list[Member]) -> bool:
+    """Whether their sum may hold a small group without the ten rows that were to hide it."""
+    return any(member.covered for member in members) and (
+        len(members) < MIN_OWNERS or bool(set.intersection(*(set(member.lacks) for member in members)))
+    )
+
+
 def _require_hidden_difference(job: str, before: Members, now: Members) -> None:
     """The sums of the owners that joined, less those of the owners that left, must pass the guards too."""
     left = [member for owner, member in before.items() if owner not in now]
     changed = left + [member for owner, member in now.items() if owner not in before]
-    # Any three owners of a job include one that covers the others' small groups.
-    uncovered = len(left) < MIN_OWNERS and any(member.covered for member in left)
-    if uncovered or any(0 < rows < MIN_LEVEL_ROWS for rows in _class_rows(changed)):
+    if _uncovered(left) or any(0 < rows < MIN_LEVEL_ROWS for rows in _class_rows(changed)):
         raise RefusedError(
             f"the owners that joined or left since job {job} have a group of under {MIN_LEVEL_ROWS} rows, "
             "which the difference of the two jobs would show. Go on with that job's owners or, once its sums "
@@ -171,9 +194,16 @@ def freeze(store: Store, request: FrozenSet, forgotten: list[str]) -> bytes:
         if len(members := deal.members(seats)) < len(seats):
             raise RefusedError("the set holds an owner that has not enrolled")
         if min(_class_rows(list(members.values()))) < MIN_LEVEL_ROWS:
+            classes = deal.job.table.label.levels
+            few = "a class of the label has" if classes else "the label varies (as a count above 0 does) in"
             raise RefusedError(
-                f"a class of the label has under {MIN_LEVEL_ROWS} rows at these owners together, "
+                f"{few} under {MIN_LEVEL_ROWS} rows at these owners together, "
                 "so the sums would show those rows"
+            )
+        if _uncovered(list(members.values())):
+            raise RefusedError(
+                "these owners have kept small groups that only a missing owner's rows can hide. Wait for it, "
+                f"or take it out of the {AUTHORITY}'s peers and run the others again"
             )
         for job, before in deal.remembered(forgotten).items():
             _require_hidden_difference(job, before, members)

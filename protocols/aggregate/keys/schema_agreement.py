@@ -2,19 +2,29 @@
 
 import itertools
 import secrets
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from statistics import mode
 
 from pydantic import ValidationError
 
-from protocols.aggregate.schema import MAX_FEATURES, Column, Schema, Support, by_key, count_features, misfits
+from protocols.aggregate.schema import (
+    MAX_FEATURES,
+    NO_SUPPORT,
+    Column,
+    Schema,
+    Support,
+    by_key,
+    count_features,
+    misfits,
+)
 from protocols.aggregate.settings import MIN_OWNERS, StatedColumn
 from protocols.aggregate.steps import Profile
 from protocols.tables.parse.cells import category
 from protocols.tables.parse.labels import positive_class
+from protocols.tables.read.headers import header_key
 from runtime.errors import InputError, RefusedError
 
 _WIDEST_NOISE = 0.5
@@ -25,7 +35,9 @@ _EPOCH = date(1970, 1, 1)
 class Agreement:
     schema: Schema
     assured: list[Support]
-    """For each column, the levels and variation that at most two owners lack, so that every sum has them."""
+    """For each column, the levels and variation that some owner vouches for."""
+    vouchers: list[list[int]]
+    """The seats that vouch for each of those, unless any three include one. A sum needs one of each list."""
     shapers: list[int]
     """The seats of the owners whose profiles went into it."""
 
@@ -115,33 +127,47 @@ def _within_limit(columns: list[Column], label: Column, stated: bool) -> Schema:
     return Schema(columns=columns, label=label, stated=stated)
 
 
+def _support(columns: dict[int, Column], vouching: set[int]) -> tuple[Support, list[set[int]]]:
+    """From each seat's column: what is assured in it, and who vouches for each part of that."""
+    holders = defaultdict[str | None, set[int]](set)
+    for seat, levels in zip(columns, _spellings([*columns.values()]), strict=True):
+        for level in levels if seat in vouching else ():
+            holders[level].add(seat)
+    varied = {seat for seat in vouching if len(set(columns[seat].bounds)) == 2}
+    support = Support.model_construct(levels=_in_order(holders), varied=bool(varied))
+    return support, [*holders.values(), *[varied] * support.varied]
+
+
+def _in_order(levels: Iterable[str | None]) -> list[str | None]:
+    return sorted(levels, key=lambda level: (level is None, level))
+
+
 def agree(offered: dict[int, Profile], owners: int) -> Agreement:
     """An owner whose columns differ from the rest has no say, and finds that out from the schema."""
     outline = _outline([offered[seat] for seat in sorted(offered)])
     shapers = [seat for seat in sorted(offered) if not misfits(offered[seat].columns, outline)]
     if not shapers:
         raise RefusedError("the owners' columns differ in type: compare what `check` says of each table")
-    profiles = [offered[seat] for seat in shapers]
-    tables = [by_key(profile.columns) for profile in profiles]
-    varied = Counter(
-        key
-        for profile, table in zip(profiles, tables, strict=True)
-        for place, key in enumerate(table)
-        if place in profile.varied
-    )
-    enough = owners - MIN_OWNERS + 1
-    columns, assured = [], []
-    for key, column in by_key(outline).items():
-        own = [table[key] for table in tables]
-        holders = Counter(level for levels in _spellings(own) for level in levels)
-        levels = sorted(holders, key=lambda level: (level is None, level))
-        columns.append(column.model_copy(update={"bounds": _widened(own), "levels": levels}))
-        common = [level for level in levels if holders[level] >= enough]
-        assured.append(Support.model_construct(levels=common, varied=varied[key] >= enough))
-    if any(_tells_owners_apart([table[key] for table in tables]) for key in by_key(outline)):
+    tables = {seat: by_key(offered[seat].columns) for seat in shapers}
+    vouched = {
+        seat: {header_key(offered[seat].columns[place].name) for place in offered[seat].vouched}
+        for seat in shapers
+    }
+    if any(_tells_owners_apart([table[key] for table in tables.values()]) for key in by_key(outline)):
         # That column's entries in a Hessian are one owner's own totals, which get no noise.
-        assured = [Support(levels=[], varied=False)] * len(columns)
-    return Agreement(_within_limit(columns, _label(profiles), stated=False), assured, shapers)
+        vouched = {}
+    columns, assured, vouchers = [], [], set[tuple[int, ...]]()
+    for key, column in by_key(outline).items():
+        own = [table[key] for table in tables.values()]
+        levels = _in_order({level for levels in _spellings(own) for level in levels})
+        columns.append(column.model_copy(update={"bounds": _widened(own), "levels": levels}))
+        support, holders = _support(
+            dict(zip(shapers, own, strict=True)), {seat for seat in vouched if key in vouched[seat]}
+        )
+        assured.append(support)
+        vouchers |= {tuple(sorted(seats)) for seats in holders if owners - len(seats) >= MIN_OWNERS}
+    schema = _within_limit(columns, _label([offered[seat] for seat in shapers]), stated=False)
+    return Agreement(schema, assured, [*map(list, sorted(vouchers))], shapers)
 
 
 def _stated_column(name: str, column: StatedColumn) -> Column:
@@ -161,4 +187,4 @@ def as_stated(columns: dict[str, StatedColumn], label: StatedColumn) -> Agreemen
         schema = _within_limit([_stated_column(*pair) for pair in columns.items()], own_label, stated=True)
     except ValidationError:
         raise InputError('"aggregate.columns" or "aggregate.label" has one name in two spellings') from None
-    return Agreement(schema, [Support(levels=[], varied=False)] * len(columns), [])
+    return Agreement(schema, [NO_SUPPORT] * len(columns), [], [])

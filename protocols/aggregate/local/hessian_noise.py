@@ -70,12 +70,12 @@ class HessianNoise:
 
         sources = np.array([word.source for word in design.words])
         for place, members, height in _groups(rows):
-            first = lift @ design.scaled(rows.values[:, members[:_FIRST_LOOK]])
+            first = lift @ rows.scaled(members[:_FIRST_LOOK])
             usual = np.quantile(first[:, : MIN_ROWS - 1], 0.5, axis=1, keepdims=True, method="lower")
             few = np.count_nonzero(np.abs(first - usual) > _SAME, axis=1) < MIN_LEVEL_ROWS
             if not (others := np.flatnonzero(few & (sources != sources[place]))).size:
                 continue
-            entries = design.scaled(rows.values[:, members])
+            entries = rows.scaled(members)
             distances, weights = np.abs(lift[others] @ entries - usual[others]), expansion.curvatures[members]
             people = np.count_nonzero(distances > _SAME, axis=1)
             # An ordinary row's size, or these people's own where that is larger.

@@ -16,7 +16,15 @@ from protocols.aggregate.settings import MAX_ROUNDS, CloudSettings, Family, Mode
 from protocols.aggregate.steps import Job, Request
 from protocols.aggregate.sums import Sums, Tallies
 from protocols.arrays import Floats
+from protocols.tables.summary import count
 from runtime.errors import InputError, RefusedError
+
+_FROM_STANDARD_ERRORS = ("standard_errors", "intervals", "p_values", "ratio_intervals", "intercept_test")
+_NO_TESTS = (
+    "This model can score, but has no standard errors, intervals or p-values: after one upload they could "
+    "be over 1% off. To get them, run each owner again."
+)
+_MUCH_CHANGED = 0.1
 
 
 class Round(NamedTuple):
@@ -30,7 +38,7 @@ class Round(NamedTuple):
 class Outcome:
     model: Model | None
     request: Request | None = None
-    """Beside a model, it only sharpens the standard errors, so it is for owners that are online anyway."""
+    """Beside a model, it is for the standard errors, which that model lacks."""
     point: list[float] = field(default_factory=list)
     why: str = ""
 
@@ -94,6 +102,9 @@ def decide(job: Job, history: Sequence[Round], owners: int, settings: CloudSetti
 
     def model(estimate: Estimate, used: int, why: str = "", freedom: int | None = None) -> Model:
         fields = inferred(fit, kind, estimate.model, estimate.covariance, freedom, settings.reference)
+        if estimate.why:
+            fields = {key: value for key, value in fields.items() if key not in _FROM_STANDARD_ERRORS}
+        guards = None if start.altered is None else _guarded(job, tallies, start.altered)
         stated = job.table.columns if job.table.stated else []
         return Model(
             job=job.id,
@@ -105,9 +116,9 @@ def decide(job: Job, history: Sequence[Round], owners: int, settings: CloudSetti
             C=settings.inverse_penalty(kind),
             rows=round(fit.rows),
             events=_events(fit) if job.table.label.levels or kind == "poisson" else None,
-            guards=None if start.altered is None else _guarded(job, tallies, start.altered),
+            guards=guards,
             why_rounds=why if used > 1 and why else None,
-            cautions=_cautions(estimate),
+            cautions=[_NO_TESTS] * bool(estimate.why) + _much_changed(fit, kind, guards),
             **fields,
         )
 
@@ -142,10 +153,28 @@ def _guarded(job: Job, tallies: Tallies, altered: Floats) -> Guarded:
     return Guarded(rows_left_out=round(tallies.left_out), cells_changed=cells)
 
 
-def _cautions(estimate: Estimate) -> list[str]:
-    if not estimate.why:
-        return []
-    return [
-        f"After one upload, standard errors may be up to {estimate.error_gap:.1%} from those of the pooled "
-        "rows. To bring them within 1%, run all owners again at the same time."
-    ]
+def _telling_rows(fit: Fit, name: str) -> float:
+    """The rows that a column's coefficients rest on: for levels and flags, all but the most common."""
+    if group := fit.design.groups.get(name):
+        return float(fit.rows - fit.totals[group].max())
+    for place, word in enumerate(fit.design.words):
+        if word.name == name and fit.varied[place]:
+            share = word.shift + word.scale * fit.means[place]
+            return float(fit.rows * (min(share, 1 - share) if fit.binary[place] else 1))
+    return 0
+
+
+def _much_changed(fit: Fit, kind: ModelKind, guards: Guarded | None) -> list[str]:
+    changed = []
+    for name, cells in guards.cells_changed.items() if guards else ():
+        if name == fit.design.label.name:
+            rows = min(fit.rows, _events(fit)) if kind == "poisson" else fit.rows
+        else:
+            rows = _telling_rows(fit, name)
+        if cells > _MUCH_CHANGED * rows:
+            changed.append(f'"{name}" ({count(cells, "cell")})')
+    caution = (
+        f"The guards changed much of what the rows say in {', '.join(changed)}. Those estimates are not of "
+        "the rows as given, and the others are not fully adjusted for them."
+    )
+    return [caution] * bool(changed)

@@ -13,7 +13,7 @@ from runtime.errors import InputError
 
 ALLOWED_GAP, ALLOWED_ERROR_GAP = 0.6, 0.01
 """From the pooled fit: of a coefficient, in its standard errors; and of a standard error, as a part of it."""
-_USABLE_ERROR_GAP = 0.15
+_GAUGE_HOLDS = 0.15  # Where the Hessian changes by more, third-order terms no longer tell the gap.
 _EXACT = 1e-9
 _SEPARATION, _SEPARATED, _USUAL_STEPS = "a column separates the outcomes", 1e6, 6
 _LOSS_NOISE = 0.5
@@ -27,11 +27,10 @@ class Estimate:
     why: str = ""
     """Why it takes another round. Empty if the coefficients and their standard errors are near enough."""
     usable: bool = True
-    """The coefficients are near enough, and the standard errors are at least roughly right."""
+    """The coefficients are near enough, even if the standard errors are not."""
     exact: bool = False
     bend: float = 1
     """How much a step of one standard error can change the standard errors, as a part of them."""
-    error_gap: float = 0
 
 
 def _from_moments(fit: Fit, curvature: float) -> Floats | None:
@@ -87,9 +86,8 @@ def from_one_upload(fit: Fit, family: Family, sums: Sums, owners: int) -> Estima
     elif error_gap > ALLOWED_ERROR_GAP:
         why = f"{cause}, so after one upload a standard error could be {error_gap:.1%} off"
     bend = min(max(2 * np.sqrt(roughness / owners), weakest), 1)
-    return Estimate(
-        model, covariance, why, gap <= ALLOWED_GAP and error_gap <= _USABLE_ERROR_GAP, False, bend, error_gap
-    )
+    usable = gap <= ALLOWED_GAP and error_gap <= _GAUGE_HOLDS
+    return Estimate(model, covariance, why, usable, bend=bend)
 
 
 def newton(fit: Fit, evaluations: Sequence[tuple[Floats, Floats]], bend: float) -> Estimate:

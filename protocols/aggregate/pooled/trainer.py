@@ -206,6 +206,8 @@ def _report(party: Party, model: Model) -> dict[str, Any]:
     notes: dict[str, Any] = {"job": model.job, "owners": model.owners, "model": model.kind}
     if model.why_rounds:
         notes["why_rounds"] = model.why_rounds
+    if model.cautions:
+        notes["notice"] = " ".join(model.cautions)
     if test:
         from protocols.aggregate.pooled.metrics import measure  # Loads polars, which most clouds never need.
 

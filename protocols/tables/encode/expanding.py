@@ -3,7 +3,7 @@
 Values have the shape (columns, rows): numbers, days since 1970, or positions in `Column.categories`.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -30,7 +30,9 @@ def is_missing(values: Floats) -> NDArray[np.bool_]:
     return ~(values < CODE_MARKER)
 
 
-def unscaled(values: Floats, encoding: Encoding, words: int) -> Iterator[Floats | NDArray[np.bool_]]:
+def unscaled(
+    values: Iterable[Floats], encoding: Encoding, words: int
+) -> Iterator[Floats | NDArray[np.bool_]]:
     """The first `words` encoded columns, before shift and scale."""
     sources = {column.name: (column, own) for column, own in zip(encoding.columns, values, strict=False)}
     for word in encoding.words[:words]:
