@@ -13,15 +13,26 @@ _RUN = 1024  # Words of each row that are worked on together, so that they stay 
 
 
 def _add_dots(left: Integers, right: Integers, result: Integers) -> None:
+    """Four rows by two at a time, so that a word is loaded once for several products.
+
+    Past the end, the last row is taken again, and its results go to the margin that `result` has.
+    """
+    word, last = result.dtype.type, len(left) - 1
     for start in range(0, left.shape[1], _RUN):
-        for row in range(len(left)):
-            first = left[row, start : start + _RUN]
-            for column in range(len(right)):
-                second = right[column, start : start + _RUN]
-                total = result[row, column]
-                for place in range(len(first)):
-                    total = result.dtype.type(total + first[place] * second[place])
-                result[row, column] = total
+        run = slice(start, start + _RUN)
+        for row in range(0, len(left), 4):
+            a, b = left[row, run], left[min(row + 1, last), run]
+            c, d = left[min(row + 2, last), run], left[min(row + 3, last), run]
+            for column in range(0, len(right), 2):
+                x, y = right[column, run], right[min(column + 1, len(right) - 1), run]
+                ax = ay = bx = by = cx = cy = dx = dy = word(0)
+                for at in range(len(a)):
+                    ax, ay = word(ax + a[at] * x[at]), word(ay + a[at] * y[at])
+                    bx, by = word(bx + b[at] * x[at]), word(by + b[at] * y[at])
+                    cx, cy = word(cx + c[at] * x[at]), word(cy + c[at] * y[at])
+                    dx, dy = word(dx + d[at] * x[at]), word(dy + d[at] * y[at])
+                for place, total in enumerate((ax, ay, bx, by, cx, cy, dx, dy)):
+                    result[row + place // 2, column + place % 2] += total
 
 
 _ADD_DOTS = {
@@ -34,22 +45,28 @@ def dots(left: Integers, right: Integers) -> Integers:
     """`left @ right.T`, for two matrices or two stacks of them, of integers of 16, 32 or 64 bits."""
     if left.shape[-1] != right.shape[-1]:
         raise ValueError("the rows differ in length")
-    result = np.zeros((*left.shape[:-1], right.shape[-2]), left.dtype)
+    rows, columns = left.shape[-2], right.shape[-2]
+    result = np.zeros((*left.shape[:-2], rows + -rows % 4, columns + columns % 2), left.dtype)
     arrays = np.ascontiguousarray(left), np.ascontiguousarray(right), result
     for matrices in zip(*arrays, strict=True) if left.ndim == 3 else [arrays]:
         _ADD_DOTS[left.dtype](*matrices)
-    return result
+    return np.ascontiguousarray(result[..., :rows, :columns])
 
 
 @kernel(reads("uint64", 2), reads("uint64", 2), writes("uint64", 2))
 def _add_combinations(rows: Words, weights: Words, result: Words) -> None:
+    """Four rows at a time. Past the end, the last row is taken again, with the weight 0."""
+    last = len(rows) - 1
     for start in range(0, rows.shape[1], _RUN):
-        for row in range(len(rows)):
-            source = rows[row, start : start + _RUN]
+        run = slice(start, start + _RUN)
+        for row in range(0, len(rows), 4):
+            a, b = rows[row, run], rows[min(row + 1, last), run]
+            c, d = rows[min(row + 2, last), run], rows[min(row + 3, last), run]
             for mix in range(len(weights)):
-                target, weight = result[mix, start : start + _RUN], weights[mix, row]
-                for place in range(len(source)):
-                    target[place] += weight * source[place]
+                target, own = result[mix, run], weights[mix, row:]
+                for_a, for_b, for_c, for_d = own[0], own[1], own[2], own[3]
+                for at in range(len(a)):
+                    target[at] += for_a * a[at] + for_b * b[at] + for_c * c[at] + for_d * d[at]
 
 
 def combinations(rows: Words, weights: Words) -> Words:
@@ -57,7 +74,8 @@ def combinations(rows: Words, weights: Words) -> Words:
     if weights.shape[1] != len(rows):
         raise ValueError("there must be a weight for each row")
     result = np.zeros((len(weights), rows.shape[1]), np.uint64)
-    _add_combinations(np.ascontiguousarray(rows), np.ascontiguousarray(weights), result)
+    padded = np.ascontiguousarray(np.pad(weights, [(0, 0), (0, -len(rows) % 4)]))
+    _add_combinations(np.ascontiguousarray(rows), padded, result)
     return result
 
 

@@ -23,8 +23,8 @@ def _sum_picked(sums: NDArray[np.int32], picks: Octets, turns: Octets, result: N
         result[0, row], result[1, row], result[2, row] = first, second, third
 
 
-@kernel(reads("uint16", 2), reads("uint8", 2), reads("uint8"), writes("uint32"))
-def _sum_narrow(sums: NDArray[np.uint16], picks: Octets, turns: Octets, result: NDArray[np.uint32]) -> None:
+@kernel(reads("uint32", 2), reads("uint8", 2), reads("uint8"), writes("uint32"))
+def _sum_narrow(sums: NDArray[np.uint32], picks: Octets, turns: Octets, result: NDArray[np.uint32]) -> None:
     for row in range(len(picks)):
         total, turn = np.uint32(0), turns[row]
         for octet in range(ENTRIES // 8):
@@ -54,10 +54,10 @@ def _require_fit(picks: Octets, turns: Octets) -> None:
 
 
 class NarrowSelector:
-    """A `Selector` of one column, from 0 to 2^13 - 1. Its sums stay in the processor's cache."""
+    """A `Selector` of one column, from 0 to 2^24 - 1. Its sums stay in the processor's cache."""
 
     def __init__(self, column: NDArray[np.int64]) -> None:
-        self._sums = np.ascontiguousarray(_by_octet(column[:, None])[..., 0], np.uint16)
+        self._sums = np.ascontiguousarray(_by_octet(column[:, None])[..., 0], np.uint32)
 
     def sums(self, picks: Octets, turns: Octets) -> NDArray[np.uint32]:
         _require_fit(picks, turns)

@@ -30,7 +30,7 @@ def argmax(values: Fixed) -> Fixed:
         count = entries.shape[1]
         groups = entries[:, np.minimum(np.arange(count + -count % size), count - 1).reshape(-1, size)]
         [first_lost] = below(groups[0][:, first] - groups[0][:, second])
-        ones = first_lost * Fixed.public(engine, 1, 0, 8)
+        ones = first_lost.counted(8)
         losses = ones.map(tally, UNBOUNDED) + np.arange(size)
         [won] = below(losses.within(size - 1).narrowed(0, 6), (1,))
         entries = (won * groups).within(UNBOUNDED).sum().within(entries.bound)

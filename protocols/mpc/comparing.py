@@ -5,13 +5,9 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from protocols.crypto import carries
 from protocols.mpc.engine import Engine, Integers
 from protocols.mpc.fixed import UNBOUNDED, Fixed, Masked, Shared, encode, require_room, stack
-
-_DIGIT_BITS = 5
-_DIGIT_MASK = (1 << _DIGIT_BITS) - 1
-_CARRY_WORDS = np.array([(1 << 32) - (1 << 32 - digit) for digit in range(32)], np.uint32)
-"""Bit j of a digit's word says whether adding j to the digit carries."""
 
 
 class Bits(Shared):
@@ -45,18 +41,14 @@ class Bits(Shared):
         flipped = flip * piece + both
         return np.asarray(flipped + flips * (engine.public(piece) + mask - 2 * flipped))
 
-    def counted(self) -> Fixed:
-        """As the numbers 0 and 1."""
-        return self * Fixed.public(self.engine, 1)
+    def counted(self, ring: int = 64) -> Fixed:
+        """As the numbers 0 and 1, of which the dealer holds no share."""
+        return Fixed(self.engine, self.engine.as_numbers(self.own & 1, ring), fraction=0, bound=1, ring=ring)
 
     def masked(self, ring: int) -> Masked:
-        """`counted`, and ready for products. It sends far less."""
-        engine, dtype = self.engine, np.dtype(f"uint{ring}")
-        [packed] = engine.split(np.packbits(self.own & 1), xor=True)
-        flips = np.unpackbits(packed, count=self.own.size).reshape(self.shape).astype(dtype)
-        dealt = engine.deal(flips)
-        share = engine.public(flips) + dealt * (1 - 2 * flips)
-        return Masked(engine, *engine.mask_among_sides(share), fraction=0, bound=1, ring=ring)
+        """`counted`, and ready for products."""
+        parts = self.engine.mask_among_sides(self.counted(ring).own)
+        return Masked(self.engine, *parts, fraction=0, bound=1, ring=ring)
 
     def announce(self) -> bool:
         """Open one bit to all parties."""
@@ -84,20 +76,15 @@ def below(values: Fixed, thresholds: ArrayLike = (0,)) -> Bits:
     require_room(values.bound + float(np.abs(thresholds).max()), values.fraction, bits)
     [piece] = engine.split(values.own.reshape(-1))
     limits = encode(thresholds, values.fraction, bits)
-    pieces = piece[None] if engine.is_dealer else piece - limits[:, None]
-    signs = (pieces >> bits - 1).astype(np.uint8)
-    count = -(-(bits - 1) // _DIGIT_BITS)
-    aligned = pieces.astype(np.uint64) << 65 - bits
-    digits = np.stack([(aligned << _DIGIT_BITS * place >> 59).astype(np.uint8) for place in range(count)])
-    carries = engine.deal(_CARRY_WORDS[digits[:, :1]], xor=True)
-
-    tree = np.zeros((2, count, len(limits), len(piece)), np.uint8)  # Generates a carry; passes one on.
-    if not engine.is_dealer:
-        tree[0] = carries >> digits
-        tree[1] = tree[0] ^ (tree[0] >> 1)
-        if engine.leads:
-            tree[1] ^= digits == _DIGIT_MASK
-    tree = np.packbits(tree & 1, axis=-1)
+    signs = ((piece if engine.is_dealer else piece - limits[:, None]) >> bits - 1).astype(np.uint8)
+    count = -(-(bits - 1) // carries.DIGIT_BITS)
+    lower, offsets = (np.left_shift(own, 65 - bits, dtype=np.uint64) for own in (piece, limits))
+    if engine.is_dealer:
+        engine.deal(carries.tables(lower, count), xor=True)
+        tree = np.zeros((2, count, len(limits), -(-len(piece) // 8)), np.uint8)
+    else:
+        tables = engine.deal(np.empty((count, len(piece)), np.uint32), xor=True)
+        tree = carries.read(tables, lower, offsets, engine.leads)
     while (pairs := tree.shape[1] // 2) > 0:
         high, low = tree[:, : 2 * pairs : 2], tree[:, 1 : 2 * pairs : 2]
         joined = _and(engine, high[1], low)
@@ -118,7 +105,7 @@ def floor(values: Fixed) -> Fixed:
     piece, _ = values.within(UNBOUNDED).pieces(6, 16)
     wholes, rests = (engine.shares(own.astype(np.uint8)) for own in np.divmod(piece, 64))
     [no_carry] = below(Fixed(engine, rests, fraction=0, bound=UNBOUNDED, ring=8), (64,))
-    return Fixed(engine, wholes, fraction=0, bound=UNBOUNDED, ring=8) + (~no_carry).counted().narrowed(0, 8)
+    return Fixed(engine, wholes, fraction=0, bound=UNBOUNDED, ring=8) + (~no_carry).counted(8)
 
 
 def stairs(passed: Fixed, heights: ArrayLike, fraction: int) -> Fixed:
@@ -142,7 +129,7 @@ def median(values: Fixed) -> Fixed:
     size = values.shape[-1]
     tie_breaks = np.ldexp(np.tri(size, k=-1), -values.fraction)
     [smaller] = below(values[..., None, :] - values[..., None] - tie_breaks)
-    under = below(smaller.counted().sum().narrowed(0, 16), (size // 2, size // 2 + 1))
+    under = below(smaller.counted(16).sum(), (size // 2, size // 2 + 1))
     return values.holding(((under[0] ^ under[1]) * values).own.sum(axis=-1), values.bound)
 
 

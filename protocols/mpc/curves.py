@@ -79,21 +79,27 @@ def sigmoid(logits: Fixed) -> tuple[Fixed, Fixed]:
 
 
 @cache
-def _coarse_table(fraction: int) -> Table:
+def _coarse_table(fraction: int, ring: int) -> Table:
     """An entry's rounding error is carried to the next, so that small probabilities are right on average."""
     heights = np.ldexp(1 / (1 + np.exp(-np.ldexp(np.arange(-128, 128), -_COARSE_BITS))), fraction)
     table = np.roll(np.diff(np.rint(heights.cumsum()), prepend=0), 128)
-    return Table(table.astype(np.int64)[:, None])
+    return Table(table.astype(np.int64)[:, None], ring)
 
 
-def coarse_sigmoid(logits: Fixed, fraction: int) -> Fixed:
-    """p, mod 2^32 and with up to 12 fraction bits, of logits up to `SATURATED`.
+def coarse_sigmoid(logits: Fixed, fraction: int, ring: int = 32) -> Fixed:
+    """p, with up to 23 fraction bits, of logits up to `SATURATED`.
 
-    Logits are rounded to eighths at random. It sends a third of what `sigmoid` does.
+    Logits are rounded to eighths at random, which is unbiased. It sends far less than `sigmoid` does.
     Whatever the logits, p is from 0 to 1.
     """
-    [share] = _coarse_table(fraction).read(logits.engine, logits.pieces(_COARSE_BITS, 8)[0])
-    return Fixed(logits.engine, share, fraction=fraction, bound=1, ring=32).within(1)
+    [share] = _coarse_table(fraction, ring).read(logits.engine, logits.pieces(_COARSE_BITS, 8)[0])
+    return Fixed(logits.engine, share, fraction=fraction, bound=1, ring=ring).within(1)
+
+
+def saturated(logits: Fixed) -> Fixed:
+    """Logits as `coarse_sigmoid` takes them. One beyond ±1,000 may come out as any other."""
+    logits = logits.within(UNBOUNDED)
+    return clamp(logits.narrowed(_COARSE_BITS, 8), below(logits.narrowed(0, 11), (-14, 15)), SATURATED)
 
 
 def softplus(logits: Fixed, under: Bits) -> Fixed:

@@ -209,6 +209,20 @@ class Engine:
         self._wire.send_dealt(last, _encode(values ^ drawn if xor else values - drawn))
         return drawn
 
+    def as_numbers(self, bits: Integers, ring: int) -> Integers:
+        """The sides' shares mod 2^ring of bits that are shared by exclusive or, in one round.
+
+        The sides' piece c and the dealer's piece d make c + d (1 - 2 c).
+        """
+        dtype, [packed] = np.min_scalar_type((1 << ring) - 1), self.split(np.packbits(bits), xor=True)
+        piece = np.unpackbits(packed, count=bits.size).reshape(bits.shape)
+        dealt = self.deal(piece.astype(dtype) if self.is_dealer else np.empty(bits.shape, dtype))
+        if self.is_dealer:
+            return np.zeros_like(dealt)
+        share: Integers = (1 - 2 * piece.view(np.int8)).astype(dtype)
+        share *= dealt
+        return np.add(share, piece, out=share) if self.leads else share
+
     def open(self, share: Integers, owners: ArrayLike | None) -> Integers:
         """Each value at its owner's seat or, with no owners, at every side. All else is zero.
 

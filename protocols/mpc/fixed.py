@@ -245,22 +245,49 @@ class Fixed(Shared):
         signed -= offset
         return signed.view(np.uint64), signs * (not engine.is_dealer and negative), bound
 
+    def _to_truncate(self, fraction: int) -> "Fixed":
+        """Dropping just 32 bits sends least, since both `halves` are then 32 bits wide."""
+        short = 0 < self.bound < 2.0 ** (29 - fraction) and 16 < self.fraction - fraction < 32
+        return self._refined(fraction + 32) if short else self
+
     def rounded(self, fraction: int) -> "Fixed":
         """With so many fraction bits. Truncation is unbiased, and off by `engine.rounding` units at most."""
-        if (shift := self.fraction - fraction) <= 0:
+        fine = self._to_truncate(fraction)
+        if (shift := fine.fraction - fraction) <= 0:
             return self._refined(fraction)
-        piece, wrap, bound = self.halves(shift)
+        piece, wrap, bound = fine.halves(shift)
         share = np.left_shift(wrap, 64 - shift, dtype=np.uint64)
         share += self.engine.shares(piece)
         return Fixed(self.engine, share, fraction=fraction, bound=bound)
 
     def masked(self, fraction: int) -> "Masked":
         """`rounded`, and ready for products."""
-        if (shift := self.fraction - fraction) <= 0:
+        fine = self._to_truncate(fraction)
+        if (shift := fine.fraction - fraction) <= 0:
             return mask(self._refined(fraction))[0]
-        piece, wrap, bound = self.halves(shift)
+        piece, wrap, bound = fine.halves(shift)
         piece += np.left_shift(self.engine.split(wrap)[0], 64 - shift, dtype=np.uint64)
         return Masked(self.engine, *_with_mask(self.engine, piece), fraction=fraction, bound=bound)
+
+    def masked_among_sides(self, fraction: int) -> "Masked":
+        """`masked` with fewer fraction bits, for values of which the dealer holds no share, as of a join.
+
+        With two sides it sends far less. Once an offset clears the value's top bit, the carry into that bit
+        is the exclusive or of the two shares' top bits.
+        """
+        engine, shift = self.engine, self.fraction - fraction
+        if len(engine.providers) > 1:
+            return self.masked(fraction)
+        _, bound = self._narrowing(fraction, 63 - shift)
+        top, offset = 63 - shift, (1 << 62) * engine.leads
+        share = self.own + (offset + (1 << shift - 1) * (not engine.is_dealer))
+        carries = engine.as_numbers((share.view(np.int64) < 0).view(np.uint8), shift + 1)
+        if not engine.is_dealer:
+            share &= (1 << 63) - 1
+            share >>= shift
+            share -= np.left_shift(carries, top, dtype=np.uint64)
+            share -= offset >> shift
+        return Masked(engine, *engine.mask_among_sides(share), fraction=fraction, bound=bound)
 
 
 class Masked(Fixed):

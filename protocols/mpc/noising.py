@@ -3,7 +3,9 @@
 import math
 from typing import Literal
 
-from protocols.mpc.fixed import Fixed
+import numpy as np
+
+from protocols.mpc.fixed import Fixed, concatenate
 from protocols.privacy.accounting import deviation_for
 
 _TAIL = 12  # Deviations that a bound leaves room for. Noise goes further once in 10^32 draws.
@@ -36,6 +38,19 @@ class Allowance:
         One person must move the values by at most `sensitivity` in L2 norm, whatever the data.
         """
         return _with_noise(values, "gaussian", deviation_for(sensitivity, self.take(part)), _TAIL)
+
+    def noised_symmetric(self, matrix: Fixed, sensitivity: float, part: float = 1.0) -> Fixed:
+        """`noised` and then averaged with its transpose, from half as many draws.
+
+        An entry above the diagonal counts twice in the Frobenius norm, so its noise needs half the variance.
+        """
+        deviation, size = deviation_for(sensitivity, self.take(part)), len(matrix)
+        rows, columns = np.triu_indices(size, 1)
+        diagonal = _with_noise(matrix.map(np.diagonal), "gaussian", deviation, _TAIL)
+        upper = _with_noise(matrix[rows, columns], "gaussian", deviation / math.sqrt(2), _TAIL)
+        places = np.diag(np.arange(size))
+        places[rows, columns] = places[columns, rows] = size + np.arange(len(rows))
+        return concatenate([diagonal, upper])[places]
 
     def contenders(self, scores: Fixed, sensitivity: float, part: float) -> Fixed:
         """With Gumbel noise of scale b: the place of the largest, and no more, may be opened.

@@ -25,10 +25,10 @@ def _picks(engine: Engine, places: Octets) -> Octets:
 
 
 class Table:
-    def __init__(self, entries: NDArray[np.int64]) -> None:
-        """`entries` is (256, 3), for shares mod 2^64; or (256, 1) and under 2^13, for shares mod 2^32."""
+    def __init__(self, entries: NDArray[np.int64], ring: int = 64) -> None:
+        """`entries` is (256, 3), or (256, 1) and from 0 to 2^24 - 1. Its shares are mod 2^ring."""
         self._entries, self._narrow = entries, entries.shape[1] == 1
-        self._dtype = np.dtype(np.uint32 if self._narrow else np.uint64)
+        self._dtype = np.dtype(f"uint{ring}")
         self._least = entries.min(axis=0)
         self._starts = [0, *accumulate(int(own).bit_length() for own in np.ptp(entries, axis=0))]
         """Where each column's bits begin, with all of an entry in one word."""
@@ -50,7 +50,7 @@ class Table:
         if engine.is_dealer:
             at_client = picks[np.arange(len(places)), places >> 3] >> (places & 7) & 1
             return np.zeros(shape, self._dtype), at_client.astype(self._dtype) * 2 - 1
-        sums = self._selector.sums(picks, places).reshape(shape)
+        sums = self._selector.sums(picks, places).reshape(shape).astype(self._dtype, copy=False)
         return sums if engine.leads else np.negative(sums, out=sums), np.ones(len(places), self._dtype)
 
     def read(self, engine: Engine, places: Octets) -> Integers:
@@ -59,7 +59,8 @@ class Table:
             sums, signs = self.signed(engine, places)
             factors = engine.deal(signs)
             return np.asarray(engine.split(sums)[0] * (signs if engine.is_dealer else factors))
-        picks, words = _picks(engine, places), np.zeros(len(places), np.uint16 if self._narrow else np.uint64)
+        picks = _picks(engine, places)
+        words = np.zeros(len(places), np.min_scalar_type((1 << self._starts[-1]) - 1))
         if not engine.is_dealer:
             words[:] = self._xor_selector.sums(picks, places)
         [piece] = engine.split(words, xor=True)

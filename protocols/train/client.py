@@ -102,9 +102,8 @@ def _require_sound_scale(table: OwnTable) -> None:
     """One wild label sets the scale: the provider would see it, and all other labels would be squashed."""
     if not (table.exact and table.task.is_regression) and abs(table.labels).max() > MAX_SCALED / 8:
         word = table.own.encoding.words[-1]
-        wild = word.shift + word.scale * table.labels[abs(table.labels).argmax()]
         raise InputError(
-            f'the label "{word.name}" has a value near {wild:.3g}, thousands of deviations from the rest',
+            f'the label "{word.name}" has a value thousands of deviations from the rest',
             "mend or cap it, and run the job join again.",
         )
 

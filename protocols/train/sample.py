@@ -133,16 +133,18 @@ class Sample:
 
     def cells(self, start: int, stop: int) -> Integers:
         """Shares of a range of rows, with a row of the result for each feature, then the label."""
-        parts = []
-        for side, columns in self.shape.sides.items():
+        sides, first = self.shape.sides, 0
+        count = sum(own.features + self.shape.learns_absence(side) for side, own in sides.items())
+        cells = np.zeros((count + 1, stop - start), np.uint64)
+        for side, columns in sides.items():
+            last = first + columns.features + (side == CLIENT)
             if self.own:
                 words = self.own.choices[side].words + [-1] * (side == CLIENT)
-                parts.append(_read(self.own.join.columns_of(side), words, start, stop))
-            else:
-                parts.append(np.zeros((stop - start, columns.features + (side == CLIENT)), np.uint64))
+                cells[first:last] = _read(self.own.join.columns_of(side), words, start, stop).T
             if self.shape.learns_absence(side):
-                parts.append((-self.found(side)[start:stop, None] + 1).rounded(FRACTION_BITS).own)
-        return np.ascontiguousarray(np.hstack(parts).T)
+                cells[last] = (-self.found(side)[start:stop] + 1).rounded(FRACTION_BITS).own
+            first = last + self.shape.learns_absence(side)
+        return cells
 
     @cached_property
     def _found(self) -> dict[str, Integers]:

@@ -34,6 +34,7 @@ def test_the_kernels_agree_with_numpy(draw):
     assert np.array_equal(dots(rows, weights), rows @ weights.T)
     short = rows.astype(np.uint16)
     assert np.array_equal(dots(short, short), short @ short.T)
+    assert np.array_equal(dots(rows[:3], rows), rows[:3] @ rows.T)
     assert np.array_equal(combinations(rows, weights[:, :5]), weights[:, :5] @ rows)
     runs = np.pad(weights[:, None] * rows, [(0, 0), (0, 0), (0, 140)]).reshape(2, 5, 7, 320)
     tables = [
@@ -61,6 +62,35 @@ def test_truncation_never_wraps_and_is_unbiased(draw, shift, masking):
     errors = numbers((evaluate(truncate, values) << shift) - values, shift)
     assert abs(errors).max() <= 1.5
     assert abs(errors.mean()) < 0.01 + 1.5 / 2**shift
+
+
+@pytest.mark.parametrize("shift", [8, 31, 36])
+@pytest.mark.parametrize("providers", [1, 2])
+def test_a_join_s_shares_are_truncated_and_masked_among_the_sides(draw, shift, providers):
+    values = integers(draw, 61, 50_000)
+    values[:2000] = np.array([2**61, -(2**61)] * 1000).view(np.uint64)
+    shares = share(values, dealer=False, providers=providers)
+
+    def compute(engine):
+        masked = Fixed(engine, shares[engine.seat], fraction=0, bound=2**61).masked_among_sides(-shift)
+        return masked.own, (masked * masked.within(UNBOUNDED)).own
+
+    short, squares = sum(map(np.array, run(compute, providers=providers)[0].values()))
+    errors = numbers((short << shift) - values, shift)
+    assert abs(errors).max() <= 1 and abs(errors.mean()) < 0.02
+    assert np.array_equal(squares, short * short)
+
+
+@pytest.mark.parametrize("masking", [False, True])
+def test_small_values_are_truncated_as_well_in_narrower_messages(draw, masking):
+    values = integers(draw, 48, 20_000)
+    values[:2] = np.array([2**48, -(2**48)]).view(np.uint64)
+
+    def truncate(own):
+        return own.masked(-20) if masking else own.rounded(-20)
+
+    errors = numbers((evaluate(truncate, values, bound=2**48) << 20) - values, 20)
+    assert abs(errors).max() <= 1.5 and abs(errors.mean()) < 0.02
 
 
 @pytest.mark.parametrize("bits", [6, 16, 21, 41, 64])
@@ -97,6 +127,20 @@ def test_the_sigmoid_is_right_for_every_logit(draw):
     roots = numbers(results[1], 22)
     assert np.allclose(abs(roots), np.sqrt(exact * (1 - exact)), rtol=0.08, atol=2e-3)
     assert abs(np.sign(roots).mean()) < 0.01
+
+
+@pytest.mark.parametrize("providers", [1, 3])
+def test_the_coarse_sigmoid_is_right_on_average_and_always_a_probability(draw, providers):
+    centres = np.array([-1000, -17, -9.03, -2.06, 0.3, 4.44, 15.9, 1000, 1e7])
+    logits = centres[:, None] + draw.uniform(-0.01, 0.01, (len(centres), 2000))
+
+    def probabilities(own):
+        return curves.coarse_sigmoid(curves.saturated(own), 22, 64)
+
+    found = evaluate(probabilities, words(logits.ravel(), 32), fraction=32, providers=providers)
+    found = numbers(found, 22).reshape(logits.shape)
+    assert found.min() >= 0 and found.max() <= 1
+    assert found.mean(axis=1)[:-1] == pytest.approx(expit(centres[:-1]), rel=0.01, abs=1e-6)
 
 
 def test_softplus_is_right_for_every_logit(draw):
@@ -179,6 +223,7 @@ def test_every_message_is_uniform_even_when_all_shares_are_zero():
         zeros = Fixed.public(engine, np.zeros((1, 8192)))
         (zeros * zeros).rounded(-20)
         zeros.masked(-32)
+        stack([zeros] * 8).masked_among_sides(-36)
         curves.sigmoid(zeros.ldexp(-38))
         curves.histogram(zeros, 64)
         zeros.open(None)

@@ -6,7 +6,7 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from protocols.mpc.noising import Allowance
+from protocols.mpc import noising
 from protocols.privacy import noise
 from protocols.privacy.accounting import DELTA
 
@@ -35,20 +35,24 @@ def replayed_rho(first, second):
     then costs |difference|^2 / (2 deviation^2), with the deviation that the sampler was really asked for.
     """
     inputs, outputs, deviations = [defaultdict(list), defaultdict(list)], defaultdict(list), []
-    noised, gaussian, lock = Allowance.noised, noise.gaussian, threading.Lock()
+    with_noise, gaussian, lock = noising._with_noise, noise.gaussian, threading.Lock()
 
     def drawing(deviation, *shape):
         deviations.append(deviation)
         return gaussian(deviation, *shape)
 
-    def recording(allowance, values, *arguments):
-        result = noised(allowance, values, *arguments)
+    def recording(values, kind, *arguments):
+        result = with_noise(values, kind, *arguments)
+        if kind != "gaussian":
+            return result
         with lock:
             inputs[0][values.engine.seat].append(values.own.copy())
             outputs[values.engine.seat].append((result.own.copy(), result.bound))
         return result
 
-    def replaying(_allowance, values, *_arguments):
+    def replaying(values, kind, *arguments):
+        if kind != "gaussian":
+            return with_noise(values, kind, *arguments)
         with lock:
             inputs[1][values.engine.seat].append(values.own.copy())
             return values.holding(*outputs[values.engine.seat].pop(0))
@@ -56,7 +60,7 @@ def replayed_rho(first, second):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(noise, "gaussian", drawing)
         for release, run in ((recording, first), (replaying, second)):
-            patch.setattr(Allowance, "noised", release)
+            patch.setattr(noising, "_with_noise", release)
             run()
     values = [[sum(shares) for shares in zip(*own.values(), strict=True)] for own in inputs]
     return sum(

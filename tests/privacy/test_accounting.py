@@ -82,6 +82,16 @@ def test_shared_values_keep_their_epsilon_unless_the_noise_is_halved(monkeypatch
     assert (opened & 1).mean() == pytest.approx(0.5, abs=0.04)  # Its last bit hides the value's.
 
 
+@pytest.mark.statistical
+def test_a_symmetric_matrix_gets_the_noise_that_its_frobenius_norm_asks_for():
+    values = np.outer(*[np.arange(100, dtype=np.uint64)] * 2) << 30
+    opened = threads.evaluate(lambda own: Allowance(0.5).noised_symmetric(own, 3), values, fraction=30)
+    added = np.ldexp((opened - values).view(np.int64), -30)
+    assert (added == added.T).all()
+    assert added[np.triu_indices(100, 1)].std() == pytest.approx(3 / 2**0.5, rel=0.07)
+    assert added.diagonal().std() == pytest.approx(3, rel=0.4)
+
+
 def test_an_allowance_gives_no_more_than_was_charged():
     allowance = Allowance(2)
     assert allowance.take(0.75) == 1.5

@@ -148,5 +148,5 @@ def test_a_label_that_would_set_the_scale_alone_is_refused_before_the_provider_h
     table = hosts.table.drop("bad")
     table[0, "loss"] = 3e10
     run_join(hosts, table, "data.label=loss")
-    with pytest.raises(InputError, match=r"near 3e\+10, thousands of deviations"):
+    with pytest.raises(InputError, match="has a value thousands of deviations"):
         train(hosts)

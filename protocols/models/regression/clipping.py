@@ -21,7 +21,7 @@ from protocols.tables.encode.encoding import MAX_SCALED
 CELL_BITS, WEIGHT_BITS = 10, 22
 ROUNDING = 1.04
 """What rounding adds to either norm, at most. A weight is rounded twice, by 1.5 / 2^22 each time, and
-|x| <= 2^15 sqrt(columns) <= 2^15 R: that makes 2.4%. The sigmoid's table adds 0.1%."""
+|x| <= 2^15 sqrt(columns) <= 2^15 R: that makes 2.4%. A label's rounding adds 0.1%."""
 _GRAM_BITS, _NORM_BITS = 12, 7
 _STAIRS = np.array([1, 1.5, 2.25, 3.5, 6, 12, 32, 256, 2**12, 2**18])  # Of |x|^2 / columns.
 _BLOCK_CELLS = 1 << 19

@@ -105,12 +105,12 @@ def _start(tuning: Tuning, labels: Fixed, weights: Fixed, allowance: Allowance) 
 
 def _inverse(tuning: Tuning, gram: Fixed, curvature: float, penalties: Fixed, allowance: Allowance) -> Masked:
     size, deviation = tuning.columns, allowance.deviation(tuning.gram_sensitivity, GRAM_PART)
-    noised = allowance.noised(gram, tuning.gram_sensitivity, GRAM_PART)
+    noised = allowance.noised_symmetric(gram, tuning.gram_sensitivity, GRAM_PART)
     # The noise's eigenvalues stay within sqrt(2 size) + 4 deviations, so this keeps the sum positive.
     damping = deviation * (math.sqrt(2 * size) + 5)
     highest = gram.bound + 2 * damping
     damping += least_resolved(size, highest + penalties.bound) / _CURVATURES[0]
-    hessian = ((noised + noised.map(np.transpose)) / 2).rounded(CELL_BITS) + damping * np.eye(size)
+    hessian = noised.rounded(CELL_BITS) + damping * np.eye(size)
     least, most = _CURVATURES if tuning.logistic else (1, 1)
     if tuning.logistic:
         hessian *= Fixed.private(gram.engine, CLIENT, [curvature], 8, 1)
@@ -126,8 +126,8 @@ def opened_gram(columns: Masked, weights: Fixed, largest: float, tuning: Tuning)
         return clipping.gram(columns, roots, largest * len(columns) ** 0.5).open(CLIENT), 0
     bounds = clipping.row_bounds(columns, weights, tuning.radius, tuning.reach, logistic=True)
     allowance, gram = Allowance(tuning.rho), clipping.gram(columns, bounds.roots, tuning.radius)
-    opened = allowance.noised(gram, tuning.gram_sensitivity).open(CLIENT)
-    return (opened + opened.T) / 2, allowance.deviation(tuning.gram_sensitivity) / math.sqrt(2)
+    opened = allowance.noised_symmetric(gram, tuning.gram_sensitivity).open(CLIENT)
+    return opened, allowance.deviation(tuning.gram_sensitivity) / math.sqrt(2)
 
 
 def scores(columns: Masked, coefficients: Masked) -> Fixed:
@@ -141,8 +141,8 @@ def _gradient(
     """Of the loss alone, and before noise."""
     [fitted] = scores(columns, coefficients[None])
     if logistic:
-        # A logit that overflows here reads a wrong entry of the table, which is still a probability.
-        probabilities, _ = curves.sigmoid(fitted.holding(fitted.own, curves.MAX_LOGIT))
+        # A logit too large to saturate gets a wrong probability. So far a row has next to no weight.
+        probabilities = curves.coarse_sigmoid(curves.saturated(fitted), WEIGHT_BITS, 64)
         factors = ((probabilities - labels) * bounds.limits).masked(WEIGHT_BITS)
     else:
         residuals = (fitted - labels).masked(_RESIDUAL_BITS) * weights

@@ -24,7 +24,7 @@ from protocols.mpc.fixed import UNBOUNDED, Fixed, Masked, concatenate, mask, pro
 from protocols.mpc.noising import Allowance
 from protocols.mpc.wide import widen
 
-_GAIN_BITS, _FINE_BITS = 12, 14
+_GAIN_BITS, _FINE_BITS = 11, 15
 _WIDEST_GAP = 3  # Deviations between a column's neighbouring values.
 _BLOCK_CELLS = 1 << 19
 
@@ -54,20 +54,21 @@ def _gains(inputs: Inputs) -> Floats:
 
 def _columns_and_labels(engine: Engine, inputs: Inputs, gains: Floats) -> tuple[Masked, Fixed]:
     shape = inputs.shape
-    [gain] = mask(Fixed.private(engine, shape.owners, gains, _GAIN_BITS, len(gains) ** 0.5))
     # Gains cost a second masking, which is spared if all owners' are 1. That bit is of the encodings.
     plain = Bits.parity(Fixed.private(engine, engine.sides, (gains == 1).all(), 0, 1))
-    gained = not reduce(and_, plain[:, None]).announce()
+    gain = None
+    if not reduce(and_, plain[:, None]).announce():
+        [gain] = mask(Fixed.private(engine, shape.owners[:-1], gains[:-1], _GAIN_BITS, len(gains) ** 0.5))
     columns, labels = Masked.empty(engine, (shape.features + 1, shape.rows), CELL_BITS), []
     step = _BLOCK_CELLS // max(shape.features, 16)
     for start in range(0, shape.rows, step):
         stop = min(start + step, shape.rows)
         cells = inputs.cells(engine, start, stop)
         labels.append(cells[-1].map(np.copy))
-        cells = cells[:-1]
-        if gained:
-            cells = product(np.multiply, cells.masked(_FINE_BITS), gain[:-1, None], UNBOUNDED)
-        columns[:-1, start:stop] = cells.masked(CELL_BITS)
+        block = cells[:-1].masked_among_sides(CELL_BITS if gain is None else _FINE_BITS)
+        if gain is not None:
+            block = product(np.multiply, block, gain[:, None], UNBOUNDED).masked(CELL_BITS)
+        columns[:-1, start:stop] = block
     columns[-1] = Masked.public(engine, 1, CELL_BITS)
     return columns, concatenate(labels)
 

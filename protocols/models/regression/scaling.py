@@ -66,7 +66,7 @@ def _summarise(engine: Engine, inputs: Inputs, runs: guards.Runs) -> tuple[deque
         stop = min(start + step, shape.rows)
         cells = inputs.cells(engine, start, stop)
         runs.add(start, cells)
-        blocks.append(cells.masked(_CELL_BITS))
+        blocks.append(cells.masked_among_sides(_CELL_BITS))
         # A contrast's weights add up to zero over a part, so the column's mean drops out.
         heads, tails = (np.unpackbits(own[start:stop].T, axis=0) for own in (coins, neighbours))
         leading = np.arange(start, stop) < 1 << shape.training.bit_length() - 1

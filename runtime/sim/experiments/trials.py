@@ -106,6 +106,10 @@ async def run_trial(job: str, point: Point, folder: Path, catalog: Catalog, log:
                 name: round(sum(step["cpu_s"] for step in party["steps"].values()), 4)
                 for name, party in report["parties"].items()
             },
+            **{
+                f"cpu_s.{name}": {step: own["cpu_s"] for step, own in party["steps"].items()}
+                for name, party in report["parties"].items()
+            },
             **measures,
         }
     )
