@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from protocols import serve
-from runtime.compute.usage import ONE_BLAS_THREAD
+from runtime.compute.usage import ONE_BLAS_THREAD, importing
 from runtime.errors import explain
 from runtime.job import Catalog, Command, config_arguments, publishing_arguments
 from runtime.terminal import Escaping, printable
@@ -136,7 +136,7 @@ COMMANDS = (
         _simulate_arguments,
         f"{__name__}:simulate",
     ),
-    Command("run", "Run one party", config_arguments, "runtime.cli.commands:run"),
+    Command("run", "Run one party", config_arguments, "runtime.cli.running:run"),
     Command(
         "check",
         "Check a party's config, certificates, data and links",
@@ -191,7 +191,9 @@ def main() -> NoReturn:
     module, _, function = arguments.target.partition(":")
     status, sys.stdout = 0, Escaping(sys.stdout)
     try:
-        getattr(import_module(module), function)(arguments, CATALOG)
+        with importing():
+            command = getattr(import_module(module), function)
+        command(arguments, CATALOG)
         sys.stdout.flush()
     except (Exception, KeyboardInterrupt) as raised:
         from runtime import logs

@@ -55,6 +55,8 @@ class Job:
     commands: Sequence[Command] = ()
     default_ids: int = DEFAULT_IDS
     """The quota of a grant that sets no `ids`."""
+    worker_modules: Sequence[str] = ()
+    """Those whose functions its opener maps. `run` has workers import them while it starts."""
 
     def init_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("folder", type=Path, metavar="DIR", help="where the configs go")

@@ -22,11 +22,11 @@ running_step = ContextVar[StepRecord | None]("running step", default=None)
 
 
 class Party:
-    def __init__(self, config: Config, log: logs.Log) -> None:
+    def __init__(self, config: Config, log: logs.Log, workers: Workers | None = None) -> None:
         self.config = config
         self.log = log.bind(party=config.name)
         self.trust = Trust(config)
-        self.workers = Workers(config.workers)
+        self.workers = workers or Workers(config.workers)
         self.store = Store(config.store, self.log)
         self.versions = Versions(self.store)
         self.capacity = Capacity(lambda: self.config.limits, self.store, self.workers)

@@ -61,9 +61,10 @@ async def map_ids(
     cost_s = count * (1 + answers) * POINT_CPU_S
 
     def calls() -> Iterator[tuple[list[bytes], bytes]]:
-        ordered = ids if order is None else ids.gather(order)
         for start in range(0, count, size):
-            yield ordered[start : start + size].to_list(), scalar
+            chunk = slice(start, start + size)
+            # Places go to polars as a list: the first array makes it import numpy.ma, which takes 5 ms.
+            yield (ids[chunk] if order is None else ids.gather(order[chunk].tolist())).to_list(), scalar
 
     with party.progress("blinding ids", count) as advance:
         async for result in party.workers.map(function, party.workers.iterate(calls()), cost_s):

@@ -34,13 +34,14 @@ def expand_messages(messages: Iterable[bytes], domain: bytes, length: int) -> li
     suffix = domain + bytes([len(domain)])
     tail, first_tail = length.to_bytes(2, "big") + b"\0" + suffix, b"\1" + suffix
     sha512 = hashlib.sha512
-    padded = sha512(bytes(128)).copy
+    padded, fresh = sha512(bytes(128)).copy, sha512().copy  # A copy is quicker to make than a new one.
     expanded = []
     for message in messages:
         state = padded()
         state.update(message + tail)
-        seed = state.digest()
-        output = sha512(seed + first_tail).digest()
+        seed, state = state.digest(), fresh()
+        state.update(seed + first_tail)
+        output = state.digest()
         while len(output) < length:
             chained = bytes(left ^ right for left, right in zip(seed, output[-64:], strict=True))
             output += sha512(chained + bytes([len(output) // 64 + 1]) + suffix).digest()

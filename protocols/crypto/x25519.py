@@ -10,6 +10,7 @@ from protocols.crypto import intel
 
 POINT_BYTES = 32
 Points = NDArray[np.uint8]
+intel.library()  # On import, so that a worker which stands by has it.
 
 
 class BadPointError(ValueError):

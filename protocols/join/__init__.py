@@ -40,6 +40,7 @@ JOB = Job(
     },
     inputs=_inputs,
     plan=_plan,
+    worker_modules=["protocols.crypto.curve", "protocols.crypto.pads"],
     commands=[
         Command(
             "open", "Add all sides' shares of the last join", _open_arguments, f"{__name__}.opening:command"

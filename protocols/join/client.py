@@ -1,7 +1,9 @@
 """The client's side of a join, in either flow."""
 
 import contextlib
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 import polars as pl
 
@@ -12,19 +14,19 @@ from protocols.blocks.shares import StoredJoin, TableFacts
 from protocols.crypto import x25519
 from protocols.crypto.randomness import random_permutation
 from protocols.join import common, keys, periods
-from protocols.join.sealed import client as sealed
 from protocols.join.settings import ClientJoinSettings, flow_of
-from protocols.join.shuffled import client as shuffled
 from protocols.privacy import budget
 from protocols.roles import PROVIDER
 from protocols.tables.fingerprint import file_hash
 from protocols.tables.settings import DataSettings, Source
 from protocols.tables.summary import count
 from protocols.tables.table import Table
+from runtime.config.schema import Config
 from runtime.errors import InputError
 from runtime.part import Part
 from runtime.party import Party
 from runtime.session import open_session
+from runtime.tasks import together
 
 
 def _described(table: Table, source: "Source", settings: DataSettings) -> TableFacts:
@@ -74,10 +76,15 @@ def _result(hits: int | dict[str, int], rows: int, exact: bool) -> str:
     return f"of {rows:,} ids, " + ", ".join(f"{name} holds {about}{own:,}" for name, own in hits.items())
 
 
+def _flow(config: Config) -> ModuleType:
+    """Only the one in use: the shuffled flow's compiled kernels take half a second to load."""
+    return import_module(f"protocols.join.{flow_of(config)}.client")
+
+
 async def join(party: Party, source: "Source | None" = None) -> StoredJoin:
     """Join `source`, or the config's table, with each provider's, learning only about how many rows match."""
     run, config, partner = party.workers.run, party.config, shares.filed_under(party.config)
-    shelf, flow = shares.shelf(party.store, partner), sealed if flow_of(config) == "sealed" else shuffled
+    shelf, flow = shares.shelf(party.store, partner), await run(_flow, config)
     with party.step("join") as record:
         source = sources.own_table(party) if source is None else source
         table, each, lines = await run(_read, party, source)
@@ -86,14 +93,16 @@ async def join(party: Party, source: "Source | None" = None) -> StoredJoin:
         with contextlib.closing(table), shelf.draft() as draft, comparing_forms(party, record, people):
             party.log.info("table read", lines=lines)
             each |= await periods.keys_as_of(party, table)
-            described = await run(_described, table, source, settings)
             # Peers see positions, so they must mean nothing.
             order = await run(random_permutation, table.rows)
             async with (
                 keys.blinding(party, each, order) as blinded,
                 open_session(party, flow.SESSION) as session,
             ):
-                facts = await flow.join(session, table, order, blinded, draft.path)
+                facts, described = await together(
+                    flow.join(session, table, order, blinded, draft.path),
+                    run(_described, table, source, settings),
+                )
                 facts = facts.model_copy(update={"table": described})
                 stored = StoredJoin(await run(draft.commit, session.id, facts))
         # Only now is it known that every provider has stored its shares as well.

@@ -33,6 +33,7 @@ JOB = Job(
     },
     inputs=lambda parser: plans.two_tables(parser, noise=False),
     plan=_plan,
+    worker_modules=["protocols.crypto.curve", "protocols.crypto.sealing"],
     default_ids=plans.QUERY_IDS,
     commands=[
         Command(

@@ -40,7 +40,7 @@ class AsyncLookup(AsyncClient[Link]):
             keys: list[Sequence[object]] = [own if isinstance(own, tuple | list) else [own] for own in given]
             return [normalise_id(key, settings) for key in keys]
 
-        keys = normalised() if len(given) <= FEW_IDS else await link.party.workers.run(normalised)
+        keys = await link.party.workers.run_unless(len(given) <= FEW_IDS, normalised)
         rows, found = await link.ask(keys, timeout_s)
         return Result(rows, [given[row] for row in np.flatnonzero(~found)])
 

@@ -124,14 +124,6 @@ class Link(OpenLink[Fetched, Rows]):
             return [await _open_rows(self.party, answer, numbers) for numbers in calls]
 
 
-async def _at_once(function: Callable[..., Any], *arguments: object) -> Any:
-    return function(*arguments)
-
-
-def _runner(party: Party, ids: int, offers: list[Offer]) -> Callable[..., Awaitable[Any]]:
-    return _at_once if is_light(ids, offers[0].words) else party.workers.run
-
-
 async def _fetch(
     session: Session, layers: list[Download], columns: list[Column], bits: int | None, question: Question
 ) -> Fetched | Outdated:
@@ -154,7 +146,8 @@ async def _fetch(
         size = len(cover.slots) if cover else offers[number].rows
         return with_dummies(slots[hits], np.delete(tags, hits, axis=0), size)
 
-    run = party.workers.run if bits is not None else _runner(party, len(keyed.ids), offers)
+    light = bits is None and is_light(len(keyed.ids), offers[0].words)
+    run: Callable[..., Awaitable[Any]] = partial(party.workers.run_unless, light)
     positions = await run(lambda: list(map(choose, range(len(layers)))))  # The delta wins.
     for asked in positions:
         await cloud.send_array(steps.Asked, asked)
@@ -202,13 +195,11 @@ async def _open_rows(party: Party, fetched: Fetched, numbers: Numbers) -> Rows:
     _, firsts = np.unique(numbers, return_index=True)
     asked = numbers[np.sort(firsts)]
     hits = asked[(asked != EMPTY) & (fetched.winners[asked] != ABSENT)]
-    frames, live = [], [np.empty(0, np.bool_)]
+    frames, live, light = [], [np.empty(0, np.bool_)], is_light(len(hits), fetched.offers[0].words)
     async for payloads in unsealing.opened(
         party, fetched.keyed, hits, fetched.winners[hits], fetched.read, fetched.offers
     ):
-        frames.append(
-            await _runner(party, len(hits), fetched.offers)(records.rows_of, payloads, fetched.columns)
-        )
+        frames.append(await party.workers.run_unless(light, records.rows_of, payloads, fetched.columns))
         live.append(payloads[:, 0] != 0)
     rows = pl.concat(frames or [codec.unpack(b"", fetched.columns)])
     return Rows(rows, np.isin(numbers, hits[np.concatenate(live)]))
@@ -236,9 +227,12 @@ async def lookup(party: Party, source: Source, path: Path) -> NDArray[np.int64]:
                 rows, held = await link.ask(query.ids, math.inf)
         missed = np.flatnonzero(~held)
         await together(
-            run(write_table, rows, path), run(write_table, query.typed_ids[missed], misses_path(path))
+            run(write_table, rows, path),
+            run(write_table, query.typed_ids.filter((~held).tolist()), misses_path(path)),
         )
-        ids, found = await run(lambda: (query.ids.drop_nulls().n_unique(), query.ids.filter(held).n_unique()))
+        ids, found = await run(
+            lambda: (query.ids.drop_nulls().n_unique(), query.ids.filter(held.tolist()).n_unique())
+        )
         record.note(ids=ids, found=found, misses=len(missed), rows=rows.height, x25519=x25519.backend())
         record.note(result=f"{found:,} of {ids:,} ids found")
     return missed

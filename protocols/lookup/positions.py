@@ -38,7 +38,7 @@ def with_dummies(hits: NDArray[np.integer], misses: Tags, slots: int) -> Positio
             free = np.delete(np.arange(slots, dtype=np.uint32), taken)
             wished = free[draws[:, 0] % len(free)]
         candidates, first = np.unique(wished, return_index=True)
-        won = ~np.isin(candidates, taken)
+        won = ~np.isin(candidates, taken, assume_unique=True)
         taken, draws = np.concatenate([taken, candidates[won]]), np.delete(draws, first[won], axis=0)
         if not len(draws):
             return np.sort(taken)

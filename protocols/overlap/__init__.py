@@ -17,4 +17,5 @@ JOB = Job(
     },
     inputs=plans.two_tables,
     plan=lambda arguments: plans.three_parties(arguments, ["overlap"], provider={"overlap": {}}, client={}),
+    worker_modules=["protocols.crypto.curve"],
 )

@@ -45,6 +45,7 @@ JOB = Job(
     roles={"provider": [DataSettings, PrivacySettings], "client": [DataSettings, PredictSettings]},
     inputs=_inputs,
     plan=_plan,
+    worker_modules=["protocols.crypto.curve", "protocols.crypto.sealing"],
     default_ids=plans.QUERY_IDS,
     commands=[
         Command(

@@ -96,7 +96,7 @@ class Link(OpenLink[_Answer, Partials]):
                 async def ask(question: Question) -> _Answer | Outdated:
                     if isinstance(keyed := await queries.ask(provider, question, len(layers)), Outdated):
                         return keyed
-                    return find(keyed) if len(keyed.ids) <= FEW_IDS else await run(find, keyed)
+                    return await party.workers.run_unless(len(keyed.ids) <= FEW_IDS, find, keyed)
 
                 yield ask
                 await provider.send(queries.Done())

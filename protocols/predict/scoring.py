@@ -137,7 +137,7 @@ class Scoring(contextlib.AsyncExitStack):
 
         if not records:
             return Answers([], {})
-        parse() if len(records) <= FEW_IDS else await self.party.workers.run(parse)
+        await self.party.workers.run_unless(len(records) <= FEW_IDS, parse)
         keys, values = zip(*parsed, strict=True)
         theirs, failures = await ask_all(self.links, [[*own] for own in zip(*keys, strict=True)], timeout_s)
         call = _Call(np.hstack(values), theirs)

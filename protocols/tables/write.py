@@ -68,8 +68,9 @@ def _defused(text: pl.Series, separator: str) -> pl.Series:
     One that splits on another separator ignores the quotes, and starts a cell after that or a line break.
     """
     breaks = ";\t\r\n" + "," * (separator != ",")
-    risky = text.str.contains(rf'^[\t\r]|(?:^|[{breaks}])[\s"]*[{_SIGNS}]').fill_null(False)
-    risky &= ~text.str.contains(f"^{_PLAIN_NUMBER}$").fill_null(False)
+    risky = text.str.contains(rf'^[\t\r]|(?:^|[{breaks}])[\s"]*[{_SIGNS}]')
+    if risky.any():
+        risky &= ~text.str.contains(f"^{_PLAIN_NUMBER}$")
     if not risky.any():
         return text
     # A blank other than a break may lie before the sign. Possessive, so that a long run of them stays linear.

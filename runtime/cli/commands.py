@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from runtime import logs, report
+from runtime import logs
 from runtime.cli import checks, status
 from runtime.config import loader
 from runtime.errors import BlindjoinError, InputError
@@ -32,12 +32,6 @@ def on_party(role: str | None = None) -> Callable[[PartyWork], Callable[[Namespa
         host.run_interruptibly(main())
 
     return lambda work: partial(command, work)
-
-
-def run(arguments: Namespace, catalog: Catalog) -> None:
-    party = Party(loader.load(arguments.config, catalog, arguments.set), logs.make_log())
-    if own := host.run_interruptibly(host.run_party(party, catalog)):
-        print(report.as_text(own))
 
 
 def keygen(arguments: Namespace, _catalog: Catalog) -> None:

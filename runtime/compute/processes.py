@@ -12,7 +12,8 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,11 @@ def child_environment(**extra: str) -> dict[str, str]:
     """A child finds the same copy of the product as this process, installed or not."""
     paths = [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH", "")]
     return {**ONE_BLAS_THREAD, **os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths)), **extra}
+
+
+def load(modules: Iterable[str]) -> None:
+    for module in modules:
+        import_module(module)
 
 
 class _Worker:
@@ -67,7 +73,7 @@ class ProcessPool:
     def __init__(self, size: int) -> None:
         self._started: list[_Worker] = []
         self._closed = False
-        self._idle: list[_Worker | None] = [None] * size
+        self._idle: list[_Worker | None] = [None] * size  # Those that have started come last.
         self._changed = threading.Condition()
         self._urgent_waiting = 0
 
@@ -79,16 +85,20 @@ class ProcessPool:
     def peak_rss_mb(self) -> float:
         return sum(worker.peak_rss_mb for worker in self._started)
 
-    def _take(self, urgent: bool) -> _Worker | None:
+    def _take(self, urgent: bool, may_start: bool) -> _Worker | None:
+        def is_free() -> bool:
+            usable = may_start or not self._started or any(self._idle[-1:])
+            return usable and len(self._idle) > (0 if urgent else self._urgent_waiting)
+
         with self._changed:
             self._urgent_waiting += urgent
-            self._changed.wait_for(lambda: len(self._idle) > (0 if urgent else self._urgent_waiting))
+            self._changed.wait_for(is_free)
             self._urgent_waiting -= urgent
             return self._idle.pop()
 
-    def call(self, call: Call, urgent: bool = False) -> Any:
-        """An `urgent` call gets the next process that comes free."""
-        worker = self._take(urgent)
+    def call(self, call: Call, urgent: bool = False, may_start: bool = True) -> Any:
+        """An `urgent` call gets the next process that comes free. Without `may_start`, one that runs."""
+        worker = self._take(urgent, may_start)
         try:
             if self._closed:
                 raise EOFError
@@ -102,7 +112,7 @@ class ProcessPool:
             raise BlindjoinError("a worker process died", "the system may have run out of memory.") from None
         finally:
             with self._changed:
-                self._idle.append(worker)
+                self._idle.insert(len(self._idle) if worker else 0, worker)
                 self._changed.notify_all()
         if isinstance(outcome, Exception):
             raise outcome

@@ -2,10 +2,12 @@
 
 import contextlib
 import ctypes
+import gc
 import os
 import platform
 import resource
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 ONE_BLAS_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
@@ -52,6 +54,17 @@ def allow_many_files() -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):  # macOS states a ceiling that it does not grant.
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """Imports make many objects and no garbage. Collections over them would slow all that follows."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def keep_freed_memory() -> None:

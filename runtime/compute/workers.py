@@ -5,7 +5,7 @@ import itertools
 import os
 import time
 from collections import deque
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from runtime.compute import usage
 from runtime.compute.cluster import Cluster
-from runtime.compute.processes import Call, ProcessPool
+from runtime.compute.processes import Call, ProcessPool, load
 from runtime.config.schema import WorkerSettings
 from runtime.tasks import as_async
 
@@ -22,7 +22,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _WORTH_STARTING_S = 0.5
-_WORTH_SENDING_S = 0.03
+_WORTH_SENDING_S = 0.01
+_HEAD_START_PROCESSES = 4  # Enough for work that is not worth starting any; larger work starts the rest.
 _THREADS = 64  # Far more than cores: a long task of one session must not queue the short ones of others.
 
 
@@ -108,12 +109,18 @@ class Workers:
             submitted.add_done_callback(own.unfinished.discard)
         return self._track(asyncio.wrap_future(submitted))
 
-    def _dispatch(self, call: Call) -> asyncio.Future[Any]:
+    def _dispatch(self, call: Call, may_start: bool = True) -> Future[Any]:
         urgent = _is_urgent()
-        return asyncio.wrap_future(self._dispatchers[urgent].submit(self._processes.call, call, urgent))
+        return self._dispatchers[urgent].submit(self._processes.call, call, urgent, may_start)
 
     async def run(self, function: Callable[P, T], *arguments: P.args, **keywords: P.kwargs) -> T:
         return await self.start(function, *arguments, **keywords)
+
+    async def run_unless(
+        self, brief: bool, function: Callable[P, T], *arguments: P.args, **keywords: P.kwargs
+    ) -> T:
+        """A `brief` call runs on the event loop, since handing it to a thread would take longer."""
+        return function(*arguments, **keywords) if brief else await self.run(function, *arguments, **keywords)
 
     async def iterate(self, items: Iterable[T]) -> AsyncIterator[T]:
         """Draw from a blocking iterator on a thread, one item ahead of the consumer."""
@@ -137,19 +144,20 @@ class Workers:
         `frees_lock` runs as well on threads, so it leaves this process only for a cluster.
         """
         large = cost_s >= _WORTH_STARTING_S
-        warm = cost_s >= _WORTH_SENDING_S and function.__module__ in self._loaded
-        spread = (large or warm) and not frees_lock
+        may_send = cost_s >= _WORTH_SENDING_S and not frees_lock
         cluster = self._cluster if large else None
         width = await self.run(cluster.connect) if cluster else self.count
         running: deque[asyncio.Future[T]] = deque()
-        if spread and not cluster:  # From now on, so that smaller work that overlaps this follows it.
+        if (
+            large and may_send and not cluster
+        ):  # From now on, so that smaller work that overlaps this follows it.
             self._loaded.add(function.__module__)
 
         def begin(call: tuple[Any, ...]) -> None:
             if cluster:
                 running.append(self._track(asyncio.wrap_future(cluster.submit((function, call)))))
-            elif spread:
-                running.append(self._track(self._dispatch((function, call))))
+            elif may_send and function.__module__ in self._loaded:
+                running.append(self._track(asyncio.wrap_future(self._dispatch((function, call), large))))
             else:
                 running.append(self.start(function, *call))
 
@@ -189,11 +197,25 @@ class Workers:
         worth_it = self._cluster and cost_s >= _WORTH_STARTING_S
         return partial(self.starmap, cost_s=cost_s) if worth_it else itertools.starmap
 
+    def _load(self, modules: Sequence[str], processes: int) -> list[Future[None]]:
+        def loaded(future: Future[None]) -> None:
+            if not future.cancelled() and not future.exception():
+                self._loaded.update(modules)
+
+        futures = [self._dispatch((load, (modules,))) for _ in range(processes)]
+        for future in futures:
+            future.add_done_callback(loaded)
+        return futures
+
+    def head_start(self, modules: Sequence[str]) -> None:
+        """Start a few processes on the other cores. Work stays on threads until one has these modules."""
+        if modules and self.count > 1:
+            self._load(modules, min(self.count, _HEAD_START_PROCESSES))
+
     async def warm(self, function: Callable[..., Any]) -> None:
         """Have processes ready for `function`, so that work too short to wait for them can use them too."""
         if function.__module__ not in self._loaded:
-            await asyncio.gather(*(self._dispatch((callable, (function,))) for _ in range(self.count)))
-            self._loaded.add(function.__module__)
+            await asyncio.gather(*map(asyncio.wrap_future, self._load([function.__module__], self.count)))
 
     def close(self) -> None:
         for pool in (*self._threads.values(), *self._dispatchers.values()):

@@ -6,7 +6,6 @@ message as it arrives, since messages from two peers may overtake each other on 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Literal, NamedTuple
 
@@ -22,8 +21,7 @@ class Event(NamedTuple):
     message: str
 
 
-@dataclass(frozen=True)
-class _Fork:
+class _Fork(NamedTuple):
     kind: Literal["repeat", "together", "one of"]
     branches: tuple["_Rest", ...]
 

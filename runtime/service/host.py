@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import signal
 import socket
 import sys
@@ -78,7 +77,9 @@ async def serving(
         task.add_done_callback(lambda done: done.cancelled() or done.exception())  # The step has logged it.
 
     with control.sole_service(party.store.root):
-        service = Service(party, parts_of(catalog, config.role), listener)
+        with usage.importing():
+            parts = parts_of(catalog, config.role)
+        service = Service(party, parts, listener)
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, signalled)
         async with service, control.answering(party.store.root, config.overrides, take_up):
             try:
@@ -94,7 +95,6 @@ async def _serve(party: Party, catalog: Catalog) -> None:
     party.observers.append(log_step)
     with contextlib.suppress(asyncio.CancelledError):
         async with serving(party, catalog) as service:
-            gc.freeze()
             # Bad input ends a service that has nothing else to serve. Any other fault is tried again.
             error = await service.publisher.start()
             if isinstance(error, InputError) and not party.versions.current.keys() & service.publisher.jobs:
@@ -109,6 +109,6 @@ async def run_party(party: Party, catalog: Catalog) -> dict[str, Any] | None:
         if party.config.listen:
             await _serve(party, catalog)
             return None
-        jobs = jobs_to_run(party, catalog)
-        gc.freeze()  # A full collection over all that imported code would stall a session.
+        with usage.importing():
+            jobs = jobs_to_run(party, catalog)
         return await run_jobs(party, jobs)

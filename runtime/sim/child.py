@@ -7,7 +7,6 @@ or table is read and before any randomness is drawn, so they share nothing but c
 import asyncio
 import contextlib
 import dataclasses
-import gc
 import json
 import os
 import socket
@@ -18,6 +17,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from runtime import logs
+from runtime.compute import usage
 from runtime.config import loader
 from runtime.errors import AbortedError, LinkError, explain
 from runtime.job import Catalog
@@ -74,16 +74,14 @@ def _be_party(orders: Orders, catalog: Catalog, request: Request) -> NoReturn:
 
 
 def main() -> None:
-    gc.disable()  # Imports make many objects and no garbage.
     brief = json.load(sys.stdin)
     catalog, everyone = Catalog(brief["packages"]), [Orders(**orders) for orders in brief["orders"]]
-    for orders in everyone:
-        loader.model_for(catalog, orders.role)
-        for job in catalog.jobs_of(orders.role):
-            if orders.listener is not None or job.name in orders.jobs:
-                part_of(job, orders.role)
-    gc.freeze()
-    gc.enable()
+    with usage.importing():
+        for orders in everyone:
+            loader.model_for(catalog, orders.role)
+            for job in catalog.jobs_of(orders.role):
+                if orders.listener is not None or job.name in orders.jobs:
+                    part_of(job, orders.role)
     # The only other threads are the housekeepers that polars starts on import. No query has run.
     warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
     while everyone:

@@ -7,10 +7,12 @@ import sys
 
 import pytest
 
+from run_party import CATALOG
 from runtime.compute.workers import Workers
 from runtime.config.schema import WorkerSettings
 from runtime.errors import BlindjoinError
 from tests.support.commands import cli, user_environment
+from tests.support.hosts import wait_for
 
 
 def mapped(workers, function, calls, cost_s):
@@ -50,6 +52,24 @@ def test_small_work_follows_large_work_that_is_still_running(workers):
             return [pid async for pid in workers.map(os.getpid, [()] * 2, 0.1)]
 
     assert os.getpid() not in asyncio.run(main())
+
+
+def test_small_work_takes_the_processes_that_had_a_head_start_and_starts_no_more():
+    with contextlib.closing(Workers(WorkerSettings(count=6))) as workers:
+        assert set(mapped(workers, os.getpid, [()] * 4, 0.1)) == {os.getpid()}
+        workers.head_start([os.getpid.__module__])
+        wait_for(lambda: os.getpid() not in mapped(workers, os.getpid, [()], 0.1), "a worker")
+        assert len(set(mapped(workers, os.getpid, [()] * 100, 0.1))) <= 4
+
+
+def test_neither_a_worker_nor_a_sealed_client_loads_what_it_does_not_use():
+    modules = {module for job in CATALOG.jobs.values() for module in job.worker_modules}
+    for imported, unused in (
+        (modules, "polars"),
+        (["protocols.join.client", "protocols.join.sealed.client"], "numba"),
+    ):
+        script = f"import sys, {', '.join(imported)}; print({unused!r} in sys.modules)"
+        assert cli("-c", script, command=[sys.executable], env=user_environment()).stdout == "False\n"
 
 
 def test_a_dead_worker_is_an_error_and_is_replaced(workers):

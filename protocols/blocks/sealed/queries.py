@@ -111,9 +111,7 @@ async def question(party: Party, ids: Distinct, old_will_do: bool) -> AsyncItera
 
 
 async def _whole(party: Party, function: Callable[[S, bytes], T], items: S, scalar: bytes) -> T:
-    return (
-        function(items, scalar) if len(items) <= FEW_IDS else await party.workers.run(function, items, scalar)
-    )
+    return await party.workers.run_unless(len(items) <= FEW_IDS, function, items, scalar)
 
 
 async def ask(provider: Channel, asked: Question, layers: int) -> Keyed | Outdated:

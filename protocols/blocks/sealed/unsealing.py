@@ -17,6 +17,7 @@ from runtime.store.rowfile import BLOCK_BYTES
 
 _OPEN_CPU_S = 3e-6  # Roughly, for one short row.
 _SHORT_WORDS = 1024
+_LEAST_CHUNK = 1024  # No peer waits for the first, so smaller ones would only add overhead.
 Numbers = NDArray[np.int64]
 
 
@@ -35,13 +36,13 @@ async def opened(
     workers, count, words = party.workers, len(hits), offers[0].words
     versions, size = (
         [bytes.fromhex(offer.version) for offer in offers],
-        min(oprf.chunk_rows(count), max(1, BLOCK_BYTES // (8 * words))),
+        min(max(oprf.chunk_rows(count), _LEAST_CHUNK), max(1, BLOCK_BYTES // (8 * words))),
     )
 
     def call(chunk: slice) -> tuple[list[bytes], NDArray[np.uint8], Words, Words, list[bytes]]:
-        ids, own = keyed.ids, (hits[chunk], layers[chunk])
+        ids, own, places = keyed.ids, (hits[chunk], layers[chunk]), hits[chunk].tolist()
         return (
-            [ids[hit] for hit in own[0].tolist()] if isinstance(ids, list) else ids.gather(own[0]).to_list(),
+            [ids[place] for place in places] if isinstance(ids, list) else ids.gather(places).to_list(),
             keyed.points[own],
             keyed.tags[own],
             read(own[0]),

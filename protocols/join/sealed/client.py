@@ -34,7 +34,7 @@ from runtime.store.spool import Spool, block_ranges
 from runtime.tasks import together
 
 SESSION = steps.SESSION
-_PAD_CPU_S = 3e-8  # Roughly, for one word.
+_PAD_CPU_S = 5e-8  # Roughly, for one word.
 
 
 async def join(

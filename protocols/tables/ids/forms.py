@@ -73,7 +73,7 @@ def differences(ids: pl.Series, names: Sequence[str], form: Mapping[str, str], p
 
 def _difference(parts: Sequence[str], words: list[str]) -> str | None:
     width = next((int(word[6:]) for word in words if re.fullmatch("width-[0-9]+", word)), None)
-    kinds, widths = Counter(map(_kind, parts)), set(map(len, parts))
+    widths = set(map(len, parts))
     zeros = [part for part in parts if part[0] == "0" and part.isdigit()]
     if "leading-zeros" in words and width and any(part.isdigit() and len(part) < width for part in parts):
         return f"some here are shorter. If they lost their zeros, set data.id_width: {width}."
@@ -81,7 +81,8 @@ def _difference(parts: Sequence[str], words: list[str]) -> str | None:
         own = len(zeros[0])
         if (width or 0) < own:
             return f"some here start with 0. If those there lost it, it needs data.id_width: {own}."
-    if words[0] not in kinds:
+    if words[0] not in map(_kind, parts):
+        kinds = Counter(map(_kind, parts))
         advice = "make the column a date in data.types, on both sides." * ("dates" in words[0] + min(kinds))
         return f"those here are {kinds.most_common(1)[0][0]}. {advice.capitalize()}".strip()
     other_case = {"upper-case": str.islower, "lower-case": str.isupper}.get(words[-1])
