@@ -11,7 +11,8 @@ from protocols.blocks.published.data import require_published
 from protocols.join import common
 from protocols.join.keys import usable_keys
 from protocols.roles import CLIENT, PROVIDER
-from protocols.tables.ids.periods import END_DAY, FIRST_DAY, last_ended
+from protocols.tables.ids.periods import last_ended
+from protocols.tables.parse.dates import END_DAY, FIRST_DAY
 from protocols.tables.settings import DataSettings, Period
 from protocols.tables.table import Table
 from runtime.errors import RefusedError

@@ -6,14 +6,11 @@ import polars as pl
 from protocols.tables import screening
 from protocols.tables.encode.expanding import is_missing
 from protocols.tables.loading import FREE_TEXT, Loading
-from protocols.tables.parse.labels import positive_class
 from protocols.tables.parse.parsers import CategoryParser, DateParser
 from protocols.tables.read.headers import header_key
 from protocols.tables.settings import DataSettings, Source
 from protocols.tables.summary import Summary
 from runtime.errors import InputError
-
-__all__ = ["positive_class", "read_columns"]
 
 
 def read_columns(source: Source, settings: DataSettings) -> tuple[pl.DataFrame, Summary]:
@@ -27,10 +24,11 @@ def read_columns(source: Source, settings: DataSettings) -> tuple[pl.DataFrame, 
     runs = [values for _, _, values in loading.rows()]
     summary, columns = loading.summary, []
     for row, parser in enumerate(loading.parsers):
-        own = np.concatenate([values[row] for values in runs])
-        column = pl.Series(np.where(is_missing(own), np.nan, own), nan_to_null=True)
+        present = own = np.concatenate([values[row] for values in runs])
+        if gaps := bool((missing := is_missing(own)).any()):
+            present, own[missing] = own[~missing], np.nan
+        column = pl.Series(own, nan_to_null=gaps)
         outcome = "date" if isinstance(parser, DateParser) else "number"
-        present = own[~is_missing(own)]
         if parser is loading.label:
             if len(np.unique(present)) > 2:
                 screening.require_two_classes(loading, parser, present)

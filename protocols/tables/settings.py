@@ -151,6 +151,15 @@ class DataSettings(Section):
             raise ValueError("period needs date, the column that says which period a row belongs to")
         return self
 
+    @property
+    def other_ids(self) -> dict[str, str]:
+        """Each id column of `by_provider` -> a setting that names it."""
+        return {
+            name: f"data.by_provider.{provider}.id"
+            for provider, own in self.by_provider.items()
+            for name in own.id or ()
+        }
+
     def towards(self, peer: str, /) -> Self:
         own = self.by_provider.get(peer)
         return self.model_copy(update=own.model_dump(exclude_none=True)) if own else self

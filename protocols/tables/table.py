@@ -71,7 +71,7 @@ class Table(AbstractContextManager["Table"]):
 
     def _load(self, loading: Loading, settings: DataSettings, by: str | None) -> None:
         names = [settings.weight, settings.date, by, *settings.id * bool(settings.by_provider)]
-        names += [name for own in settings.by_provider.values() for name in own.id or ()]
+        names += settings.other_ids
         header, self._held = loading.reader.header, list[Chunk]()
         wanted = {header.find(name, "profile.by") for name in names if name}  # `Loading` found the others.
 

@@ -8,7 +8,7 @@ import pytest
 
 from protocols.blocks.published import building, digests
 from protocols.blocks.published.data import published
-from protocols.blocks.sealed import tag_index
+from protocols.blocks.sealed import runs
 from protocols.tables.features import read_features
 from protocols.tables.read import chunks
 from protocols.tables.records import read_records
@@ -39,7 +39,7 @@ def as_numbers(found):
 @pytest.mark.parametrize("seed", range(4))
 def test_readers_equal_the_model(provider, monkeypatch, seed):
     monkeypatch.setattr(chunks, "CHUNK_CELLS", 32)
-    monkeypatch.setattr(tag_index, "RUN_BYTES", 1024)
+    monkeypatch.setattr(runs, "RUN_BYTES", 1024)
     monkeypatch.setattr(rowfile, "BLOCK_BYTES", 1024)
     rng, pick = random.Random(seed), 0 if seed < 2 else -1
     provider.path = provider.folder / ("table.parquet" if seed % 2 else "table.csv")

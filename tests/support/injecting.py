@@ -76,7 +76,7 @@ def die_midway(stage):
     append, read_blocks = RowWriter.append, layers.read_blocks
 
     def sealing(writer, rows):
-        if writer.path.name == "unsorted.rows" and writer.rows > 20_000:
+        if writer.path.name.startswith("runs-of-") and writer.rows > 20_000:
             os.kill(os.getpid(), signal.SIGKILL)
         append(writer, rows)
 

@@ -5,7 +5,7 @@ from datetime import date, datetime, time, timedelta
 import polars as pl
 import pytest
 
-from protocols.tables.profile import positive_class
+from protocols.tables.parse.labels import positive_class
 
 
 def test_dressed_numbers_and_missing_values(read, column):

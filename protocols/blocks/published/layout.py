@@ -100,8 +100,11 @@ class Layout(Facts):
         """Whether equal cells mean the same in both."""
         return (self.names, self.types, self.trust_point) == (other.names, other.types, other.trust_point)
 
+    @property
+    def header(self) -> Header:
+        return Header(self.names, self.header_place)
+
     def reader(self, read: Callable[[], Iterator[Chunk]]) -> Reader:
-        header = Header(self.names, self.header_place)
         return Reader(
-            self.name, self.unit, header, read, self.title_lines, self.trust_point, self.float_limit
+            self.name, self.unit, self.header, read, self.title_lines, self.trust_point, self.float_limit
         )

@@ -13,7 +13,6 @@ from protocols.blocks.published.sample import Sampler
 from protocols.blocks.published.version import NEWEST_SAMPLE, Data, Head, sample_reader
 from protocols.tables.ids import periods
 from protocols.tables.read.chunks import Chunk, Reader, Starmap
-from protocols.tables.read.headers import Header
 
 
 def _counted(rows: Packed) -> dict[str, int]:
@@ -56,8 +55,7 @@ class _Newest(Data):
 
     @cached_property
     def used(self) -> list[int]:
-        header = Header(self.facts.layout.names, self.facts.layout.header_place)
-        date = header.find(self.settings.date or "", "data.date")
+        date = self.facts.layout.header.find(self.settings.date or "", "data.date")
         return [position for position in self.all_periods.used if position != date]
 
     def touched(self) -> pl.Series:

@@ -11,18 +11,25 @@ import polars as pl
 
 from protocols.blocks.published import digests
 from protocols.blocks.published.digests import ENTRY_WORDS, POSITION
-from protocols.blocks.published.frames import NOWHERE, FrameWriter, Positions, packed, write_positions
+from protocols.blocks.published.frames import (
+    NOWHERE,
+    FrameWriter,
+    Positions,
+    packed,
+    write_positions,
+)
 from protocols.blocks.published.sample import Sampler, sampled
 from protocols.blocks.published.version import CELLS, REPEATED
-from protocols.blocks.sealed.tag_index import ROWS_FILE, TagIndex, ranges_by_tag, sort_rows, write_index
+from protocols.blocks.sealed.runs import Runs, RunWriter, ranges_by_tag
+from protocols.blocks.sealed.tag_index import ROWS_FILE, TagIndex, sort_rows, write_index
 from protocols.crypto.masks import Words
+from protocols.tables.encode.encoding import MAX_ROWS
 from protocols.tables.read.chunks import CELL_CPU_S, Reader
 from protocols.tables.read.limits import check_row_limit
 from runtime.errors import BlindjoinError, InputError
 from runtime.party import Party
-from runtime.store.rowfile import RowFile, RowWriter, read_blocks
+from runtime.store.rowfile import read_blocks
 
-_UNSORTED = "unsorted.rows"
 _ENTRY_CPU_S = 2e-7  # Roughly, to sort and compare one.
 
 Unread = Callable[[], tuple[pl.DataFrame, dict[str, int]]]
@@ -46,6 +53,10 @@ def _digest(rows: Unread, seed: int, used: list[int], sample_limit: int, canary:
     return _Digested(packed(frame), entries, sampled(frame, seed, sample_limit), skipped)
 
 
+def _entries(folder: Path) -> Runs:
+    return Runs(folder, ENTRY_WORDS, MAX_ROWS)
+
+
 async def write_cells(
     party: Party,
     folder: Path,
@@ -59,20 +70,18 @@ async def write_cells(
 
     def store(run: _Digested) -> None:
         run.entries[:, POSITION] += np.uint64(cells.rows)
-        unsorted.append(run.entries)
+        entries.append(run.entries)
         cells.append(run.data, len(run.entries))
         sampler.add(run.sampled)
         skipped.update(run.skipped)
 
     workers, skipped, canary = party.workers, Counter[str](), digests.canary(seed)
     calls = workers.iterate((run, seed, used, sampler.limit, canary) for run in runs)
-    with (
-        FrameWriter(folder, CELLS) as cells,
-        RowWriter(folder / _UNSORTED, np.uint64, ENTRY_WORDS, scratch=True) as unsorted,
-    ):
+    with FrameWriter(folder, CELLS) as cells, RunWriter(_entries(folder), scratch=True) as entries:
         async for digested in workers.map(_digest, calls, source.cells * CELL_CPU_S, frees_lock=True):
             await workers.run(store, digested)
             check_row_limit(source.name, cells.rows)
+        await workers.run(entries.flush)
     if not cells.rows:
         raise InputError(f"{source.name}: the table has no usable row.", "it needs a row with an id.")
     return +skipped
@@ -108,13 +117,9 @@ def index_cells(party: Party, folder: Path, earlier: Path | None) -> Indexed:
             found.append(own)
             yield entries
 
-    with RowFile(folder / _UNSORTED) as unsorted:
-        repeated, ranges = (
-            np.zeros(unsorted.rows, np.bool_),
-            ranges_by_tag(unsorted.blocks(), party.store.scratch),
-        )
-        write_index(folder, indexed(ranges), unsorted.rows, ENTRY_WORDS)
-    (folder / _UNSORTED).unlink()
+    repeated = np.zeros(_entries(folder).count(), np.bool_)
+    write_index(folder, indexed(ranges_by_tag(_entries(folder))), len(repeated), ENTRY_WORDS)
+    _entries(folder).path.unlink()
     write_positions(folder, REPEATED, np.flatnonzero(repeated))
     return Indexed(
         sum(own.ids for own in found),

@@ -22,7 +22,6 @@ from protocols.blocks.published.repeats import Repeats
 from protocols.tables.ids.keys import join_ids
 from protocols.tables.ids.repeats import suspects
 from protocols.tables.read.chunks import Piece, Reader, opened
-from protocols.tables.read.headers import Header
 from protocols.tables.settings import DataSettings
 from protocols.tables.summary import Summary
 from runtime.store.migrations import Stored
@@ -114,7 +113,7 @@ class Data:
 
     @cached_property
     def used(self) -> list[int]:
-        return used_columns(Header(self.facts.layout.names, self.facts.layout.header_place), self.settings)
+        return used_columns(self.facts.layout.header, self.settings)
 
     def reader(self, unique: bool) -> Reader:
         """All current rows. With `unique`, one for each id, under `data.duplicates`."""

@@ -17,6 +17,7 @@ from protocols.blocks.published.data import Data
 from protocols.blocks.sealed import tag_index
 from protocols.blocks.sealed.copies import Offer
 from protocols.blocks.sealed.layers import SUPERSEDED_FILE, Layer, LayerFacts, Table, is_layer
+from protocols.blocks.sealed.runs import Runs, RunWriter, ranges_by_tag
 from protocols.blocks.sealed.tag_index import TagIndex
 from protocols.crypto import curve, x25519
 from protocols.crypto.masks import Words
@@ -28,11 +29,10 @@ from protocols.tables.read.chunks import Reader
 from runtime.party import Party
 from runtime.publication import Publication
 from runtime.store.migrations import Document
-from runtime.store.rowfile import BLOCK_BYTES, RowFile, RowWriter, write_rows
+from runtime.store.rowfile import BLOCK_BYTES, RowWriter, write_rows
 from runtime.store.spool import block_ranges
 from runtime.store.store import Shelf, new_token
 
-_UNSORTED_FILE = "unsorted.rows"
 _SMALLEST_DELTA = 64
 _SORT_CPU_S = 3e-7  # Roughly, for one row.
 
@@ -110,7 +110,9 @@ class Sealer(contextlib.ExitStack):
                 self._party.log.info("a new base is needed", job=self._kind.job, cause=misfit.message)
         plan = await self._run(self._plan, None)
         async with self._read(data.reader, plan.facts.frozen if plan else None) as contents:
-            return Table([await self._seal(plan, contents, contents.blocks, data.rows)])
+            plan = await self._seal(plan, contents, contents.blocks, data.rows)
+        del contents  # The sort gets the memory and the disk that these took.
+        return Table([await self._finish(plan)])
 
     def _own(self, shelf: Shelf) -> list[Layer]:
         wanted = f"{self._kind.job}/{self._kind.subject}" if shelf is self._unfinished else self._kind.subject
@@ -155,7 +157,8 @@ class Sealer(contextlib.ExitStack):
             if same := [layer for layer in deltas if layer.facts.changes == changes.digest]:
                 return [self._hold(same[-1])]
             plan = await self._run(self._plan, changes.digest)
-            return [await self._seal(plan, contents, changes.blocks, changes.count, changes)]
+            plan = await self._seal(plan, contents, changes.blocks, changes.count, changes.digest)
+        return [await self._finish(plan, changes.superseded)]
 
     async def _compare(self, base: Layer, contents: Contents) -> _Changes:
         """Seal each touched row as the base would have it. Only one that comes out otherwise has changed for
@@ -215,7 +218,7 @@ class Sealer(contextlib.ExitStack):
         contents: Contents,
         blocks: Callable[[], Iterable[Block]],
         rows: int,
-        changes: _Changes | None = None,
+        changes: bytes | None = None,
     ) -> Layer:
         """The key is on disk before any row is sealed, so a later attempt can go on with the same bytes."""
         data, kind = self._data, self._kind
@@ -228,15 +231,11 @@ class Sealer(contextlib.ExitStack):
                 data=data.id,
                 id_terms=data.settings.terms(),
                 frozen=contents.frozen,
-                changes=changes.digest if changes else None,
+                changes=changes,
             )
             plan = Layer(await self._run(self._unfinished.add, facts.offer.version, facts), facts)
-        unsorted, columns = (
-            self._hold(plan).item.path / _UNSORTED_FILE,
-            TAG_WORDS + contents.words + kind.notes,
-        )
         with (
-            await self._run(RowWriter, unsorted, np.uint64, columns, resume=True) as writer,
+            await self._run(RunWriter, self._runs(self._hold(plan))) as writer,
             self._party.progress("sealing rows", rows) as advance,
         ):
             advance(writer.rows)
@@ -245,23 +244,33 @@ class Sealer(contextlib.ExitStack):
                 await self._run(writer.append, block)
                 self.sealed_rows += len(block)
                 advance(len(block))
-        padded = max(_SMALLEST_DELTA, 1 << (writer.rows - 1).bit_length()) if changes else writer.rows
-        with self._shelf.draft() as draft:
-            await self._sort(_padded(unsorted, padded), padded, contents.words, draft.path)
-            if changes:
-                await self._run(
-                    write_rows, draft.path / SUPERSEDED_FILE, changes.superseded.view(np.uint64)[:, None]
-                )
+            await self._run(writer.flush)
+        return plan
+
+    def _runs(self, plan: Layer) -> Runs:
+        offer = plan.facts.offer
+        return Runs(plan.item.path, TAG_WORDS + offer.words + self._kind.notes, offer.rows)
+
+    async def _finish(self, plan: Layer, superseded: NDArray[np.int64] | None = None) -> Layer:
+        """The sealed rows as a layer. A delta has `superseded` rows of its base, and is padded."""
+        kind, sealed = self._kind, self._runs(plan)
+        rows = await self._run(sealed.count)
+        padded = rows if superseded is None else max(_SMALLEST_DELTA, 1 << (rows - 1).bit_length())
+        with self._shelf.draft() as draft, self._shelf.draft() as scratch:
+            filler = Runs(scratch.path, sealed.columns, padded - rows)
+            await self._run(_write_filler, filler)
+            await self._sort(ranges_by_tag(sealed, filler), padded, plan.facts.offer.words, draft.path)
+            if superseded is not None:
+                await self._run(write_rows, draft.path / SUPERSEDED_FILE, superseded.view(np.uint64)[:, None])
             offer = plan.facts.offer.model_copy(update={"rows": padded})
             facts = plan.facts.model_copy(update={"offer": offer, "subject": kind.subject})
             layer = self._hold(Layer(await self._run(draft.commit, offer.version, facts), facts))
         await self._run(self._unfinished.remove, offer.version)
         return layer
 
-    async def _sort(self, blocks: Iterator[Words], rows: int, words: int, folder: Path) -> None:
+    async def _sort(self, ranges: Iterator[Words], rows: int, words: int, folder: Path) -> None:
         workers, directory = self._party.workers, tag_index.Directory(rows)
         notes: list[Words] = []
-        ranges = ((own,) for own in tag_index.ranges_by_tag(blocks, self._party.store.scratch))
 
         def store(block: Words) -> None:
             writer.append(block[:, : writer.columns])
@@ -270,7 +279,7 @@ class Sealer(contextlib.ExitStack):
 
         with RowWriter(folder / tag_index.ROWS_FILE, np.uint64, TAG_WORDS + words) as writer:
             async for block in workers.map(
-                tag_index.sort_rows, workers.iterate(ranges), rows * _SORT_CPU_S, frees_lock=True
+                tag_index.sort_rows, workers.iterate(zip(ranges)), rows * _SORT_CPU_S, frees_lock=True
             ):
                 await self._run(store, block)
         await self._run(directory.write, folder)
@@ -281,17 +290,19 @@ def _chunks(blocks: Iterable[Block], rows: int, words: int, skip: int = 0) -> It
     size = min(oprf.chunk_rows(rows), max(1, BLOCK_BYTES // (8 * words)))
     for ids, values in blocks:
         for start in range(skip, len(ids), size):
-            yield ids[start : start + size], None if values is None else values[start : start + size]
+            # Pickling a view would lay it out row by row, which slows all work on its columns.
+            own = None if values is None else values[start : start + size].copy(order="K")
+            yield ids[start : start + size], own
         skip = max(0, skip - len(ids))
 
 
-def _padded(path: Path, rows: int) -> Iterator[Words]:
-    """The file's rows, and then random ones, which nobody can tell from sealed rows."""
-    with RowFile(path) as file:
-        yield from file.blocks()
+def _write_filler(runs: Runs) -> None:
+    """Random rows, which nobody can tell from sealed ones."""
     filler = Stream(fresh_seed())
-    for start, stop in block_ranges(rows - file.rows, file.columns):
-        yield filler.words(stop - start, file.columns)
+    with RunWriter(runs, scratch=True) as writer:
+        for start, stop in block_ranges(runs.rows, runs.columns):
+            writer.append(filler.words(stop - start, runs.columns))
+        writer.flush()
 
 
 async def publish(publication: Publication, data: Data, kind: Kind) -> Table:

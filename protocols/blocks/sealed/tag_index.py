@@ -1,9 +1,7 @@
 """Rows on disk, sorted by the tag in their first two words, with a small directory in memory."""
 
 import contextlib
-import itertools
 import math
-import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,11 +16,9 @@ from runtime.store.rowfile import RowFile, RowWriter, read_rows, write_rows
 
 ROWS_FILE = "index.rows"
 DIRECTORY_FILE = "directory.rows"
-RUN_BYTES = 32 << 20
 ABSENT = -1
 _ROWS_PER_BUCKET = 4
 _TAGS_AT_ONCE = 1 << 15
-_RANGE_BITS = 13
 
 
 def _buckets(tags: Tags, bits: int) -> NDArray[np.int64]:
@@ -38,36 +34,6 @@ def sort_order(tags: Tags) -> NDArray[np.int64]:
 
 def sort_rows(rows: Words) -> Words:
     return rows.take(sort_order(rows), axis=0)
-
-
-def _runs(blocks: Iterable[Words]) -> Iterator[Words]:
-    held: list[Words] = []
-    for block in blocks:
-        held.append(block)
-        if sum(own.nbytes for own in held) >= RUN_BYTES:
-            run, held = np.concatenate(held), []
-            yield run
-    if held:
-        yield np.concatenate(held)
-
-
-def ranges_by_tag(blocks: Iterable[Words], scratch: Path) -> Iterator[Words]:
-    """All rows, in ascending ranges of their uniform tags. A range fits in memory, and is unsorted."""
-    with tempfile.SpooledTemporaryFile(RUN_BYTES // 2, dir=str(scratch)) as file:
-        places, columns = [], 0  # For each run, where in the file each narrowest range starts.
-        for run in _runs(blocks):
-            ranges, columns = _buckets(run, _RANGE_BITS).astype(np.uint16), run.shape[1]
-            sizes = np.bincount(ranges, minlength=1 << _RANGE_BITS)
-            places.append(file.tell() + 8 * columns * np.r_[0, np.cumsum(sizes)])
-            file.write(run.take(np.argsort(ranges, kind="stable"), axis=0).tobytes())
-        cuts = np.unique(np.linspace(0, 1 << _RANGE_BITS, 2 * len(places) + 1).astype(int))
-        for low, high in itertools.pairwise(cuts):
-            pieces = []
-            for own in places:
-                file.seek(own[low])
-                pieces.append(file.read(own[high] - own[low]))
-            if data := b"".join(pieces):
-                yield np.frombuffer(data, np.uint64).reshape(-1, columns)
 
 
 class Directory:

@@ -21,6 +21,7 @@ from runtime.party import Party
 from runtime.publication import Publication
 from runtime.session import open_session
 from runtime.store.migrations import Document
+from runtime.tasks import together
 
 SUBJECT = "sealed"
 
@@ -54,10 +55,14 @@ class _EncodedRows(Kind):
 
 async def publish(publication: Publication) -> None:
     party, data = publication.party, (await publication.once(take_up)).all_periods
-    table = await sealer.publish(publication, data, _EncodedRows(party, data))
+
+    async def warm() -> None:
+        """While the table is parsed, which leaves part of a core idle."""
+        for function in (curve.blind_under, rows.seal) if data.rows >= common.LARGE_TABLE else ():
+            await party.workers.warm(function)
+
+    table, _ = await together(sealer.publish(publication, data, _EncodedRows(party, data)), warm())
     await place(party, table.layers)
-    if data.rows >= common.LARGE_TABLE:
-        await party.workers.warm(curve.blind_under)
 
 
 async def place(party: Party, layers: Sequence[Layer] = ()) -> None:

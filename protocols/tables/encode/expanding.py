@@ -124,9 +124,8 @@ def _number_bins(values: Floats, column: Column) -> Bins:
     bins = np.full(len(values), column.first_interval, np.uint8)
     if len(values) < _FEW_ROWS:
         bins += np.searchsorted(column.edges, values, "right").astype(np.uint8)
-    else:
-        for edge in column.edges:  # Comparisons run in SIMD, and so beat a binary search.
-            bins += (values >= edge).view(np.uint8)
+    else:  # Comparisons run in SIMD, and so beat a binary search.
+        bins += (values >= np.array(column.edges)[:, None]).view(np.uint8).sum(axis=0, dtype=np.uint8)
     if (missing := is_missing(values)).any():
         bins[missing] = MISSING + np.fmax(values[missing] / CODE_MARKER, 0)
     return bins

@@ -90,8 +90,10 @@ def _padded(text: pl.Series, rules: PartRules) -> pl.Series:
 
 
 def _folded(text: pl.Series, rules: PartRules, is_long: bool) -> pl.Series:
-    if rules.case != "auto":
-        return text.str.to_lowercase() if rules.case == "fold" else text
+    if rules.case == "fold":
+        return text.str.to_lowercase()
+    if rules.case == "keep" or not text.str.contains("[A-Z]").any():
+        return text
     caseless = text.str.contains("@", literal=True)
     if is_long:
         caseless |= text.str.contains(f"^(?:{CASELESS})$")
@@ -122,11 +124,7 @@ class RowKeys(Keys):
 
     def __init__(self, reader: Reader, settings: DataSettings) -> None:
         super().__init__(reader, settings)
-        self.other_positions = [
-            reader.header.find(name, f"data.by_provider.{provider}.id")
-            for provider, own in settings.by_provider.items()
-            for name in own.id or ()
-        ]
+        self.other_positions = [reader.header.find(*pair) for pair in settings.other_ids.items()]
         self._others = [Keys(reader, settings.towards(name)) for name in sorted(settings.by_provider)]
 
     def normalised(self, chunk: Chunk) -> pl.Series:

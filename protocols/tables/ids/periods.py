@@ -26,7 +26,6 @@ from runtime.errors import InputError
 Counts = Mapping[str, int]
 """Period -> its rows, oldest first."""
 HANDFUL = 20
-FIRST_DAY, END_DAY = np.array(["0001-01-01", "10000-01-01"], "datetime64[D]").astype(int).tolist()
 _NAME_BYTES = len("2024-01-01")
 _EVERY = {"day": "1d", "week": "1w", "month": "1mo"}
 
@@ -70,7 +69,7 @@ class DatedKeys(Keys):
         self._dates.refuse(
             is_missing(own), CellError("the date is missing.", "data.period needs one."), named
         )
-        beyond = (own < FIRST_DAY) | (own >= END_DAY)
+        beyond = (own < dates.FIRST_DAY) | (own >= dates.END_DAY)
         self._dates.refuse(beyond, CellError("the date is outside the years 1 to 9999."), named)
         if (cells := named.columns[self._dates.position]).dtype not in (pl.Date, pl.Datetime):
             firsts = text_of(cells).set(

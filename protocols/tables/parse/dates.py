@@ -5,11 +5,14 @@ import re
 from collections import defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Literal
 
 from protocols.tables.parse.cells import WHOLE_FLOAT, CellError, is_missing_number, trim
 from protocols.tables.parse.numerals import hour_of_day
 
+FIRST_DAY, END_DAY = -719_162, 2_932_897
+"""The years 1 to 9999, in days since 1970."""
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june"),
     *("july", "august", "september", "october", "november", "december"),
@@ -109,6 +112,7 @@ def fraction(text: str, date_format: str | None) -> str:
     return found[1] or found[2] if (found := _FRACTION.search(text)) else ""
 
 
+@lru_cache(maxsize=2**16)  # Each chunk of a table has much the same days.
 def parse_date(text: str, order: str | None, date_format: str | None) -> float:
     """The text's days since 1970; NaN if missing. `order` says what comes first: `day` or `month`."""
     if is_missing_number(text):

@@ -113,8 +113,7 @@ class _Column:
         }
         if not labels or self._time or declared_kind(self.name, settings) not in (None, "category"):
             return {}
-        ids = [*settings.id, *(name for own in settings.by_provider.values() for name in own.id or ())]
-        if key in map(header_key, ids):
+        if key in map(header_key, [*settings.id, *settings.other_ids]):
             return labels if _numbers_its_labels(labels) else {}
         if labels.get(0, "").casefold() in ("none", "nil") and 1 not in labels:
             del labels[0]  # On a count that is zero, but among numbers the word means "no value".

@@ -1,4 +1,4 @@
-"""The program that `isolated.Library` starts: it opens one file through calamine or ReadStat.
+"""The program that `isolated.library` starts: it opens one file through calamine or ReadStat.
 
 It imports nothing of the product, so that it starts at once. Calls and replies are msgpack.
 """

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
+from protocols.tables.parse.dates import END_DAY, FIRST_DAY
 from protocols.tables.read.chunks import Reader
 from protocols.tables.read.frames import open_frame
 from protocols.tables.read.headers import header_key
@@ -15,7 +16,6 @@ from protocols.tables.settings import DataSettings
 from runtime.errors import InputError
 
 MAGIC = b"PAR1"
-_FIRST_DAY, _LAST_DAY = -719_162, 2_932_896  # Of the years 1 to 9999, since 1970.
 _PER_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 _SHARED_TEXT = 16
 """A dictionary's entry is held once, however many cells name it, so such text counts for less."""
@@ -121,4 +121,4 @@ def _has_far_dates(column: pl.Series) -> bool:
     per_day = _PER_DAY[column.dtype.time_unit] if isinstance(column.dtype, pl.Datetime) else 1
     ticks = column.to_physical().cast(pl.Int64)
     overflowed = ticks.is_in([-(2**63), 2**63 - 1])
-    return (overflowed | ~(ticks // per_day).is_between(_FIRST_DAY, _LAST_DAY)).any()
+    return (overflowed | ~(ticks // per_day).is_between(FIRST_DAY, END_DAY, "left")).any()
