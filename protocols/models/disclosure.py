@@ -14,6 +14,7 @@ from protocols.arrays import Floats
 from protocols.blocks.published.data import Data, require_published
 from protocols.models import model
 from protocols.models.model import ModelHalf
+from protocols.models.trees.forest import Forest
 from protocols.privacy.accounting import rho_of
 from protocols.privacy.level import own_level
 from protocols.privacy.settings import DEFAULT_EPSILON, PrivacySettings
@@ -32,11 +33,14 @@ LOGIT_STEP = 1 / 16
 MOST_EXPLAINED = 0.95
 Cause = Literal["one column", "many models"]
 _CAUSES = {
-    "one column": f"one of the provider's columns explains over {MOST_EXPLAINED:.0%} of its half, so scores "
-    "would show that column",
+    "one column": f"one of the provider's columns explains over {MOST_EXPLAINED:.0%} of its part, or sorts "
+    "its scores, so that they would show that column",
     "many models": "this client has had many models this month, and their scores add up to whole records",
 }
 _ROOM_TO_DRIFT = 1.5
+_FEW_SPLITS = 24
+_MOST_BITS = -math.log2(1 - MOST_EXPLAINED) / 2
+"""What any model may tell of a normal column unapproved, by explaining just under the limit."""
 _MODELS_SHOWN, _COLUMNS_SHOWN = 5, 20
 
 
@@ -57,6 +61,31 @@ def _explained(scores: Floats, values: Floats, bins: NDArray[Any]) -> float:
     line -= line.mean()
     by_line = (line @ scores[known]) ** 2 / (line @ line) / total if line.any() else 0
     return float(np.clip(max(by_bins, by_line), 0, 1))
+
+
+def _sorts(scores: Floats, bins: NDArray[Any]) -> bool:
+    """Whether a row's rank among the scores gives its bin away.
+
+    Small columns that are mixed in take variance from a column of few values, and leave its scores apart.
+    """
+    sizes = np.bincount(bins)
+    means = np.bincount(bins, scores) / np.maximum(sizes, 1)
+    guesses = np.repeat(order := means.argsort(), sizes[order])
+    wrong, blindly_wrong = np.count_nonzero(guesses != bins[scores.argsort()]), len(bins) - sizes.max()
+    return bool(
+        np.ptp(scores) and blindly_wrong >= MIN_LEVEL_ROWS and wrong < (1 - MOST_EXPLAINED) * blindly_wrong
+    )
+
+
+def _entropy(labels: NDArray[Any]) -> float:
+    shares = np.unique(labels, return_counts=True, axis=0)[1] / len(labels)
+    return float(-shares @ np.log2(shares))
+
+
+def _is_coarse(forest: Forest, column: int, bins: NDArray[Any]) -> bool:
+    """Whether all splits on a column together tell under half of what its bins would, and few bits."""
+    sides = [own.sides(bins) for tree in forest.trees for own in tree.splits if own.column == column]
+    return not sides or _entropy(np.transpose(sides)) < min(_entropy(bins) / 2, _MOST_BITS)
 
 
 def _quantile_bins(values: Floats) -> NDArray[Any]:
@@ -82,30 +111,52 @@ class Disclosure(Stored):
     """None for a noised scorecard, whose whole points have few enough totals as they are."""
     explained: dict[str, float]
     """For each of the provider's columns, from 0 to 1. Correlated columns explain the same part."""
-    several: bool
-    """The provider has several columns, even if the half uses just one."""
+    shown: list[str]
+    """The columns of which `predict` would be a lookup. Empty if the provider has only one."""
     surplus: bool = False
     """It came after as many models as a month's budget pays for at the provider's own epsilon."""
     approved: bool = False
 
     @classmethod
-    def of(cls, half: ModelHalf, values: Floats, noised: bool, several: bool) -> Self:
-        """`values` are some of the provider's rows, parsed: (columns, rows)."""
+    def of(cls, half: ModelHalf, values: Floats, noised: bool, several: bool, rivals: bool = False) -> Self:
+        """`values` are some of the provider's rows, parsed: (columns, rows).
+
+        `several`: it has several columns, even if the half uses just one.
+        `rivals`: other providers have parts of the model too.
+        """
         scores, encoding = half.score(values), half.encoding
         centre, step = _grid(scores, half.logistic)
-        bins = bin_bytes(values, encoding).T if encoding.binned else map(_quantile_bins, values)
+        bins = bin_bytes(values, encoding).T if encoding.binned else [*map(_quantile_bins, values)]
         # A few far rows would hide a column in the plain scores, and winsorising would hide a rare flag.
         both = scores, _winsorised(scores)
         explained = {
             column.name: max(_explained(each, own, own_bins) for each in both)
             for column, own, own_bins in zip(encoding.feature_columns, values, bins, strict=True)
         }
+        # In a few trees the best split always stands out, and many owners leave each of them only a few.
+        few = (
+            half.forest
+            if half.forest and sum(len(own.splits) for own in half.forest.trees) <= _FEW_SPLITS
+            else None
+        )
+
+        def is_shown(column: int, part: float) -> bool:
+            if few is None:
+                return part > MOST_EXPLAINED or _sorts(scores, bins[column])
+            return part > MOST_EXPLAINED and not (
+                rivals and few.logistic and _is_coarse(few, column, bins[column])
+            )
+
         return cls(
             noised=noised,
             centre=centre,
             step=None if noised and half.card else step,
             explained=explained,
-            several=several,
+            shown=[
+                name
+                for column, (name, part) in enumerate(explained.items())
+                if several and is_shown(column, part)
+            ],
         )
 
     def rounded(self, scores: Floats) -> Floats:
@@ -121,7 +172,7 @@ class Disclosure(Stored):
     def waits(self) -> Cause | None:
         if self.approved:
             return None
-        if self.several and max(self.explained.values(), default=0) > MOST_EXPLAINED:
+        if self.shown:
             return "one column"
         return "many models" if self.surplus else None
 
@@ -162,13 +213,15 @@ def _noised(half: ModelHalf) -> bool:
     return bool(half.record and half.record.privacy)
 
 
-def settle(party: Party, client: str, half: ModelHalf, data: Data | None = None) -> Disclosure:
+def settle(
+    party: Party, client: str, half: ModelHalf, data: Data | None = None, rivals: bool = False
+) -> Disclosure:
     """Raises InputError if the data, by default the published, does not fit the half."""
     data, noised = data or require_published(party), _noised(half)
     with holding(data.items):
         blocks = list(read_features(data.sample(), data.settings, half.encoding))
     several = len(data.used) > len(data.settings.id) + 1
-    fresh = Disclosure.of(half, np.hstack([block.values for block in blocks]), noised, several)
+    fresh = Disclosure.of(half, np.hstack([block.values for block in blocks]), noised, several, rivals)
     with party.store.ledger.transaction():
         if first := stored(party.store, client, half.id):
             return first
@@ -202,8 +255,10 @@ def status(party: Party) -> list[str]:
         if waits or place >= len(known) - _MODELS_SHOWN:
             ranked = sorted(disclosure.explained.items(), key=lambda pair: -pair[1])[:_COLUMNS_SHOWN]
             state = "  waits for approve" if waits else "  approved" * disclosure.approved
+            shown = [f"    its scores show {', '.join(disclosure.shown)}"] * bool(disclosure.shown)
             lines += [
                 f"  {client}  {model_id}{state}",
                 "    " + ", ".join(f"{name} {part:.0%}" for name, part in ranked),
+                *shown,
             ]
-    return ["how much of its half each column explains:", *lines] if lines else []
+    return ["how much of its part each column explains:", *lines] if lines else []

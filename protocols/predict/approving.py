@@ -23,7 +23,8 @@ def approve(party: Party, model: str | None) -> str:
     [(client, name, own)] = found
     disclosure.keep(party, client, name, own.model_copy(update={"approved": True}))
     column, part = max(own.explained.items(), key=lambda pair: pair[1], default=("no column", 0))
-    return f"approved {name} for {client}: {column} explains {part:.0%} of its scores"
+    shown = f", and they show {', '.join(own.shown)}" * bool(own.shown)
+    return f"approved {name} for {client}: {column} explains {part:.0%} of its scores{shown}"
 
 
 @on_party(PROVIDER)
