@@ -43,6 +43,8 @@ class Publication(contextlib.ExitStack):
         """Only a start or a request may take up new data. To a repair, any new file may be half-written."""
         self.request = request
         self.release: Release = {}
+        self.has_same_data = False
+        """Set once the data is known to be that which is served already."""
         self._results: dict[object, Any] = {}
 
     @property

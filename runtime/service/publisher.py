@@ -14,6 +14,7 @@ from runtime.tasks import cancel
 
 STEP = "prepare"
 _RETRY_S = (2.0, 300.0)
+_PATIENCE_S = 1.0
 
 Notes = dict[str, Any]
 _Attempt = asyncio.Task[Notes | BlindjoinError]
@@ -26,7 +27,7 @@ class Publisher:
         self._tidiers = {job: part.tidy for job, part in parts.items() if part.tidy}
         self._tidying: list[asyncio.Task[None]] = []
         self._turn = asyncio.Lock()
-        self._tasks: set[_Attempt] = set()
+        self._tasks: dict[_Attempt, Publication] = {}
         self._awaited: dict[str, _Attempt] = {}
         self._repairs: dict[str, _Attempt] = {}
         self._retries: dict[Publication, tuple[asyncio.TimerHandle, list[str]]] = {}
@@ -73,12 +74,20 @@ class Publisher:
             publication = Publication(self._party, "repair", Request())
             self._repairs[job] = self._begin(publication, [job], hold=not self._turn.locked())
 
-    async def ready_for(self, job: str) -> None:
-        """Return once a new session of `job` has a version to run on."""
+    async def ready_for(self, job: str, alone: bool) -> None:
+        """Return once a new session of `job` has a version to run on.
+
+        A start may wait long for another service. If it has no new data, a session that is served `alone`
+        does not wait with it.
+        """
         if job not in self._hooks:
             return
-        if job in self._awaited and not self._awaited[job].done():
-            await asyncio.wait([self._awaited[job]])
+        attempt = self._awaited.get(job)
+        while attempt and not attempt.done():
+            publication = self._tasks[attempt]
+            await asyncio.wait([attempt], timeout=_PATIENCE_S)
+            if alone and publication.cause == "start" and publication.has_same_data:
+                break
         if job not in self._party.versions.current:
             self._hurry(job)  # With nothing to serve, a client need not sit out the pause.
             await asyncio.gather(*map(asyncio.shield, self._tasks))
@@ -109,8 +118,8 @@ class Publisher:
             retry[0].cancel()
         attempt = self._attempt(publication, jobs, pause, self._party.versions.switches if retry else None)
         task = asyncio.create_task(attempt, context=Context())
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._tasks[task] = publication
+        task.add_done_callback(self._tasks.pop)
         self._awaited |= dict.fromkeys(jobs if hold else (), task)
         return task
 

@@ -243,7 +243,7 @@ class Service:
                 async with take_part(
                     party, exchange, hello.session, hello.members, record, account
                 ) as session:
-                    await self.publisher.ready_for(job)
+                    await self.publisher.ready_for(job, answer.urgent and len(hello.members) == 2)
                     try:
                         await answer.play(session)
                     except BaseException as raised:

@@ -1,4 +1,4 @@
-"""What becomes of an open link at a publication that it sleeps through, and at the end of its quota."""
+"""Open links: at a publication that they sleep through, at the end of their quota, and at a restart."""
 
 import asyncio
 
@@ -45,3 +45,11 @@ def test_calls_that_pass_the_quota_together_are_answered_as_far_as_they_fit(tmp_
     scores = [row["score"] for rows, failures in answers if not failures for row in rows]
     assert scores == pytest.approx([*bureau.table["debt"].gather([*range(20, 24), *range(40, 43)]) * WEIGHT])
     assert "998 of 1,000 sessions, 3 of 10 ids" in quota
+
+
+def test_scores_do_not_wait_for_the_helper_when_a_provider_restarts_on_the_same_data(bureau):
+    bureau.stop("cloud"), bureau.stop("provider")
+    bureau.start("provider", "limits.connect_s=600")
+    with blindjoin.Scorer(bureau.config("client")) as scorer:
+        bureau.assert_scores(scorer)
+    assert not bureau.events("provider", "published") + bureau.events("provider", "publishing failed")

@@ -88,6 +88,7 @@ async def take_up(publication: Publication) -> Data:
             _notice(publication, f"the published data stays, since {error.message}")
             data = last.data
     publication.add(SHELF, "", *data.items)
+    publication.has_same_data = bool(last.data and last.data.id == data.id)
     await party.workers.run(_remember, party, data, last)
     return newest(data)
 
