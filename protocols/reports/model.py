@@ -39,8 +39,9 @@ def _bands(column: Column, own: CardColumn, skipped: int | None) -> list[dict[st
         band = {"label": merged.label, "points": own.points[run[0]], "ordered": merged.ordered}
         if evidence:
             good, bad = (sum(counts[place] for place in run) for counts in (evidence.good, evidence.bad))
-            band |= {"count": good + bad, "bad_rate": bad / (good + bad) if good + bad >= 1 else None}
-            band |= {"woe": evidence.woe[run[0]]}
+            woe = evidence.woe[run[0]]  # It is 0 where the rows are too few to judge, or may all be noise.
+            rate = bad / (good + bad) if woe and good + bad >= 1 else None
+            band |= {"count": good + bad, "bad_rate": rate, "woe": woe}
         bands += [band] * (run[0] != skipped)
     return sorted(bands, key=lambda band: not band["ordered"])
 

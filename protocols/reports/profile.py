@@ -18,14 +18,16 @@ def _surely(column: Document, figure: str) -> float:
     return float((column[f"{figure}_interval"] or [column[figure]])[0] or 0)
 
 
-def _graded(column: Document) -> Document:
+def _graded(column: Document, by: str | None) -> Document:
+    if (column["owner"], column["name"]) == (CLIENT, by):  # It differs between its own segments, of course.
+        column = {**column, "psi": None, "psi_interval": None, "psi_by_segment": None}
     grade = next(name for name, least in GRADES.items() if _surely(column, "iv") >= least)
     return {**column, "grade": grade, "unstable": _surely(column, "psi") >= UNSTABLE_PSI}
 
 
 def page(document: Document) -> str:
     """`document` is what profile.json holds."""
-    columns = [_graded(column) for column in document["columns"]]
+    columns = [_graded(column, document["by"]) for column in document["columns"]]
     providers = [
         {**provider, "columns": offered, "grades": Counter(column["grade"] for column in offered)}
         for provider in document["providers"]

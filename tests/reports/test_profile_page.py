@@ -22,6 +22,12 @@ def test_the_verdict_credits_nothing_to_noise(ivs, reach, verdict):
     assert verdict in Page(page(profile_of(ivs, reach=reach))).text
 
 
+def test_the_column_of_the_segments_is_not_said_to_shift_between_them():
+    document = profile_of([0.5])
+    assert "0.400" in Page(page(document)).text
+    assert "0.400" not in Page(page({**document, "by": "column 1"})).text
+
+
 def test_users_text_stays_text():
     spelled = HOSTILE.replace("{", "{{").replace("}", "}}") + "{}"
     text = Page(page(profile_of([0.5] * 30, name="n" + spelled, label="l" + spelled))).text
