@@ -1,7 +1,7 @@
 """What the default noise costs a regression: held-out AUC or R² against the exact optimum's.
 
 Run it with `python -m benchmarks.noise`. The noised fit is the product's, on shares between three threads, on
-the product's encoding of the whole table. docs/privacy.md has the figures.
+the product's encoding of the whole table. docs/accuracy.md has the figures.
 """
 
 import tempfile
