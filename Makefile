@@ -4,7 +4,7 @@ BIN := .venv/bin
 WHEELS ?= --quiet --only-binary :all:
 INSTALL := $(BIN)/python -m pip install $(WHEELS) --constraint constraints.txt
 
-.PHONY: demo test lint faults mutations installs docs wire bench scale accuracy experiments
+.PHONY: demo test lint faults mutations installs docs wire bench scale interfaces accuracy experiments
 
 demo: .venv/.product
 	@$(BIN)/run-party demo
@@ -45,6 +45,9 @@ bench: .venv/.everything
 
 scale: .venv/.everything
 	$(BIN)/python -m benchmarks.targets
+
+interfaces: .venv/.everything
+	$(BIN)/python -m benchmarks.interfaces
 
 accuracy: .venv/.everything
 	$(INSTALL) uv

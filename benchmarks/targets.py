@@ -11,13 +11,12 @@ import polars
 import blindjoin
 from benchmarks.aggregate import aggregate
 from benchmarks.load import reserved_memory, scoring_under_trainings
-from benchmarks.measuring import SLOW_LINK, in_turn, ours, ours_on_hosts, print_table, row, serving, timed
+from benchmarks.measuring import ours, ours_on_hosts, print_table, row, serving, timed
 from benchmarks.providers import providers
 from benchmarks.scoring import predict
 from benchmarks.serve import serve
 from benchmarks.trees import trees, trees_across_owners, trees_far, trees_large, trees_sealing
 from benchmarks.updates import changes, scoring_while_publishing
-from protocols.crypto import x25519
 from run_party import CATALOG
 from runtime.sim.experiments import trials
 from runtime.sim.experiments.design import Point
@@ -95,27 +94,10 @@ def lookup():
         )
 
 
-def everyday():
-    """Each job at an ordinary size, on loopback and on a slow link."""
-    tables = {"rows": 100_000, "columns": 20, "batch": 10_000, "client_columns": 5}
-    for job, point, steps in (
-        ("predict", tables, ("prepare", "join", "train", "predict")),
-        ("lookup", tables, ("prepare", "lookup")),
-        ("aggregate", {"rows": 10_000, "columns": 20}, ("aggregate",)),
-    ):
-        near, far = in_turn(1, partial(ours, job, **point), partial(ours, job, **point, link=SLOW_LINK))
-        for step in steps:
-            name = f"{step} for {job}" if (job, step) == ("lookup", "prepare") else step
-            figures = f"{near[f'{step}.wall_s']:.2f} s; {far[f'{step}.wall_s']:.1f} s on the slow link"
-            traffic = f"{near[f'{step}.bytes'] / 1e6:.3g} MB, {near[f'{step}.rounds']:.0f} rounds"
-            yield f"{name}, with {x25519.backend()}", f"{figures}; {traffic}", "", None
-
-
 BENCHMARKS = {
     each.__name__: each
     for each in (
         start_up,
-        everyday,
         predict,
         lookup,
         serve,
