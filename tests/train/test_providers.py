@@ -22,7 +22,7 @@ from runtime.errors import BlindjoinError, InputError
 from runtime.store.store import Store
 from tests.reports.pages import Page
 from tests.support.commands import cli
-from tests.support.hosts import Hosts
+from tests.support.hosts import Hosts, wait_for
 from tests.support.joins import init, run_join
 from tests.train.plain import log_loss, optimum
 from tests.train.test_commands import held_out_by_lot, run_train
@@ -96,6 +96,22 @@ def scored(folder, own, providers=PROVIDERS, client=CLIENT):
 
 def train(hosts, *overrides):
     return run_train(hosts, f"train.join={hosts.join.id}", *overrides)
+
+
+def test_a_provider_s_rare_flag_is_left_out_although_other_rows_lack_a_record(tmp_path):
+    """Both flags are common in the provider's table, but only five of the client's people have `rare`."""
+    providers, client = tables(600)
+    places = np.arange(400)
+    own = pl.DataFrame({"id": 10**9 + 300 + places, "rare": (places >= 295) * 1, "common": places % 2})
+    providers = {"provider1": own, "provider2": providers["provider3"]}
+    with Hosts(folder := set_up(tmp_path, providers, client.drop("loss"))) as hosts:
+        for name in ("cloud", *providers):
+            hosts.start(name)
+        run_join(hosts)
+        run_train(hosts, "train.kind=regression", "train.holdout=0")
+        wait_for((copy := folder / "out" / "provider1" / "model.json").exists, "the provider's copy")
+    coefficients = json.loads(copy.read_text())["coefficients"]
+    assert coefficients["rare"] == 0 and coefficients["common"] != 0
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -65,6 +65,12 @@ def test_it_reaches_the_weighted_optimum_and_measures_the_held_out_rows(name, li
     assert sum(histogram.labels) / sum(histogram.weights) == pytest.approx(mean, rel=2e-3)
 
 
+def test_a_label_that_is_rare_both_ways_is_refused():
+    features, _, _ = table(60 + FILLERS, 1)
+    with pytest.raises(RefusedError, match="in all but under 10"):
+        trained_on_marks(features, np.arange(len(features)) % 2 * 1.0, None, 18)
+
+
 def test_the_guards_count_only_rows_that_train():
     features, labels, _ = table(ROWS + FILLERS, 4)
     weights = np.r_[np.zeros(100), np.ones(len(labels) - 100)]

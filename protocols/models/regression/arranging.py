@@ -40,7 +40,7 @@ def _reordered(inputs: Inputs, order: Integers, start: int, stop: int) -> Intege
 def arranged(
     engine: Engine, inputs: Inputs, rule: Holdout, cut: int, marks: Integers, present: Integers, mean: float
 ) -> tuple[Inputs, Integers]:
-    """And where the held-out rows lie in the join, all of which `inputs` has.
+    """And where each of their rows lies in the join, all of which `inputs` has.
 
     Only the client's `cut` and `mean_weight` count.
     """
@@ -64,4 +64,4 @@ def arranged(
         )
         weights = RowWeights(values, roots, engine.tell_all(round(mean * 2**WEIGHT_BITS)) / 2**WEIGHT_BITS)
     read = partial(_reordered, inputs, order)
-    return Inputs(shape, read, inputs.own, weights), order[shape.training :]
+    return Inputs(shape, read, inputs.own, weights), order

@@ -4,13 +4,14 @@ from collections import defaultdict
 
 import numpy as np
 
-from protocols.models.regression.inputs import Inputs
+from protocols.models.regression.inputs import MAX_CELL, Inputs
 from protocols.models.regression.shape import GROUP_ROWS
 from protocols.mpc.comparing import Bits, below, median
 from protocols.mpc.engine import Engine, Integers
 from protocols.mpc.fixed import UNBOUNDED, Fixed, stack
 
 _MOST_RUNS = 1024
+_LEVEL_BITS = 23  # With these, the most rows times the largest cell still fit.
 
 
 class Runs:
@@ -46,21 +47,20 @@ class Runs:
 
 def _rare(inputs: Inputs, sums: Fixed, runs: Runs) -> Bits:
     """A column with two values is rare if its sum is near either extreme; any other, by its unusual runs."""
-    owners, rows = inputs.shape.owners, inputs.shape.training
-    limits, runs_needed = (
-        np.tile([[-np.inf], [np.inf]], len(owners)),
-        np.full(len(owners), GROUP_ROWS),
-    )
+    engine, owners, rows = sums.engine, inputs.shape.owners, inputs.shape.training
+    levels, margins = np.zeros((2, len(owners))), np.full(len(owners), -sums.bound, float)
+    runs_needed = np.full(len(owners), GROUP_ROWS)
     for position, word in inputs.own.items():
         if word.levels:
-            low, high = ((level - word.shift) / word.scale for level in word.levels)
-            margin = (GROUP_ROWS - 0.5) * (high - low)
-            limits[:, position], runs_needed[position] = (rows * low + margin, rows * high - margin), 0
-    limits = limits.clip(-sums.bound, sums.bound)
-    least, most = Fixed.private(sums.engine, owners, limits, sums.fraction, sums.bound)
-    needed = Fixed.private(sums.engine, owners, runs_needed, 0, GROUP_ROWS)
-    [short] = below(stack([sums - least, most - sums, runs.unusual() - needed]))
-    return short[0] ^ short[1] ^ short[2]  # At most one of them is set.
+            levels[:, position] = low, high = (np.array(word.levels) - word.shift) / word.scale
+            margins[position], runs_needed[position] = (GROUP_ROWS - 0.5) * (high - low), 0
+    reach = max((rows + 2 * GROUP_ROWS) * MAX_CELL, sums.bound)
+    limits = Fixed.private(engine, owners, rows * levels + [margins, -margins], _LEVEL_BITS, reach)
+    if inputs.absent is not None:  # A row without a record has neither value.
+        limits -= Fixed.private(engine, owners, levels, _LEVEL_BITS, MAX_CELL) * inputs.absent
+    sums, needed = sums.rounded(_LEVEL_BITS), Fixed.private(engine, owners, runs_needed, 0, GROUP_ROWS)
+    [short] = below(stack([sums - limits[0], limits[1] - sums, runs.unusual() - needed]))
+    return ~(~short[0] & ~short[1]) ^ short[2]  # The last is never set with another.
 
 
 def _votes(inputs: Inputs) -> tuple[Integers, Integers]:

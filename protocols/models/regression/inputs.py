@@ -46,6 +46,8 @@ class Inputs:
     weights: RowWeights | None = None
     held_out: HeldOut | None = None
     """Of a sealed join. Without it, the client-only model is fitted beside the joint one."""
+    absent: Fixed | None = None
+    """For each column, the training rows in which it is zero for lack of a record. For the guards."""
 
     def cells(self, engine: Engine, start: int, stop: int) -> Fixed:
         return Fixed(engine, self.read(start, stop), fraction=FRACTION_BITS, bound=MAX_CELL).within(MAX_CELL)

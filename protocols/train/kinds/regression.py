@@ -12,7 +12,7 @@ from protocols.models.regression import shape as regression
 from protocols.models.regression.inputs import Inputs
 from protocols.models.regression.noised import Tuning
 from protocols.mpc.engine import Integers
-from protocols.mpc.fixed import Fixed
+from protocols.mpc.fixed import Fixed, concatenate
 from protocols.roles import CLIENT
 from protocols.tables.encode.encoding import EncodedColumn, Encoding
 from protocols.tables.encode.expanding import raw_features
@@ -98,11 +98,21 @@ class _HeldOut:
         return self.sample.found(provider)[self.rows]
 
 
+def _absent(sample: Sample, rows: Integers) -> Fixed:
+    shape, none, counts = sample.shape, Fixed.public(sample.engine, [0]), []
+    for seat in filter(shape.learns_absence, shape.sides):
+        lacking = (-sample.found(seat)[rows].sum(keepdims=True) + len(rows)).within(len(rows))
+        counts += [lacking] * shape.sides[seat].features + [none]
+    return concatenate(counts + [none] * (shape.task.client.features + 1))
+
+
 def _arranged(sample: Sample, inputs: Inputs) -> Inputs:
     engine, own, rule = sample.engine, sample.own, sample.shape.task.holdout
     mean = arranging.mean_weight(own.join.own_marks()) if own and engine.seat == CLIENT else 1
-    inputs, held_out = arranging.arranged(engine, inputs, rule, own.cut if own else 0, *sample.marks, mean)
-    return replace(inputs, held_out=_HeldOut(sample, held_out))
+    inputs, order = arranging.arranged(engine, inputs, rule, own.cut if own else 0, *sample.marks, mean)
+    training, held_out = np.split(order, [inputs.shape.training])
+    absent = _absent(sample, training) if sample.shape.keep == "all" else None
+    return replace(inputs, held_out=_HeldOut(sample, held_out), absent=absent)
 
 
 def fit(sample: Sample) -> Fitted:
