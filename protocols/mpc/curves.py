@@ -11,7 +11,7 @@ from protocols.crypto.matrices import dots
 from protocols.crypto.selections import ENTRIES
 from protocols.mpc.comparing import Bits, below, clamp
 from protocols.mpc.engine import Engine, Integers
-from protocols.mpc.fixed import UNBOUNDED, Fixed, encode, product
+from protocols.mpc.fixed import UNBOUNDED, Fixed, Masked, encode, product
 from protocols.mpc.tables import Table
 
 SATURATED = 15.5
@@ -132,8 +132,8 @@ def histogram(values: Fixed, bins: int) -> Fixed:
     for start in range(0, places.shape[1], _HISTOGRAM_ROWS):
         low, above = _one_hot(engine, places[:, start : start + _HISTOGRAM_ROWS], size)
         high, _ = _one_hot(engine, above, bins // size)
-        digits = Fixed(engine, np.concatenate([high, low], axis=-1), fraction=0, bound=1, ring=16)
-        digits = digits.masked(0).map(lambda part: part.swapaxes(1, 2).copy())
+        parts = engine.mask_among_sides(np.concatenate([high, low], axis=-1).swapaxes(1, 2).copy())
+        digits = Masked(engine, *parts, fraction=0, bound=1, ring=16)
         counts.append(
             product(dots, digits[:, :-size], digits[:, -size:], _HISTOGRAM_ROWS).own.reshape(-1, bins)
         )

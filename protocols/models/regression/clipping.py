@@ -15,7 +15,7 @@ import numpy as np
 
 from protocols.crypto.matrices import Integers, dots
 from protocols.mpc.comparing import below, stairs
-from protocols.mpc.fixed import Fixed, Masked, mask, product, stack
+from protocols.mpc.fixed import Fixed, Masked, concatenate, mask, product, stack
 from protocols.tables.encode.encoding import MAX_SCALED
 
 CELL_BITS, WEIGHT_BITS = 10, 22
@@ -24,7 +24,7 @@ ROUNDING = 1.04
 |x| <= 2^15 sqrt(columns) <= 2^15 R: that makes 2.4%. A label's rounding adds 0.1%."""
 _GRAM_BITS, _NORM_BITS = 12, 7
 _STAIRS = np.array([1, 1.5, 2.25, 3.5, 6, 12, 32, 256, 2**12, 2**18])  # Of |x|^2 / columns.
-_BLOCK_CELLS = 1 << 19
+_BLOCK_CELLS, _CACHED_CELLS = 1 << 19, 1 << 17
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,9 @@ def roots_of(weights: Fixed) -> Fixed:
 
 def row_bounds(columns: Masked, weights: Fixed, radius: float, reach: float, logistic: bool) -> RowBounds:
     """`radius` is R, and `reach` is G."""
-    squares = product(_column_dots, columns, columns, len(columns) * (MAX_SCALED + 2) ** 2)
+    most, step = len(columns) * (MAX_SCALED + 2) ** 2, _CACHED_CELLS // min(len(columns), 64)
+    blocks = (columns[:, start : start + step] for start in range(0, columns.shape[1], step))
+    squares = concatenate([product(_column_dots, own, own, most) for own in blocks])
     edges = len(columns) * _STAIRS
     slack = math.ldexp(
         2 * columns.engine.rounding, -_NORM_BITS
@@ -60,7 +62,8 @@ def row_bounds(columns: Masked, weights: Fixed, radius: float, reach: float, log
     if logistic:  # Its limit is also its weight. Newton's steps overshoot if that is far above the Gram's.
         limits = np.minimum(limits, np.minimum(1, 2 * in_gram))
     heights = stack([stairs(passed, [*own, 0], WEIGHT_BITS) for own in (np.sqrt(in_gram), limits)])
-    return RowBounds(*(heights * stack([roots_of(weights), weights])).masked(WEIGHT_BITS))
+    factors = stack([roots_of(weights), weights]) if weights.fraction else weights
+    return RowBounds(*(heights * factors).masked(WEIGHT_BITS))
 
 
 def gram(columns: Masked, roots: Masked, radius: float) -> Fixed:
