@@ -27,6 +27,11 @@ from runtime.party import Party
 from runtime.session import Session, open_session
 
 _NO_METRIC = "too few held-out rows differ in their label, or a held-out value is thousands of deviations out"
+_DROWNED = (
+    "too few held-out rows differ in their label to measure it under noise. "
+    "Bring more ids, raise train.holdout, or have every side set privacy.epsilon higher or to exact"
+)
+_WIDE_INTERVAL = 0.1
 
 
 def _stored_join(party: Party, settings: TrainSettings) -> StoredJoin:
@@ -115,18 +120,24 @@ def _with_interval(estimate: dict[str, Any] | None) -> str:
     return f"{estimate['value']:.2f}{interval}"
 
 
+def _figure(metrics: dict[str, Any], name: str) -> str:
+    """With its interval if that is wide, as it is for a small table under noise."""
+    interval = metrics["intervals"][name]
+    wide = interval and interval[1] - interval[0] > _WIDE_INTERVAL
+    return _with_interval({"value": metrics[name], "interval": interval if wide else None})
+
+
 def _summary(metrics: dict[str, Any], shape: Shape, worth: dict[str, dict[str, Any]]) -> str:
     if not metrics:
         return f"a {shape.task.kind} model on all {shape.matches:,} matches; none held out"
     name, title = ("auc", "AUC") if shape.task.logistic else ("r2", "R²")
-    joint, alone = metrics[name], metrics["client_only"][name]
-    if joint is None or alone is None:
-        return f"no {title}: {_NO_METRIC}"
-    # Under noise, a small table's figures mean little without their intervals.
+    if metrics[name] is None or metrics["client_only"][name] is None:
+        return f"no {title}: {_NO_METRIC if shape.level.exact else _DROWNED}"
+    joint, alone = (_figure(own, name) for own in (metrics, metrics["client_only"]))
     lift = f"a lift of {_with_interval(metrics['lift'])}"
-    if len(worth) == 1:
-        return f"{title} {joint:.2f} with the provider's data, {alone:.2f} without, {lift}"
-    lines = [f"{title} {joint:.2f} with all providers' data, {alone:.2f} with none, {lift}"]
+    if len(worth) <= 1:
+        return f"{title} {joint} with the provider's data, {alone} without, {lift}"
+    lines = [f"{title} {joint} with all providers' data, {alone} with none, {lift}"]
     for provider, own in worth.items():
         lines.append(f"{provider} holds {own['hit_rate']:.0%} and adds {_with_interval(own['lost'])}")
     return "; ".join(lines)

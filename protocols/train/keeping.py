@@ -59,8 +59,7 @@ def half_of(
 ) -> ModelHalf:
     session.record.note(model=session.id, join=own.join.id)
     is_client, epsilon = session.seat == CLIENT, shape.level.epsilon
-    rows = shape.rows if shape.keep == "all" else shape.matches
-    training, held_out = fitted.rows or (shape.training_rows, rows - shape.training_rows)
+    training, held_out = fitted.rows or (shape.training_rows, shape.held_out_rows)
     providers, join = {seat: session.peers[seat] for seat in own.join.providers if is_client}, own.join
     record = Record(
         trained=f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC",

@@ -98,6 +98,7 @@ class OwnTable:
     @cached_property
     def order(self) -> NDArray[np.intp]:
         """The training rows, in an order that is random but the same in every run."""
+        # The training rows have the lowest lots. A multiple mod a prime spreads those over the whole range.
         order = np.argsort(self._marks[:, LOT] * 40_503 % 65_521, kind="stable")
         return order[self.weights[order] > 0]
 

@@ -73,9 +73,17 @@ class Shape(Message):
         return substituting.PART * (len(self.providers) > 1 and self.task.holdout.part > 0)
 
     @property
+    def _people(self) -> int:
+        return self.rows if self.keep == "all" else self.matches
+
+    @property
     def training_rows(self) -> int:
         """About so many."""
-        return round((self.rows if self.keep == "all" else self.matches) * (1 - self.task.holdout.part))
+        return round(self._people * (1 - self.task.holdout.part))
+
+    @property
+    def held_out_rows(self) -> int:
+        return self._people - self.training_rows
 
     @property
     def cost(self) -> Cost:

@@ -51,7 +51,9 @@ def _measured(sample: Sample, scores: Scores) -> Evaluation | None:
     shift, scale = (own.encoding.words[-1].shift, own.label_scale) if own and engine.leads else (0, 1)
     if shape.task.logistic:
         centre = 0 if sample.baseline is None else float(np.median(sample.baseline))
-        evaluation = measuring.of_classes(models, labels, weights, (1 - drift_part) * rho, centre)
+        evaluation = measuring.of_classes(
+            models, labels, weights, (1 - drift_part) * rho, centre, shape.held_out_rows
+        )
     else:
         evaluation = measuring.of_numbers(models, labels, weights, (1 - drift_part) * rho, shift, scale)
     if not drift_part:

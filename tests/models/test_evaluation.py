@@ -1,6 +1,7 @@
 """Held-out metrics from histograms in shares, against scikit-learn and DeLong's variance."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -116,6 +117,17 @@ def test_noised_metrics_lie_about_their_intervals(weighted):
     joint, alone = (roc_auc_score(labels, own, sample_weight=weights) for own in scores)
     for estimate, truth in ((result.joint.metrics["auc"], joint), (result.lift, joint - alone)):
         assert abs(estimate.value - truth) < 5 * width(estimate) < 0.1
+
+
+@pytest.mark.statistical
+def test_few_rows_are_measured_in_wider_bins():
+    scores, labels, weights = rows(1600, base=0)
+    for held_out, width_of_bins in ((800, 0.5), (8000, 0.25)):
+        function = partial(measuring.of_classes, rows=held_out)
+        joint = measured(function, scores, labels, weights, RHO).joint
+        assert set(np.diff(joint.histogram.scores)) == {width_of_bins}
+        truth = roc_auc_score(labels, scores[0], sample_weight=weights)
+        assert joint.metrics["auc"].value == pytest.approx(truth, abs=0.12)
 
 
 def test_a_metric_that_noise_pushes_past_its_bound_keeps_an_interval():

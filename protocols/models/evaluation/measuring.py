@@ -26,7 +26,7 @@ _LOGIT_REACH, _NUMBER_REACH = 8, 4  # Of the histogram, on each side of its cent
 _NOISED_CLIP, _EXACT_CLIP = 4, 64  # Of errors and labels, in the label's deviations.
 _PAIRED_ROWS = 1 << 14  # Enough for a variance. The rows are in a random order.
 _DRIFT_ROWS = 1 << 13
-_MARGIN_BINS = 3
+_ROWS_FOR_FINE_BINS = 800  # In deviations of the noise. With fewer, that costs an AUC more than ties do.
 _ROW_BOUND = 1.001  # A weight of 1, and rounding.
 _SCORE_BITS, _RANK_BITS, _PART_BITS, _SUM_BITS = 18, 12, 19, 30
 
@@ -41,7 +41,8 @@ def _occupied(totals: Floats, deviation: float) -> slice:
     stop = max(int((running - np.minimum.accumulate(running)).argmax()), 1)
     start = int(running[:stop].argmin())
     # The run tends to end where the noise turns negative, and before a thin tail. The margin undoes both.
-    return slice(max(start - _MARGIN_BINS, 0), min(stop + _MARGIN_BINS, len(totals)))
+    margin = len(totals) // 32 + 1
+    return slice(max(start - margin, 0), min(stop + margin, len(totals)))
 
 
 def _grouped(sums: Fixed) -> Fixed:
@@ -63,11 +64,13 @@ def _grouped(sums: Fixed) -> Fixed:
 class _Tally:
     """Opens each model's sums of some vectors by score, and then some totals, all with the same noise."""
 
-    def __init__(self, scores: Fixed, weights: Fixed, reach: int, rho: float, totals: int) -> None:
+    def __init__(
+        self, scores: Fixed, weights: Fixed, reach: int, rho: float, totals: int, rows: float = math.inf
+    ) -> None:
         """A row may move each model's sums, and each of so many totals, by `_ROW_BOUND` in L2 norm."""
         self._allowance, self._pieces, self._totals = Allowance(rho), len(scores) + totals, totals
         self.deviation = deviation = self._allowance.deviation(_ROW_BOUND, 1 / self._pieces)
-        self.size = 64 if deviation else 128  # Narrower bins would drown in the noise.
+        self.size = 128 if not deviation else 64 if rows >= _ROWS_FOR_FINE_BINS * deviation else 32
         step = 2 * reach / self.size
         narrow = scores.within(UNBOUNDED).narrowed(10, 32)  # What overflows lands in a wrong bin, but in one.
         places = _clipped(narrow, reach - step / 2) / step + self.size // 2
@@ -163,18 +166,19 @@ def of_parts(
 
 
 def of_classes(
-    scores: Fixed, labels: Fixed, weights: Fixed, rho: float, centre: float = 0
+    scores: Fixed, labels: Fixed, weights: Fixed, rho: float, centre: float = 0, rows: float = math.inf
 ) -> Evaluation | None:
     """For logits and labels of 0 or 1. The result is None at all but the client.
 
     `centre` is a logit near the middle of the scores. Only the client's counts.
+    `rows` is about how many are held out, as all parties know it.
     """
     engine, weighted = scores.engine, weights.fraction > 0
     positives = ~below(labels.within(UNBOUNDED).narrowed(3, 6), (0.5,))[0] * weights
     classes = stack([weights - positives, positives]).within(1)
     shift = Fixed.private(engine, CLIENT, [centre := float(np.clip(centre, -16, 16))], scores.fraction, 16)
     # A row is in one bin of each model, and in one class's sum of rank gaps and of squared weights.
-    tally = _Tally(scores - shift, weights, _LOGIT_REACH, rho, 1 + weighted)
+    tally = _Tally(scores - shift, weights, _LOGIT_REACH, rho, 1 + weighted, rows)
     opened = tally.open(classes)
 
     ranks = np.zeros((len(scores), tally.size))
