@@ -100,13 +100,19 @@ def _folded(text: pl.Series, rules: PartRules, is_long: bool) -> pl.Series:
     return text.str.to_lowercase().zip_with(caseless.fill_null(False), text) if caseless.any() else text
 
 
+def _long_numbers(text: pl.Series) -> pl.Series:
+    return text.filter(text.str.contains("^[1-9][0-9]{15,}$")).unique()
+
+
 def _first_zeroed(text: pl.Series) -> int | None:
     """A spreadsheet keeps 15 digits of a number. Some longer ids end in zeros by chance, but not a third."""
     zeroed = text.str.contains("^[1-9][0-9]{14}0+$").fill_null(False)
-    if not zeroed.any():
+    found = text.filter(zeroed).n_unique()
+    # Mostly the first rows show enough other ids, and spare a pass over all.
+    if not found or len(_long_numbers(text.head(4 * found))) > 3 * found:
         return None
-    numbers = text.filter(text.str.contains("^[1-9][0-9]{15,}$")).unique()
-    found, expected = text.filter(zeroed).n_unique(), (0.1 ** (numbers.str.len_bytes().to_numpy() - 15)).sum()
+    numbers = _long_numbers(text)
+    expected = (0.1 ** (numbers.str.len_bytes().to_numpy() - 15)).sum()
     # By Chernoff's bound, chance gives so many with a probability under exp(-evidence).
     evidence = found * math.log(found / max(expected, 1e-300)) - found + expected
     return zeroed.arg_true()[0] if 3 * found >= len(numbers) and evidence > _ZEROED_EVIDENCE else None
