@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from protocols.crypto import curve, x25519
+from protocols.crypto.intel import LANES
 from protocols.crypto.x25519 import POINT_BYTES, BadPointError, Points
 from runtime.errors import ProtocolError
 from runtime.party import Party
@@ -41,7 +42,7 @@ def rejecting_bad_points(peer: str) -> Iterator[None]:
 
 def chunk_rows(count: int) -> int:
     """Small batches go in small chunks, so that each party starts while the one before still works."""
-    return min(max(count // 16, 256), 8192) // 8 * 8
+    return min(max(-(-count // (8 * LANES)) * LANES, 256), 8192)
 
 
 async def map_ids(

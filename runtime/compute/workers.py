@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import os
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
@@ -79,6 +79,7 @@ class Workers:
         self._helpers = ThreadPoolExecutor(self.count, "help")  # Other threads wait for these.
         self._processes = ProcessPool(self.count)
         self._loaded: set[str] = set()
+        self._unsent_s = defaultdict[str, float](float)  # By module: small work that found no process ready.
         self._cluster = Cluster(settings.ray) if settings.ray else None
 
     @property
@@ -144,19 +145,24 @@ class Workers:
         `frees_lock` runs as well on threads, so it leaves this process only for a cluster.
         """
         large = cost_s >= _WORTH_STARTING_S
-        may_send = cost_s >= _WORTH_SENDING_S and not frees_lock
+        module, may_send = function.__module__, cost_s >= _WORTH_SENDING_S and not frees_lock
         cluster = self._cluster if large else None
         width = await self.run(cluster.connect) if cluster else self.count
         running: deque[asyncio.Future[T]] = deque()
         if (
             large and may_send and not cluster
         ):  # From now on, so that smaller work that overlaps this follows it.
-            self._loaded.add(function.__module__)
+            self._loaded.add(module)
+        elif may_send and not cluster and module not in self._loaded:
+            self._unsent_s[module] += cost_s
+            if self._unsent_s[module] >= _WORTH_STARTING_S:  # It keeps coming, as on an open link.
+                del self._unsent_s[module]
+                self.head_start([module])
 
         def begin(call: tuple[Any, ...]) -> None:
             if cluster:
                 running.append(self._track(asyncio.wrap_future(cluster.submit((function, call)))))
-            elif may_send and function.__module__ in self._loaded:
+            elif may_send and module in self._loaded:
                 running.append(self._track(asyncio.wrap_future(self._dispatch((function, call), large))))
             else:
                 running.append(self.start(function, *call))

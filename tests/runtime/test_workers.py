@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from run_party import CATALOG
+from runtime.compute import usage
 from runtime.compute.workers import Workers
 from runtime.config.schema import WorkerSettings
 from runtime.errors import BlindjoinError
@@ -58,8 +59,14 @@ def test_small_work_takes_the_processes_that_had_a_head_start_and_starts_no_more
     with contextlib.closing(Workers(WorkerSettings(count=6))) as workers:
         assert set(mapped(workers, os.getpid, [()] * 4, 0.1)) == {os.getpid()}
         workers.head_start([os.getpid.__module__])
-        wait_for(lambda: os.getpid() not in mapped(workers, os.getpid, [()], 0.1), "a worker")
+        wait_for(lambda: workers.peak_rss_mb > usage.peak_rss_mb() + 5, "a worker")
+        wait_for(lambda: os.getpid() not in mapped(workers, os.getpid, [()], 0.01), "its modules")
         assert len(set(mapped(workers, os.getpid, [()] * 100, 0.1))) <= 4
+
+
+def test_small_work_that_keeps_coming_gets_processes(workers):
+    assert mapped(workers, os.getpid, [()], 0.1) == [os.getpid()]
+    wait_for(lambda: os.getpid() not in mapped(workers, os.getpid, [()], 0.1), "a worker", 30)
 
 
 def test_neither_a_worker_nor_a_sealed_client_loads_what_it_does_not_use():

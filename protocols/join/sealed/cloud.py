@@ -213,8 +213,7 @@ async def join(session: Session) -> None:
         raise ProtocolError("the providers name different batches")
     session.record.note(version=common.for_each(session, {seat: own[-1] for seat, own in versions.items()}))
     session.record.note(ids=batch.rows)
-    party.config.limits.require_within("batch_ids", batch.rows)
-    party.config.limits.require_within("batch_cells", batch.rows * max(batch.width.columns, batch.width.bins))
+    batch.require_within(party.config.limits)
     terms = steps.Terms(
         widths=[query.width for query in queries.values()],
         level=strictest(batch.level, *(query.level for query in queries.values())),

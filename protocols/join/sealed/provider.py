@@ -29,8 +29,7 @@ async def join(session: Session) -> None:
     run, config, name = party.workers.run, party.config, session.peers[CLIENT]
     common.require_flow(config, "sealed")
     batch, seeds = await client.receive(steps.Batch), await client.receive(steps.MaskSeeds)
-    config.limits.require_within("batch_ids", batch.rows)
-    config.limits.require_within("batch_cells", batch.rows * max(batch.width.columns, batch.width.bins))
+    batch.require_within(config.limits)
     async with layers.served(party, "join", SUBJECT) as table:
         session.record.note(version=table.version, ids=batch.rows)
         encoding = await run(encoding_of, table.frozen)

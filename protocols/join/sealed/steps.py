@@ -13,6 +13,7 @@ from protocols.crypto.pads import RowShape
 from protocols.join.common import MAX_COLUMNS, terms
 from protocols.privacy.level import Level
 from protocols.roles import CLIENT, CLOUD, PROVIDER
+from runtime.config.schema import Limits
 from runtime.protocol.messages import Count, Message, Positions, Seed, Token, Words
 from runtime.protocol.steps import MAX_SEATS, ForEach, Group, Protocol, Repeat, Step, Together
 
@@ -43,6 +44,10 @@ class Batch(Message):
     ]
     keep: Kept
     level: Level
+
+    def require_within(self, limits: Limits) -> None:
+        limits.require_within("batch_ids", self.rows)
+        limits.require_within("batch_cells", self.rows * max(self.width.columns, self.width.bins))
 
 
 class MaskSeeds(Message):
