@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 _WORTH_STARTING_S = 0.5
 _WORTH_SENDING_S = 0.01
+_WORTH_THREADS_S = 0.1
 _HEAD_START_PROCESSES = 4  # Enough for work that is not worth starting any; larger work starts the rest.
 _THREADS = 64  # Far more than cores: a long task of one session must not queue the short ones of others.
 
@@ -149,15 +150,15 @@ class Workers:
         cluster = self._cluster if large else None
         width = await self.run(cluster.connect) if cluster else self.count
         running: deque[asyncio.Future[T]] = deque()
-        if (
-            large and may_send and not cluster
-        ):  # From now on, so that smaller work that overlaps this follows it.
-            self._loaded.add(module)
-        elif may_send and not cluster and module not in self._loaded:
+        if may_send and not cluster and module not in self._loaded:
             self._unsent_s[module] += cost_s
-            if self._unsent_s[module] >= _WORTH_STARTING_S:  # It keeps coming, as on an open link.
+            if large:  # From now on, so that smaller work that overlaps this follows it.
+                self._loaded.add(module)
+            elif self._unsent_s[module] >= _WORTH_STARTING_S:  # It keeps coming, as on an open link.
                 del self._unsent_s[module]
                 self.head_start([module])
+        if not (cluster or frees_lock or cost_s >= _WORTH_THREADS_S or (may_send and module in self._loaded)):
+            width = 0  # One at a time: threads that take turns at the lock would all finish late.
 
         def begin(call: tuple[Any, ...]) -> None:
             if cluster:
