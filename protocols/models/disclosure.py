@@ -14,7 +14,6 @@ from protocols.arrays import Floats
 from protocols.blocks.published.data import Data, require_published
 from protocols.models import model
 from protocols.models.model import ModelHalf
-from protocols.models.trees.forest import Forest
 from protocols.privacy.accounting import rho_of
 from protocols.privacy.level import own_level
 from protocols.privacy.settings import DEFAULT_EPSILON, PrivacySettings
@@ -39,8 +38,6 @@ _CAUSES = {
 }
 _ROOM_TO_DRIFT = 1.5
 _FEW_SPLITS = 24
-_MOST_BITS = -math.log2(1 - MOST_EXPLAINED) / 2
-"""What any model may tell of a normal column unapproved, by explaining just under the limit."""
 _MODELS_SHOWN, _COLUMNS_SHOWN = 5, 20
 
 
@@ -77,17 +74,6 @@ def _sorts(scores: Floats, bins: NDArray[Any]) -> bool:
     )
 
 
-def _entropy(labels: NDArray[Any]) -> float:
-    shares = np.unique(labels, return_counts=True, axis=0)[1] / len(labels)
-    return float(-shares @ np.log2(shares))
-
-
-def _is_coarse(forest: Forest, column: int, bins: NDArray[Any]) -> bool:
-    """Whether all splits on a column together tell under half of what its bins would, and few bits."""
-    sides = [own.sides(bins) for tree in forest.trees for own in tree.splits if own.column == column]
-    return not sides or _entropy(np.transpose(sides)) < min(_entropy(bins) / 2, _MOST_BITS)
-
-
 def _quantile_bins(values: Floats) -> NDArray[Any]:
     return np.searchsorted(np.sort(values)[:: -(-len(values) // MAX_BINS)], values)
 
@@ -118,11 +104,10 @@ class Disclosure(Stored):
     approved: bool = False
 
     @classmethod
-    def of(cls, half: ModelHalf, values: Floats, noised: bool, several: bool, rivals: bool = False) -> Self:
+    def of(cls, half: ModelHalf, values: Floats, noised: bool, several: bool) -> Self:
         """`values` are some of the provider's rows, parsed: (columns, rows).
 
         `several`: it has several columns, even if the half uses just one.
-        `rivals`: other providers have parts of the model too.
         """
         scores, encoding = half.score(values), half.encoding
         centre, step = _grid(scores, half.logistic)
@@ -133,20 +118,8 @@ class Disclosure(Stored):
             column.name: max(_explained(each, own, own_bins) for each in both)
             for column, own, own_bins in zip(encoding.feature_columns, values, bins, strict=True)
         }
-        # In a few trees the best split always stands out, and many owners leave each of them only a few.
-        few = (
-            half.forest
-            if half.forest and sum(len(own.splits) for own in half.forest.trees) <= _FEW_SPLITS
-            else None
-        )
-
-        def is_shown(column: int, part: float) -> bool:
-            if few is None:
-                return part > MOST_EXPLAINED or _sorts(scores, bins[column])
-            return part > MOST_EXPLAINED and not (
-                rivals and few.logistic and _is_coarse(few, column, bins[column])
-            )
-
+        # In a few trees the best split always sorts the scores, whatever the label.
+        few = half.forest and sum(len(own.splits) for own in half.forest.trees) <= _FEW_SPLITS
         return cls(
             noised=noised,
             centre=centre,
@@ -155,7 +128,7 @@ class Disclosure(Stored):
             shown=[
                 name
                 for column, (name, part) in enumerate(explained.items())
-                if several and is_shown(column, part)
+                if several and (part > MOST_EXPLAINED or (not few and _sorts(scores, bins[column])))
             ],
         )
 
@@ -213,15 +186,13 @@ def _noised(half: ModelHalf) -> bool:
     return bool(half.record and half.record.privacy)
 
 
-def settle(
-    party: Party, client: str, half: ModelHalf, data: Data | None = None, rivals: bool = False
-) -> Disclosure:
+def settle(party: Party, client: str, half: ModelHalf, data: Data | None = None) -> Disclosure:
     """Raises InputError if the data, by default the published, does not fit the half."""
     data, noised = data or require_published(party), _noised(half)
     with holding(data.items):
         blocks = list(read_features(data.sample(), data.settings, half.encoding))
     several = len(data.used) > len(data.settings.id) + 1
-    fresh = Disclosure.of(half, np.hstack([block.values for block in blocks]), noised, several, rivals)
+    fresh = Disclosure.of(half, np.hstack([block.values for block in blocks]), noised, several)
     with party.store.ledger.transaction():
         if first := stored(party.store, client, half.id):
             return first

@@ -54,9 +54,9 @@ def _with_choices(session: Session, own: Own, shape: Shape, choices: steps.Choic
     return replace(own, choices={**theirs, **own.choices})
 
 
-def _waits(party: Party, client: str, half: ModelHalf, rivals: bool) -> disclosure.Cause | None:
+def _waits(party: Party, client: str, half: ModelHalf) -> disclosure.Cause | None:
     try:
-        settled = disclosure.settle(party, client, half, rivals=rivals)
+        settled = disclosure.settle(party, client, half)
     except (InputError, StaleError):
         return None  # The join is older than the data. `predict` settles it, if ever the data fits again.
     if waits := settled.waits if settled.noised else None:
@@ -90,7 +90,7 @@ async def train(session: Session) -> None:
     await paying.at_provider(session, shape.cost, fellows)
     half = keeping.half_of(session, shape, own, await training.compute(session, shape, own))
     await run(half.save, party.store, client)
-    await session.send(CLIENT, steps.Verdict(waits=await run(_waits, party, client, half, bool(fellows))))
+    await session.send(CLIENT, steps.Verdict(waits=await run(_waits, party, client, half)))
     await session.finish()
 
     # Only now is it known that the client has stored its half as well.

@@ -36,25 +36,12 @@ def test_a_flag_that_few_people_have_cannot_be_looked_up_unapproved(tmp_path, we
     assert disclosure.waits == waits
 
 
-@pytest.mark.parametrize(
-    ("column", "edges", "rivals", "logistic", "shown"),
-    [
-        ("debt", [10, 16, 22], True, True, False),
-        ("debt", [10, 16, 22], False, True, True),
-        ("debt", [10, 16, 22], True, False, True),
-        ("debt", [10, 16, 22] * 9, True, True, True),
-        ("debt", range(5, 30, 3), True, True, True),
-        ("owns", [3], True, True, True),
-    ],
-)
-def test_a_few_coarse_trees_among_several_providers_do_not_wait(
-    tmp_path, column, edges, rivals, logistic, shown
-):
+@pytest.mark.parametrize("edges", [[16], [10, 16, 22] * 9])
+def test_trees_on_one_column_wait_however_few(tmp_path, edges):
     encoding = encoding_of(table := people(ROWS, 0), tmp_path)
-    place = [own.name for own in encoding.feature_columns].index(column)
+    place = [own.name for own in encoding.feature_columns].index("debt")
     splits = [Split(column=place, right=(1 << 32) - (1 << edge)) for edge in edges]
     trees = [Tree(splits=[own], leaves=[-0.25, 0.25], masses=[1, 1]) for own in splits]
-    part = Part(kind="trees", forest=Forest(logistic=logistic, trees=trees, start=0, scale=1, importances={}))
-    disclosure = Disclosure.of(half_of(part, encoding), values_of(table, encoding), True, True, rivals)
-    assert disclosure.explained[column] == pytest.approx(1)
-    assert (disclosure.shown, bool(disclosure.waits)) == ([column] * shown, shown)
+    part = Part(kind="trees", forest=Forest(logistic=True, trees=trees, start=0, scale=1, importances={}))
+    disclosure = Disclosure.of(half_of(part, encoding), values_of(table, encoding), noised=True, several=True)
+    assert (disclosure.shown, disclosure.waits) == (["debt"], "one column")
