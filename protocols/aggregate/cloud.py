@@ -156,14 +156,15 @@ def _no_model(party: Party, collection: Collection | None) -> BlindjoinError:
 
 
 def _model_for(session: Session) -> str:
-    """The current job's or, for an owner that has not uploaded to that, the one before."""
+    """The current job's or, for an owner that has not uploaded to that, the one before if it was in it."""
     party = session.party
     if collection := Collection.load(party.store):
         seat = _seat(session, collection)
         if model := party.memory(Trainer).model(party, collection):
             return json.dumps(model.document("json"))
         entered = collection.frozen or collection.has(party.store, seat)
-        if last := LastModel.load(party.store):
+        last = LastModel.load(party.store)
+        if last and collection.owners[seat] in (last.owners or collection.owners):
             stored = json.loads(last.json_text)
             # What the first release made of this job stays, with its caution, until the owners run again.
             if not entered or (stored["format"] == 1 and stored["job"] == collection.id):

@@ -9,6 +9,7 @@ import pytest
 
 from protocols.aggregate import owner, steps
 from protocols.aggregate.keys.owner_keys import Deal
+from protocols.aggregate.pooled.collection import LastModel
 from protocols.aggregate.results import page
 from runtime.errors import BlindjoinError
 from runtime.session import open_session
@@ -123,6 +124,11 @@ def test_changed_rows_get_a_new_job_and_never_the_old_label(parties):
         shutil.rmtree(site.folder / "state" / "owner1")  # It no longer knows what it has encrypted.
         assert await site.upload(0) != second
         assert (await site.fetch(1)).job == second
+        last = LastModel.load(store := site.services["cloud"].store)
+        last.owners.remove(site.services["cloud"].trust.peers["owner2"].fingerprint)
+        last.save(store)  # As if owner2 were new.
+        with pytest.raises(BlindjoinError, match="no model yet"):
+            await site.fetch(1)
         with pytest.raises(BlindjoinError, match="lacks owner2, owner3"):
             await site.fetch(0)
 

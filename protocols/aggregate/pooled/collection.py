@@ -25,6 +25,8 @@ class LastModel(Record):
     place: ClassVar[str] = "model"
 
     json_text: str
+    owners: list[str] | None = None
+    """The fingerprints of its job's owners. Release 0.1.0 did not keep them."""
 
 
 def _with_families(document: Document, _path: Path) -> Document:

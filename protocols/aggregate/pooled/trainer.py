@@ -147,7 +147,7 @@ class Trainer:
             history = await run(collection.history)
             decided = await run(decide, collection.job, history, len(collection.seats), settings)
             if decided.model:
-                await run(_publish, party, decided.model)
+                await run(_publish, party, decided.model, collection.owners)
             if request := decided.request:
                 if collection.is_open and request.family != collection.request.family:
                     # Some owner may have encrypted for it, so its number cannot be used again.
@@ -194,9 +194,9 @@ async def _decrypt(party: Party, collection: Collection) -> None:
     await _change(party, collection, sums=[*collection.sums, sums[:entries].tobytes()])
 
 
-def _publish(party: Party, model: Model) -> None:
+def _publish(party: Party, model: Model, owners: list[str]) -> None:
     (party.config.output / "metrics.json").unlink(missing_ok=True)
-    LastModel(json_text=json.dumps(model.document("json"))).save(party.store)
+    LastModel(json_text=json.dumps(model.document("json")), owners=owners).save(party.store)
     write_results(model, party.config.output)
 
 
