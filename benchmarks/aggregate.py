@@ -21,9 +21,10 @@ from protocols.aggregate.pooled.rounds import ALLOWED_ERROR_GAP, ALLOWED_GAP
 from protocols.aggregate.settings import CloudSettings, OwnerSettings
 from runtime.errors import BlindjoinError
 from tests.aggregate.plain import Plain, gaps, split
-from tests.aggregate.studies import KINDS, READING, study
+from tests.aggregate.studies import KINDS, READING, awkward_study, study
 
 COLUMNS = 30
+UNSEEN = 5000  # The gauge was set on lower seeds.
 PUBLIC = Path("../shared/data")
 
 
@@ -85,8 +86,11 @@ def jobs(studies):
         owners, rate = int(draw.choice([3, 3, 3, 5, 10, 20, 50])), draw.choice([0.01, 0.05, 0.2, 0.5])
         rows = min(int(draw.choice([200, 500, 1500, 5000, 15_000])), 60_000 // owners)
         if owners * rows * rate >= 40:
-            frames = study(seed, owners, rows, rate, kind, int(draw.choice([2, 4, 10, 20])), family)
+            frames = study(UNSEEN + seed, owners, rows, rate, kind, int(draw.choice([2, 4, 10, 20])), family)
             yield f"Generated, {kind if family == 'logistic' else family}", frames, family
+    for seed in range(UNSEEN, UNSEEN + studies):
+        frames, family = awkward_study(seed)
+        yield f"Awkward, {family}", frames, family
 
 
 def accuracy(studies):

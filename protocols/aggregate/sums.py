@@ -31,6 +31,8 @@ class Checks(NamedTuple):
     """1 if it has too few events for its own fit to mean much."""
     roughness: float
     """Its rows, times about 1 / the events behind its weakest coefficient."""
+    tails: float
+    """Its rows, times the variance that single rows give to a standard error's change along a step."""
     parameters: float
     curvature: float
 
@@ -47,6 +49,8 @@ class Sums:
     checks: Floats | None = None
     spreads: Floats | None = None
     """For each entry of z, the owners' own weights b as the sums of a, a b and a b^2: see `own_fit`."""
+    precisions: Floats | None = None
+    """For each entry of z, the sums of 1 / the variance of b, of that's slope s by b, and of s b."""
 
 
 class Layout:
@@ -62,8 +66,10 @@ class Layout:
             self.shapes["expansion"] = square
         if family and own_fit:
             self.shapes |= {"checks": (len(Checks._fields),), "spreads": (3, design.size)}
+            self.shapes["precisions"] = (3, design.size)
         if family != "logistic":
             self._units["expansion"] = _HEADROOM * max(int(design.label.scale), 1)
+        self._units["precisions"] = _HEADROOM * self._units.get("expansion", 1)
         self._sent = {
             name: np.triu(np.ones(shape, bool)) if name in ("moments", "expansion") else np.ones(shape, bool)
             for name, shape in self.shapes.items()

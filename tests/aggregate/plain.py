@@ -114,7 +114,11 @@ def pooled_fit(plain, model):
     if model.kind == "logistic":
         return names, sm.GLM(labels, columns, sm.families.Binomial()).fit(tol=1e-12)
     offsets = None if plain.rows[0].offsets is None else np.concatenate([rows.offsets for rows in plain.rows])
-    return names, sm.GLM(labels, columns, sm.families.Poisson(), offset=offsets).fit(tol=1e-12)
+    start = [
+        *map(model.coefficients.get, names),
+        model.intercept,
+    ]  # From its own, far counts make it diverge.
+    return names, sm.GLM(labels, columns, sm.families.Poisson(), offset=offsets).fit(start, tol=1e-12)
 
 
 def penalised_fit(plain, model):

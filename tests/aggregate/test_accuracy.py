@@ -7,7 +7,7 @@ import pytest
 from protocols.aggregate.results import page
 from runtime.errors import BlindjoinError, InputError, RefusedError
 from tests.aggregate.plain import Plain, gaps, people, pooled_fit, split
-from tests.aggregate.studies import READING, study
+from tests.aggregate.studies import READING, awkward_study, study
 from tests.reports.pages import HOSTILE, Page
 
 pytestmark = pytest.mark.statistical  # Bounds are widened by noise, and small cells get noise in the Hessian.
@@ -34,6 +34,24 @@ def test_the_default_is_near_the_pooled_fit(owners, rows, rate, kind, one_upload
     gap, error_gap = gaps(plain, model)
     assert gap < 0.6 and error_gap < 0.01
     assert gaps(plain, plain.train(stay=False))[0] < 0.6
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        pytest.param(lambda: awkward_study(962), id="one column with unlike means"),
+        pytest.param(lambda: awkward_study(155), id="unlike spreads"),
+        pytest.param(lambda: awkward_study(452), id="far counts"),
+        pytest.param(
+            lambda: (study(237, 3, 10_000, 0.05, "unlike columns", 2, "poisson"), "poisson"), id="apart"
+        ),
+    ],
+)
+def test_owners_that_leave_get_no_figure_that_is_off(make):
+    frames, family = make()
+    plain = Plain(frames, "y", **READING[family])
+    gap, error_gap = gaps(plain, plain.train(stay=False))
+    assert gap < 0.6 and error_gap < 0.01
 
 
 def test_a_rare_outcome_with_a_strong_flag_scores_as_its_rate():

@@ -30,7 +30,7 @@ from protocols.tables.loading import FREE_TEXT, too_many_classes
 from protocols.tables.parse.cells import as_text, category
 from protocols.tables.parse.labels import positive_class
 from protocols.tables.profile import read_columns
-from protocols.tables.read.headers import header_key
+from protocols.tables.read.headers import declared_kind, header_key
 from protocols.tables.settings import DataSettings, Source
 from protocols.tables.summary import count
 from runtime.errors import InputError
@@ -166,8 +166,7 @@ class OwnTable:
     def _own_label(self, settings: DataSettings) -> Column:
         cells = self._label
         classes = [category(as_text(value)) for value in cells.unique().sort().head(3)]
-        declared = {header_key(name): kind for name, kind in settings.types.items()}
-        numeric = declared.get(header_key(cells.name)) in ("number", "integer")
+        numeric = declared_kind(cells.name, settings) in ("number", "integer")
         if cells.dtype == pl.String and len(classes) > 2:
             raise too_many_classes(self.summary.source, cells.name)
         return Column(

@@ -20,9 +20,9 @@ from protocols.arrays import Floats
 from protocols.tables.encode.encoding import MIN_LEVEL_ROWS
 from protocols.tables.encode.expanding import unscaled
 
-_ROWS_OF_NOISE = 0.5
+_ROWS_OF_NOISE = 1.0
 """The deviation for one person. For m people it is this over m."""
-_ALLOWED_DISTURBANCE, _LEAST_PART = 0.006, 1 / 5
+_ALLOWED_DISTURBANCE, _LEAST_PART = 0.006, 1 / 10
 """To move no standard error by more than that share, a cell may get as little as this part of its noise."""
 _OVER_SPILL = 2  # A margin, as the empty cells' own noises partly cancel.
 _FIRST_LOOK = 256

@@ -5,7 +5,7 @@ import numpy as np
 from protocols.aggregate.guards.rows import Rows
 from protocols.aggregate.local.likelihoods import Expansion, expand
 from protocols.aggregate.settings import Family
-from protocols.aggregate.sums import Checks
+from protocols.aggregate.sums import Checks, Sums
 from protocols.arrays import Floats
 
 _WARM_START_ROWS = 10_000
@@ -44,8 +44,8 @@ class OwnFit:
             weights = self.weights - step
         return best
 
-    def examine(self) -> tuple[Floats, Checks, Floats]:
-        """The gradient's expected third-order term, as in Firth's correction; the checks; and the spreads."""
+    def examine(self) -> tuple[Floats, Sums]:
+        """The gradient's expected third-order term, as in Firth's correction; and the sums for the gauge."""
         expansion, size = self.expansion, len(self.weights)
         covariance = np.linalg.inv(expansion.hessian + self._ridge)
         means, third = self._rows.moments[0, :-1] / len(self._rows), expansion.curvatures * expansion.skews
@@ -54,7 +54,7 @@ class OwnFit:
         centre = np.zeros(size)
         if self._family == "cox":  # Its scores count only against those of the others at risk.
             centre += sum(block @ third[run] for run, block in self._rows.blocks()) / (third.sum() or 1)
-        bias, skewness, roughness = np.zeros((3, size))
+        bias, skewness, roughness, tails = np.zeros((4, size))
         for run, block in self._rows.blocks():
             centred = block - centre[:, None] if centre.any() else block
             pulls = covariance @ centred
@@ -62,13 +62,23 @@ class OwnFit:
             bias += centred @ (third[run] * variances / 2)
             pulls[0] = means @ pulls
             squares = pulls * pulls
-            skewness += (squares * pulls) @ third[run]
             roughness += squares @ (expansion.curvatures[run] * variances)
-        rows, rough = len(self._rows), float((roughness / errors**2)[np.r_[True, self._varied[1:]]].max())
-        parameters = float(np.trace(covariance @ expansion.hessian))
+            skewness += np.multiply(squares, pulls, out=pulls) @ third[run]
+            tails += np.square(squares, out=squares) @ (third[run] ** 2 * variances)
+        rows, used = len(self._rows), np.r_[True, self._varied[1:]]
+        rough, tail = (roughness / errors**2)[used].max(), (tails / errors**4)[used].max()
         checks = Checks(
-            rough > _ROUGHEST, rows * min(rough, _ROUGHEST), parameters, expansion.curvatures.sum()
+            short=rough > _ROUGHEST,
+            roughness=rows * min(rough, _ROUGHEST),
+            tails=rows * min(tail, _ROUGHEST),
+            parameters=np.trace(covariance @ expansion.hessian),
+            curvature=expansion.curvatures.sum(),
         )
         # Moving weight j by d errs by about a_j d^2 / (2 sqrt(all rows)) of the pooled standard error.
         scales = np.sqrt(rows) * np.abs(skewness) / errors**5 * self._varied
-        return bias, checks, scales * self.weights ** np.arange(3)[:, None]
+        slopes = skewness / errors**6
+        return bias, Sums(
+            checks=np.array(checks),
+            spreads=scales * self.weights ** np.arange(3)[:, None],
+            precisions=np.array([1 / errors**2, slopes, slopes * self.weights]) * self._varied,
+        )

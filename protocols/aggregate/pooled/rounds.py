@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -45,49 +46,81 @@ def _from_moments(fit: Fit, curvature: float) -> Floats | None:
     return np.append(np.log(rate / (1 - rate)), model[1:])
 
 
-def from_one_upload(fit: Fit, family: Family, sums: Sums, owners: int) -> Estimate:
-    """The optimum of the owners' parabolas. Its error is the loss's third-order term, from their fits on.
+class _Signs(NamedTuple):
+    """What the sums say of the loss's third-order term, between the owners' own fits and the model."""
 
-    The cloud cannot compute that term, so it gauges it in three ways. The factors were set so that the gaps
-    bound the true ones on the tables of benchmarks/aggregate.py.
-    """
+    along: float
+    """Along the worst column: the owners' distances from the model, squared, times the loss's skewness."""
+    unlike: float
+    """Along all together: how far Cochran's Q exceeds what chance gives."""
+    roughness: float
+    """About 1 / the events behind an owner's weakest coefficient: what chance alone leaves."""
+    weakest: float
+    """The root of that, for a flag that only one owner has, which is as weak as it is there."""
+    tails: float
+    """A few heavy rows bend each owner's loss in a way of its own, which the others' do not cancel."""
+    drift: float
+    """Along the worst column: the change of its standard error from the own fits to the model."""
+    between: float
+    """The part of a column's precision that comes from comparing owners, times their mean scores' moves."""
+    by_chance: bool
+    """The owners' models differ no more than samples of one population would."""
+
+
+def _signs(fit: Fit, sums: Sums, model: Floats, covariance: Floats, owners: int) -> _Signs:
     hessian, slope, height = fit.standardised(np.asarray(sums.expansion))
+    checks, weights = Checks(*np.asarray(sums.checks)), model @ fit.basis
+    along = (np.asarray(sums.spreads) * [weights**2, -2 * weights, weights**0]).sum(axis=0).max()
+    freedom = float(checks.parameters - np.trace(covariance @ hessian))
+    cochran = float(2 * (height + slope @ model) + model @ hessian @ model)
+    apart, roughness = np.sqrt(max(cochran / max(freedom, 1), 1)), checks.roughness / fit.rows
+    errors = np.sqrt(covariance.diagonal()[1:]) / fit.deviations[fit.used]
+    within, slopes, moved = np.asarray(sums.precisions)
+    variances = np.einsum("ij,ij->j", covariance @ fit.basis, fit.basis)
+    between = (1 - within * variances)[1:][fit.varied[fit.design.sent]].max(initial=0)
+    return _Signs(
+        along=max(along, 0) / 2 / np.sqrt(fit.rows),
+        unlike=max(cochran - freedom, 0) / np.sqrt(checks.curvature or 1),
+        roughness=roughness,
+        weakest=min(np.sqrt(roughness * owners), 1.5 * errors.max(initial=0)),
+        tails=apart * np.sqrt(checks.tails / fit.rows / owners),
+        drift=np.abs((slopes * weights - moved) * variances).max() / 2,
+        between=apart * np.sqrt(roughness) * between,
+        by_chance=cochran < freedom + 4 * np.sqrt(2 * max(freedom, 1)),
+    )
+
+
+def from_one_upload(fit: Fit, family: Family, sums: Sums, owners: int) -> Estimate:
+    """The optimum of the owners' parabolas. The cloud cannot compute its error, so it gauges it.
+
+    The factors were set so that the gaps bound the true ones on the studies of tests/aggregate/studies.py.
+    benchmarks/aggregate.py checks them on other seeds.
+    """
+    hessian, slope, _ = fit.standardised(np.asarray(sums.expansion))
     covariance, checks = fit.inverse(hessian), Checks(*np.asarray(sums.checks))
     model = -covariance @ slope
-    # Along each single column: the owners' distances from the model, squared, times the loss's skewness.
-    weights = model @ fit.basis
-    along = (np.asarray(sums.spreads) * [weights**2, -2 * weights, weights**0]).sum(axis=0).max()
-    along = max(along, 0) / 2 / np.sqrt(fit.rows)
-    # Along all together: how far Cochran's Q exceeds what chance gives.
-    freedom = checks.parameters - np.trace(covariance @ hessian)
-    cochran = 2 * (height + slope @ model) + model @ hessian @ model
-    unlike = max(cochran - freedom, 0) / np.sqrt(checks.curvature or 1)
-    # What chance alone leaves.
-    roughness = checks.roughness / fit.rows
-    # A flag that only one owner has is as weak as it is there, whatever the others' rows.
-    errors = np.sqrt(covariance.diagonal()[1:]) / fit.deviations[fit.used]
-    weakest = min(np.sqrt(roughness * owners), 1.5 * errors.max(initial=0))
-
-    gap = along + 0.3 * unlike + max(0.4 * np.sqrt(roughness), 0.5 * weakest)
-    error_gap = 0.06 * along + 0.004 * unlike + 0.25 * roughness
-    by_chance = cochran < freedom + 4 * np.sqrt(2 * np.maximum(freedom, 1))
-    cause = (
-        "the owners' weakest coefficients have few events behind them"
-        if by_chance
-        else "the owners' own models differ"
-    )
     if short := round(checks.short):
         why = f"at {short} of {owners} owners, some coefficient has almost no events behind it"
         start = _from_moments(fit, checks.curvature) if family == "logistic" else None
         return Estimate(model if start is None else start, covariance, why, usable=False)
+
+    signs = _signs(fit, sums, model, covariance, owners)
+    gap = signs.along + 0.3 * signs.unlike + max(0.4 * np.sqrt(signs.roughness), 0.5 * signs.weakest)
+    gap += 0 if family == "logistic" else 10 * signs.tails  # Only there is a row's weight bounded.
+    error_gap = 0.02 * signs.along + 0.004 * signs.unlike + 0.2 * signs.roughness
+    error_gap += 0.5 * signs.tails + signs.drift + 0.4 * signs.between
+    cause = (
+        "the owners have few events for their columns"
+        if signs.by_chance and signs.between < signs.roughness
+        else "the owners' rows or models differ"
+    )
     why = ""
     if gap > ALLOWED_GAP:
         why = f"{cause}, so after one upload a coefficient could be {gap:.1f} standard errors off"
     elif error_gap > ALLOWED_ERROR_GAP:
         why = f"{cause}, so after one upload a standard error could be {error_gap:.1%} off"
-    bend = min(max(2 * np.sqrt(roughness / owners), weakest), 1)
-    usable = gap <= ALLOWED_GAP and error_gap <= _GAUGE_HOLDS
-    return Estimate(model, covariance, why, usable, bend=bend)
+    bend = min(max(2 * np.sqrt(signs.roughness / owners), signs.weakest), 1)
+    return Estimate(model, covariance, why, gap <= ALLOWED_GAP and error_gap <= _GAUGE_HOLDS, bend=bend)
 
 
 def newton(fit: Fit, evaluations: Sequence[tuple[Floats, Floats]], bend: float) -> Estimate:
