@@ -85,7 +85,7 @@ class ProcessPool:
     def peak_rss_mb(self) -> float:
         return sum(worker.peak_rss_mb for worker in self._started)
 
-    def _take(self, urgent: bool, may_start: bool) -> _Worker | None:
+    def _take(self, urgent: bool, may_start: bool = True) -> _Worker | None:
         def is_free() -> bool:
             usable = may_start or not self._started or any(self._idle[-1:])
             return usable and len(self._idle) > (0 if urgent else self._urgent_waiting)
