@@ -13,6 +13,7 @@ from benchmarks.aggregate import aggregate
 from benchmarks.load import reserved_memory, scoring_under_trainings
 from benchmarks.measuring import ours, ours_on_hosts, print_table, row, serving, timed
 from benchmarks.providers import providers
+from benchmarks.regression import regression_far, regression_wide
 from benchmarks.scoring import predict
 from benchmarks.serve import serve
 from benchmarks.trees import trees, trees_across_owners, trees_far, trees_large, trees_sealing
@@ -105,6 +106,8 @@ BENCHMARKS = {
         profile,
         scorecard,
         train,
+        regression_far,
+        regression_wide,
         trees,
         trees_far,
         trees_large,
