@@ -1,9 +1,13 @@
 """blindjoin and its peers in turn on one machine, as ratios. Run it with `make bench`, on an idle machine."""
 
+import sys
 from argparse import ArgumentParser
 from functools import partial
 
-from benchmarks.measuring import in_turn, ours, ours_on_hosts, peer, print_table
+import polars
+
+import blindjoin
+from benchmarks.measuring import SESSIONS, in_turn, ours, ours_on_hosts, peer, print_table, serving, timed
 from benchmarks.trees import TREES, training
 
 HOMOMORPHIC = {
@@ -92,14 +96,26 @@ def trees(repeats):
     )
 
 
+def _fetch_on_an_open_link(**point):
+    with serving("lookup", **point) as hosts, blindjoin.Lookup(hosts.config("client")) as link:
+        ids = polars.read_csv(hosts.folder / "client.csv", infer_schema=False)["id"]
+        if link.fetch(ids).rows.height != len(ids) // 2:
+            sys.exit("the lookup's answer is wrong")
+        return {"fetch_s": timed(lambda: link.fetch(ids), SESSIONS)}
+
+
 def lookup(repeats):
-    own, theirs = in_turn(
+    """The peer's time starts once its link is open. A new client of ours also dials, and downloads tags."""
+    point = {"rows": 100_000, "columns": 0, "text_bytes": 32, "batch": 1000}
+    own, kept_open, theirs = in_turn(
         repeats,
-        partial(ours_on_hosts, "lookup", rows=100_000, columns=0, text_bytes=32, batch=1000),
+        partial(ours_on_hosts, "lookup", **point),
+        partial(_fetch_on_an_open_link, **point),
         partial(peer, "spu_apsi", 100_000, 1000),
     )
     yield ratio("Lookup: prepare 100,000 rows", own["prepare.wall_s"], theirs["build.wall_s"], 10)
     yield ratio("Lookup: fetch 1,000", own["session_s"], theirs["query.wall_s"], 20)
+    yield ratio("... on an open link", kept_open["fetch_s"], theirs["query.wall_s"], 20)
 
 
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (join, tno, train, trees, lookup)}
