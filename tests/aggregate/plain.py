@@ -104,21 +104,19 @@ def pooled_fit(plain, model):
     features, labels = plain.pooled(model)
     names = list(model.estimated)
     columns = features[:, [list(model.coefficients).index(name) for name in names]]
+    start = [*map(model.coefficients.get, names)]  # From its own start, statsmodels diverges on far values.
     if model.kind == "cox":
         times = np.concatenate([rows.times for rows in plain.rows])
         strata = np.repeat(np.arange(len(plain.rows)), list(map(len, plain.rows)))
-        return names, sm.PHReg(times, columns, labels, strata=strata, ties="efron").fit()
+        return names, sm.PHReg(times, columns, labels, strata=strata, ties="efron").fit(start_params=start)
     columns = np.column_stack([columns, np.ones(len(labels))])
     if model.kind == "linear":
         return names, sm.OLS(labels, columns).fit()
     if model.kind == "logistic":
         return names, sm.GLM(labels, columns, sm.families.Binomial()).fit(tol=1e-12)
     offsets = None if plain.rows[0].offsets is None else np.concatenate([rows.offsets for rows in plain.rows])
-    start = [
-        *map(model.coefficients.get, names),
-        model.intercept,
-    ]  # From its own, far counts make it diverge.
-    return names, sm.GLM(labels, columns, sm.families.Poisson(), offset=offsets).fit(start, tol=1e-12)
+    poisson = sm.GLM(labels, columns, sm.families.Poisson(), offset=offsets)
+    return names, poisson.fit([*start, model.intercept], tol=1e-12)
 
 
 def penalised_fit(plain, model):

@@ -63,7 +63,7 @@ def _contrasts(fit: Fit, kind: ModelKind, references: dict[str, int], fills: Flo
     words = fit.design.words
     shifts, scales = np.array([(word.shift, word.scale) for word in words]).reshape(-1, 2).T
     means, slopes = shifts + scales * fit.means, np.zeros((len(words), len(fit.basis)))
-    slopes[fit.used, np.arange(1, len(fit.basis))] = 1 / (scales * fit.deviations)[fit.used]
+    slopes[fit.used, np.arange(1, len(fit.basis))] = 1 / fit.units
     intercept = -fills @ slopes if kind == "cox" else np.eye(1, len(fit.basis))[0] - means @ slopes
     for place, word in enumerate(words):
         if word.kind == "missing" and fit.used[place]:  # The fit filled in the exact mean.

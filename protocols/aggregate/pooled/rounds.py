@@ -41,7 +41,7 @@ def _from_moments(fit: Fit, curvature: float) -> Floats | None:
     if curvature > 0.6 * (squares - linear @ with_label):
         return None
     # Newton's step from a constant, which overshoots on a flag with many events unless it is damped.
-    model, units = linear / (rate * (1 - rate)), np.r_[1, fit.deviations[fit.used]]
+    model, units = linear / (rate * (1 - rate)), np.r_[1, fit.units]
     model = np.where(np.r_[False, fit.flags], np.sign(model) * np.log1p(np.abs(model / units)) * units, model)
     return np.append(np.log(rate / (1 - rate)), model[1:])
 
@@ -131,7 +131,7 @@ def newton(fit: Fit, evaluations: Sequence[tuple[Floats, Floats]], bend: float) 
     covariance, gradient = fit.inverse(hessian), gradient + fit.penalty @ point
     step = covariance @ gradient
     length = float(np.sqrt(np.maximum(gradient @ step, 0)))  # In standard errors.
-    by_flags = np.abs(step[1:] / fit.deviations[fit.used])[fit.flags]
+    by_flags = np.abs(step[1:] / fit.units)[fit.flags]
     moved = by_flags.max(initial=np.sqrt(step @ fit.products @ step / fit.rows))
     # Where a column separates the outcomes, the curvature along it fades, and steps get short in standard
     # errors but never in scores.

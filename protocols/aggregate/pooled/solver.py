@@ -31,7 +31,6 @@ class Fit:
         for group in design.groups.values():
             if len(held := [place for place in group if self.used[place]]) == 2:
                 self.used[held[0]] = False  # With two levels, each indicator is 1 less the other.
-        self.flags = np.array([word.indicator for word in design.words], bool)[self.used]
         self.deviations = np.sqrt(squares.clip(0) / self.rows)
         shifts, scales = np.array([(word.shift, word.scale) for word in design.words]).reshape(-1, 2).T
         shares = shifts + scales * self.means
@@ -39,6 +38,9 @@ class Fit:
             np.isclose((scales * self.deviations) ** 2, shares * (1 - shares), 1e-4, 0) & self.varied
         )
         """The words that hold only 0 and 1, as far as their mean and variance tell. Numbers can be such."""
+        self.flags = self.binary[self.used]
+        self.units = (scales * self.deviations)[self.used]
+        """For each weight of a model but the intercept: whether its word is binary, and its deviation."""
         self.basis = np.vstack([np.eye(1, design.size), lift[self.used] / self.deviations[self.used, None]])
         """Takes z to the standardised columns."""
         self.products = self.basis @ products @ self.basis.T
