@@ -25,6 +25,7 @@ _ROWS_OF_NOISE = 1.0
 _ALLOWED_DISTURBANCE, _LEAST_PART = 0.006, 1 / 10
 """To move no standard error by more than that share, a cell may get as little as this part of its noise."""
 _OVER_SPILL = 2  # A margin, as the empty cells' own noises partly cancel.
+_BALANCING_PASSES = 3
 _FIRST_LOOK = 256
 _SAME = 1e-12
 
@@ -90,11 +91,13 @@ class HessianNoise:
 
     def _with_empty_cells(self, deviations: Floats) -> Floats:
         """So much that all empty cells together tell less of a cell's noise than its own deviation does."""
-        variances = deviations**2 + deviations.T**2
-        spilt = self._spills @ variances @ self._spills.T * self._empty
-        precisions = np.divide(1, spilt, out=np.zeros_like(spilt), where=spilt > 0)
-        # For each cell, its shares of the spill in the empty ones, summed.
-        shown = variances * (self._spills.T @ precisions @ self._spills)
+        covered = variances = deviations**2 + deviations.T**2
+        for _ in range(_BALANCING_PASSES):
+            spilt = self._spills @ covered @ self._spills.T * self._empty
+            precisions = np.divide(1, spilt, out=np.zeros_like(spilt), where=spilt > 0)
+            # For each cell, what the empty ones would show of it under noise of that variance.
+            shown = variances * (self._spills.T @ precisions @ self._spills)
+            covered = covered * shown  # So the next pass puts the noise where it is needed.
         return np.asarray(deviations + np.triu(_OVER_SPILL * np.sqrt(spilt * shown.max())))
 
     def _spare_standard_errors(self, hessian: Floats) -> None:
