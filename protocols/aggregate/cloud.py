@@ -82,6 +82,7 @@ async def _take_rounds(owner: Channel, trainer: Trainer, offer: steps.Offer, sea
         if outcome and first_upload and not (together or asked_to_stay):
             return _needs_more(outcome)
 
+        # A round is due. After the first, it counts only once the cloud has decided on the one before.
         if collection.is_open and answered != request and (outcome or not collection.sums):
             answered = request
             if not await party.workers.run(collection.has, party.store, seat):
@@ -93,6 +94,7 @@ async def _take_rounds(owner: Channel, trainer: Trainer, offer: steps.Offer, sea
                 raise BlindjoinError(trainer.error.reason)
             return trainer.error.reason
 
+        # This owner has done its part. It waits only while the others are here or expected.
         absent = (
             set(collection.seats) - trainer.arrived - set(+trainer.online) if collection.is_open else set()
         )

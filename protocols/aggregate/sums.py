@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from protocols.aggregate.design import Design
+from protocols.aggregate.design import Design, Mask
 from protocols.aggregate.settings import Family
 from protocols.aggregate.steps import Job, Request
 from protocols.arrays import Floats
@@ -50,31 +50,33 @@ class Sums:
     spreads: Floats | None = None
     """For each entry of z, the owners' own weights b as the sums of a, a b and a b^2: see `own_fit`."""
     precisions: Floats | None = None
-    """For each entry of z, the sums of 1 / the variance of b, of that's slope s by b, and of s b."""
+    """For each entry of z, the sums of b's precision, of the precision's slope s along b, and of s b."""
+
+
+def _all(shape: int | tuple[int, int]) -> Mask:
+    return np.ones(shape, bool)
 
 
 class Layout:
+    """The parts of `Sums` that a round has, in order, each with the entries that are sent and their unit."""
+
     def __init__(self, job: Job, round_number: int, family: Family | None, own_fit: bool) -> None:
         design = Design(job.table)
-        square, self._units = (design.size + 1,) * 2, {"checks": _HEADROOM, "spreads": _HEADROOM**2}
-        self.shapes: dict[str, tuple[int, ...]] = {}
+        triangle = np.triu(_all((design.size + 1, design.size + 1)))
+        loss_unit = 1 if family == "logistic" else _HEADROOM * max(int(design.label.scale), 1)
+        self._parts: dict[str, tuple[Mask, int]] = {}
         if round_number == 1:
-            self.shapes["moments"] = square
+            self._parts["moments"] = triangle, 1
         if round_number == 1 and not job.first_release:
-            self.shapes |= {"tallies": (len(Tallies._fields),), "altered": (len(job.table.columns) + 1,)}
+            self._parts["tallies"] = _all(len(Tallies._fields)), 1
+            self._parts["altered"] = _all(len(job.table.columns) + 1), 1
         if family:
-            self.shapes["expansion"] = square
+            self._parts["expansion"] = triangle, loss_unit
         if family and own_fit:
-            self.shapes |= {"checks": (len(Checks._fields),), "spreads": (3, design.size)}
-            self.shapes["precisions"] = (3, design.size)
-        if family != "logistic":
-            self._units["expansion"] = _HEADROOM * max(int(design.label.scale), 1)
-        self._units["precisions"] = _HEADROOM * self._units.get("expansion", 1)
-        self._sent = {
-            name: np.triu(np.ones(shape, bool)) if name in ("moments", "expansion") else np.ones(shape, bool)
-            for name, shape in self.shapes.items()
-        }
-        self.entries = int(sum(sent.sum() for sent in self._sent.values()))
+            self._parts["checks"] = _all(len(Checks._fields)), _HEADROOM
+            self._parts["spreads"] = _all((3, design.size)), _HEADROOM**2
+            self._parts["precisions"] = _all((3, design.size)), _HEADROOM * loss_unit
+        self.entries = int(sum(sent.sum() for sent, _ in self._parts.values()))
 
     @classmethod
     def of(cls, job: Job, request: Request) -> "Layout":
@@ -82,7 +84,7 @@ class Layout:
 
     def to_integers(self, sums: Sums, limit: int) -> Integers:
         """Raises OverflowError unless all entries are within the limit."""
-        parts = [getattr(sums, name)[sent] / self._units.get(name, 1) for name, sent in self._sent.items()]
+        parts = [getattr(sums, name)[sent] / unit for name, (sent, unit) in self._parts.items()]
         entries = np.rint(np.concatenate(parts) * 2.0**FRACTION_BITS)
         if not (np.abs(entries) < limit).all():
             raise OverflowError
@@ -90,10 +92,10 @@ class Layout:
 
     def from_integers(self, entries: Integers) -> Sums:
         parts, rest = {}, entries / 2.0**FRACTION_BITS
-        for name, sent in self._sent.items():
+        for name, (sent, unit) in self._parts.items():
             parts[name] = part = np.zeros(sent.shape)
             part[sent], rest = np.split(rest, [sent.sum()])
             if not sent.all():
                 part += np.triu(part, 1).T
-            part *= self._units.get(name, 1)
+            part *= unit
         return Sums(**parts)

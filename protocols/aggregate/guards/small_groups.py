@@ -2,7 +2,7 @@
 
 Whoever is alone in a level, in a missing-value flag or beside an otherwise constant number has a row of the
 sums to themselves, which is their whole record. So each such group has no rows here, or ten, unless the
-authority assures that some other owner of the sum brings ten. `leverage` finds whoever still stands out.
+authority assures that another owner of the sum brings ten. `leverage` finds whoever still stands out.
 """
 
 import math
