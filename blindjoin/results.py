@@ -3,7 +3,7 @@
 import html
 import json
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 import polars as pl
 
@@ -19,9 +19,9 @@ from protocols.train import exporting
 from runtime import logs
 from runtime.config.schema import Config
 from runtime.errors import InputError
+from runtime.store.migrations import Document, require_readable
 from runtime.store.store import Store
 
-Document = dict[str, Any]
 _NO_REPORT = "<p>A model of release 0.1.0 has no report.</p>"
 
 
@@ -53,6 +53,7 @@ class Profile(_Result):
         if not (path := config.output / "profile.json").exists():
             raise InputError(f"there is no {path}", "run the job profile first.")
         document = json.loads(path.read_bytes())
+        require_readable(document.get("format"), profile_report.FORMAT, path)
         columns = document["columns"]
         bins = [
             {"owner": own["owner"], "name": own["name"], **each} for own in columns for each in own["bins"]

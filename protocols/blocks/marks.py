@@ -1,7 +1,12 @@
 """Marks: what a sealed join carries with each of the client's rows, so that it can be weighed and held out.
 
-They are its lot, its day, three forms of its weight, and its segment for a profile. A mark that is 0 in all
-rows is not sent or stored.
+LOT             a keyed hash of the id, which decides a random hold-out
+DAY             `data.date`, for a hold-out by date
+EXACT_WEIGHT    `data.weight`, and in EXACT_ROOT its square root, under `exact`
+CAPPED_WEIGHT   the same under noise, with the heaviest rows cut down
+SEGMENT         its place among the segments of `profile.by`
+
+A mark that is 0 in all rows is not sent or stored.
 """
 
 import hashlib

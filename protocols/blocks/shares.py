@@ -1,4 +1,4 @@
-"""One side's stored shares of a join: `join` writes them, and `train`, `open` and `export` read them."""
+"""One side's stored shares of a join. `join` writes them, for `profile`, `train`, `open` and `export`."""
 
 import hashlib
 from pathlib import Path
@@ -136,7 +136,7 @@ class StoredJoin:
     def marks(self) -> NDArray[np.uint64]:
         """Of a sealed join: shares of each row's marks, (rows, MOST_MARKS). A filler's are 0."""
         marks = np.zeros((self.rows, MOST_MARKS), np.uint64)
-        marks[:, self.carried] = read_rows(file_of(self.item.path, "client", MARKS))
+        marks[:, self.carried] = read_rows(file_of(self.item.path, CLIENT, MARKS))
         return marks
 
     def own_values(self) -> RowFile:

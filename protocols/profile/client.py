@@ -7,7 +7,6 @@ from protocols.mpc import wire
 from protocols.privacy import budget, paying
 from protocols.privacy.level import own_level, strictest
 from protocols.profile import counting, document
-from protocols.profile.document import Document
 from protocols.profile.steps import SESSION, Offer, Request, Shape
 from protocols.reports.profile import page
 from protocols.roles import CLOUD
@@ -17,6 +16,7 @@ from runtime.part import Part
 from runtime.party import Party
 from runtime.session import Session, open_session
 from runtime.store.files import write_json, write_private
+from runtime.store.migrations import Document
 
 _USEFUL_IV = 0.1
 _JOIN_AGAIN = "run the job join again."

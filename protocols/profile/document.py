@@ -1,7 +1,6 @@
 """From the opened counts to `profile.json`."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -14,10 +13,11 @@ from protocols.profile import counting, statistics
 from protocols.profile.counting import Counts
 from protocols.profile.statistics import Estimate
 from protocols.profile.steps import Shape
+from protocols.reports.profile import FORMAT
 from protocols.roles import CLIENT, PROVIDER
 from protocols.tables import stability
+from runtime.store.migrations import Document
 
-Document = dict[str, Any]
 _VAGUE_IV = 0.1  # An interval this wide does not tell a useless column from a useful one.
 
 
@@ -141,7 +141,7 @@ def describe(
     profiled = _columns(shape, counts, outlines, unit)
     rates = [_hit_rates(shape, own, join, by, unit) for own in counts.hits]
     return {
-        "format": 1,
+        "format": FORMAT,
         "join": join.id,
         "version": join.version,
         "provider": ", ".join(offered),

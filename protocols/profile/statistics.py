@@ -11,14 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from protocols.arrays import Floats
+from protocols.tables.encode.encoding import MAX_BINS
 from protocols.tables.stability import EMPTY_BIN, gaps, psi_terms
 
 Z_95 = 1.96
 _REPLICAS = 200
 _READABLE = 3  # A group of bins has so many deviations of its noise in each class.
 _LEAST_GROUPS = 4
-_NORMAL = np.random.default_rng(0).standard_normal((_REPLICAS // 2, 2, 32))  # They hide nothing.
-_NORMAL = np.concatenate([_NORMAL, -_NORMAL])
+_DRAWS = np.random.default_rng(0).standard_normal((_REPLICAS // 2, 2, MAX_BINS))
+_NORMAL = np.concatenate([_DRAWS, -_DRAWS])
+"""Simulated noise, in antithetic pairs. The counts are open already, so a fixed seed will do."""
 
 
 class Estimate(NamedTuple):

@@ -7,6 +7,8 @@ from typing import Any
 from protocols.reports.rendering import render
 from protocols.roles import CLIENT
 
+FORMAT = 1
+"""Of profile.json."""
 GRADES = {"strong": 0.3, "medium": 0.1, "weak": 0.02, "none": -1.0}
 """The least IV of each, by the usual rule of thumb in credit scoring."""
 UNSTABLE_PSI = 0.25

@@ -24,7 +24,7 @@ from protocols.tables.ids.repeats import suspects
 from protocols.tables.read.chunks import Piece, Reader, opened
 from protocols.tables.settings import DataSettings
 from protocols.tables.summary import Summary
-from runtime.store.migrations import Stored
+from runtime.store.migrations import Facts, Stored
 from runtime.store.store import Item
 
 SHELF = "data"
@@ -40,7 +40,7 @@ LeftOut = dict[Path, Positions]
 """The folders that hold some rows, and which rows of each to leave out."""
 
 
-class Source(Stored):
+class Source(Facts):
     """The file that was last read whole."""
 
     fingerprint: str

@@ -1,4 +1,4 @@
-"""What each release stored must still open, whole. Tables with ids in an earlier form are made again."""
+"""What release 0.1.0 stored must still open, whole. Tables with ids in an earlier form are made again."""
 
 import json
 import shutil
@@ -21,16 +21,28 @@ from protocols.crypto import summing
 from protocols.crypto.paillier import PublicKey
 from run_party import CATALOG
 from runtime import logs
+from runtime.sim.experiments.design import Point
 from runtime.sim.experiments.trials import trial_of
 from runtime.store.store import Store
 from tests.aggregate.plain import Plain, gaps
-from tests.formats.make_sample import RUNS, SAMPLES
+from tests.formats.make_sample import SAMPLES, TABLES
 from tests.support.commands import cli, simulate
 
+LWR = {
+    "provider.join.mask": "lwr",
+    "provider.join.candidate_filter": "client",
+    "client.join.flow": "shuffled",
+}
+RUNS = {
+    "predict": ("predict", Point(**TABLES, exact=True)),
+    "lookup": ("lookup", Point(**TABLES)),
+    "lwr": ("join", Point(**TABLES, settings=LWR)),
+}
 
-@pytest.fixture(scope="module", params=sorted(SAMPLES.glob("*.tar.xz")), ids=lambda path: path.name)
-def archive(request):
-    return request.param
+
+@pytest.fixture(scope="module")
+def archive():
+    return SAMPLES / "0.1.0.tar.xz"
 
 
 @pytest.fixture(scope="module")
