@@ -111,7 +111,8 @@ def test_a_column_that_few_rows_feed_does_not_make_the_steps_swing():
     features[:, 0] = np.r_[np.random.default_rng(0).uniform(1, 2, 100), np.zeros(39_900)]
     labels += 2 * features[:, 0]
     exact = optimum(features, labels)(features[:100])
-    assert abs(train(features, labels).scores(features[:100]) - exact).mean() < 0.5
+    # The noise alone leaves about 0.4, and steps that swing about 5.
+    assert abs(train(features, labels).scores(features[:100]) - exact).mean() < 1.3
 
 
 @pytest.mark.statistical
