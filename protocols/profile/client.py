@@ -8,7 +8,7 @@ from protocols.privacy import budget, paying
 from protocols.privacy.level import own_level, strictest
 from protocols.profile import counting, document
 from protocols.profile.steps import SESSION, Offer, Request, Shape
-from protocols.reports.profile import page
+from protocols.reports.profile import GRADES, page, surely
 from protocols.roles import CLOUD
 from protocols.tables.settings import DataSettings
 from runtime.errors import InputError, ProtocolError
@@ -18,7 +18,7 @@ from runtime.session import Session, open_session
 from runtime.store.files import write_json, write_private
 from runtime.store.migrations import Document
 
-_USEFUL_IV = 0.1
+_USEFUL_IV = GRADES["medium"]
 _JOIN_AGAIN = "run the job join again."
 
 
@@ -55,9 +55,9 @@ def _summary(profiled: Document) -> str:
         offered = [column for column in profiled["columns"] if column["owner"] == provider["owner"]]
         result = f"{provider['name']}: " * several + f"hit rate {provider['hit_rate']:.0%}"
         if ivs := [column["iv"] for column in offered if column["iv"] is not None]:
-            useful = sum(iv >= _USEFUL_IV for iv in ivs)
+            useful = sum(surely(column, "iv") >= _USEFUL_IV for column in offered)
             result += (
-                f"; {useful} of the provider's {len(offered)} columns have an IV of {_USEFUL_IV} or more"
+                f"; {useful} of the provider's {len(offered)} columns clearly reach an IV of {_USEFUL_IV}"
             )
             result += f", the best {ivs[0]:.2f}"
         lines.append(result)

@@ -15,7 +15,7 @@ UNSTABLE_PSI = 0.25
 Document = Mapping[str, Any]
 
 
-def _surely(column: Document, figure: str) -> float:
+def surely(column: Document, figure: str) -> float:
     """The low end of a figure's interval, so that noise alone earns no grade and no warning."""
     return float((column[f"{figure}_interval"] or [column[figure]])[0] or 0)
 
@@ -23,8 +23,8 @@ def _surely(column: Document, figure: str) -> float:
 def _graded(column: Document, by: str | None) -> Document:
     if (column["owner"], column["name"]) == (CLIENT, by):  # It differs between its own segments, of course.
         column = {**column, "psi": None, "psi_interval": None, "psi_by_segment": None}
-    grade = next(name for name, least in GRADES.items() if _surely(column, "iv") >= least)
-    return {**column, "grade": grade, "unstable": _surely(column, "psi") >= UNSTABLE_PSI}
+    grade = next(name for name, least in GRADES.items() if surely(column, "iv") >= least)
+    return {**column, "grade": grade, "unstable": surely(column, "psi") >= UNSTABLE_PSI}
 
 
 def page(document: Document) -> str:
