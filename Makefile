@@ -23,7 +23,7 @@ lint: .venv/.everything
 
 # Every fault at every step, and the long load tests. `make test` runs a sample of them.
 faults: .venv/.everything
-	$(BIN)/pytest --numprocesses=4 tests/faults --whole
+	$(BIN)/pytest --numprocesses=4 --dist=worksteal tests/faults --whole
 
 # Each shuffle, mask and noise is taken out in turn, and a test must notice.
 mutations: .venv/.everything

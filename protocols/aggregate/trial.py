@@ -37,7 +37,9 @@ def _verify(folder: Path, point: Point, _catalog: Catalog, owner: str) -> dict[s
     coefficients = np.array(list(model.coefficients.values()))
     best = plain.optimum(features, labels, model.C or np.inf)
     slopes = np.linalg.lstsq(features - features.mean(axis=0), best - best.mean())[0]
-    errors = [model.standard_errors[name] for name in model.coefficients]
+    # From plain text, since a model whose owners left after one upload may have no standard errors.
+    design, variances = np.c_[features, np.ones(len(best))], 0.25 / np.cosh(best / 2) ** 2
+    errors = np.linalg.inv(design.T * variances @ design).diagonal()[:-1] ** 0.5
     gaps = plain.gaps(features, labels, features @ coefficients + model.intercept, model.C or np.inf)
     gaps |= {
         "coefficient_gap": float(np.abs((coefficients - slopes) / errors).max()),
