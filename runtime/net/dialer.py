@@ -97,7 +97,13 @@ class Dialer:
         self._log = log
         self.greetings: dict[str, dict[str, str]] = {}
         """What each peer said last."""
+        self._unanswered_since: dict[str, float] = {}
         self._http: aiohttp.ClientSession | None = None
+
+    @property
+    def unanswered_s(self) -> float:
+        """The longest time for which a peer that it has dialled has not taken a connection."""
+        return max((time.monotonic() - since for since in self._unanswered_since.values()), default=0)
 
     async def dial(
         self, config: Config, trust: Trust, name: str, hello: Hello, exchange: Exchange | None = None
@@ -115,9 +121,11 @@ class Dialer:
             "compare fingerprints with its operator, and check the address."
             + (" The proxy must not intercept TLS." if proxy else ""),
         )
+        self._unanswered_since.setdefault(name, start)
         while True:
             try:
                 socket = await self._connect(address, trust.dialling(name), proxy)
+                self._unanswered_since.pop(name, None)
                 break
             except aiohttp.ClientConnectorCertificateError:
                 raise swapped from None

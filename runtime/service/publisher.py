@@ -77,8 +77,8 @@ class Publisher:
     async def ready_for(self, job: str, alone: bool) -> None:
         """Return once a new session of `job` has a version to run on.
 
-        A start may wait long for another service. If it has no new data, a session that is served `alone`
-        does not wait with it.
+        One that is served `alone` does not wait for a start that has no new data, or that another service
+        holds up by being out of reach.
         """
         if job not in self._hooks:
             return
@@ -86,7 +86,8 @@ class Publisher:
         while attempt and not attempt.done():
             publication = self._tasks[attempt]
             await asyncio.wait([attempt], timeout=_PATIENCE_S)
-            if alone and publication.cause == "start" and publication.has_same_data:
+            is_stuck = self._party.dialer.unanswered_s > _PATIENCE_S
+            if alone and publication.cause == "start" and (publication.has_same_data or is_stuck):
                 break
         if job not in self._party.versions.current:
             self._hurry(job)  # With nothing to serve, a client need not sit out the pause.

@@ -7,7 +7,7 @@ import pytest
 
 import blindjoin
 from tests.support.hosts import editing, wait_for
-from tests.updates.bureau import IDS, WEIGHT, Bureau
+from tests.updates.bureau import IDS, WEIGHT, Bureau, people
 
 
 def test_the_grace_of_an_idle_link_counts_from_the_publication(tmp_path):
@@ -47,9 +47,15 @@ def test_calls_that_pass_the_quota_together_are_answered_as_far_as_they_fit(tmp_
     assert "998 of 1,000 sessions, 3 of 10 ids" in quota
 
 
-def test_scores_do_not_wait_for_the_helper_when_a_provider_restarts_on_the_same_data(bureau):
-    bureau.stop("cloud"), bureau.stop("provider")
-    bureau.start("provider", "limits.connect_s=600")
-    with blindjoin.Scorer(bureau.config("client")) as scorer:
-        bureau.assert_scores(scorer)
-    assert not bureau.events("provider", "published") + bureau.events("provider", "publishing failed")
+def test_scores_do_not_wait_for_the_helper_when_a_provider_restarts(bureau):
+    changed = bureau.table.update(people(IDS[:40], 1), on="id")
+    bureau.stop("cloud")
+    for table in (bureau.table, changed):
+        bureau.stop("provider"), bureau.write(table)
+        bureau.start("provider", "limits.connect_s=600")
+        with blindjoin.Scorer(bureau.config("client")) as scorer:
+            bureau.assert_scores(scorer)
+        assert not bureau.events("provider", "published") + bureau.events("provider", "publishing failed")
+    bureau.start("cloud"), bureau.wait_until("provider", "published")
+    bureau.table = changed
+    bureau.assert_serves_table()
