@@ -151,7 +151,7 @@ def test_too_few_matches_are_not_counted_out(world, common):
     with pytest.raises(AbortedError, match=r"fewer than 10 ids are common.*leading zeros") as caught:
         run_join(world.hosts, batch, "data.label=null")
     assert "9" not in str(caught.value)
-    assert not [message for sender, message, _ in world.hosts.view("provider") if sender == "cloud"]
+    assert [message for sender, message, _ in world.hosts.view("provider") if sender == "cloud"] == ["Ready"]
 
 
 def test_repeating_an_id_does_not_get_past_min_matches(world, monkeypatch):

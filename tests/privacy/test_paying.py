@@ -26,4 +26,10 @@ def test_a_refusal_by_the_cloud_costs_no_side_its_budget_or_its_quota(tmp_path):
         for job in ("train", "profile", "overlap"):
             said = hosts.run("client", f"jobs=[{job}]", status=1).stderr
             assert "the cloud refused" in said and "limits.memory_mb" in said
+        with editing(hosts.config("provider")) as provider:
+            provider["join"] = {"flow": "shuffled"}
+        hosts.run("provider", command="publish")
+        assert (
+            "the cloud refused" in hosts.run("client", "jobs=[join]", "join.flow=shuffled", status=1).stderr
+        )
         assert spent() == before and len(before) == 6

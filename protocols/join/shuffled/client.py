@@ -37,7 +37,6 @@ async def join(
     folder: Path,
 ) -> JoinFacts:
     """`blinded` has the provider's keys in `order`. This side's shares go into `folder`."""
-    await budget.charge(session.party, [session.peers[PROVIDER]], EXACT.cost)
     terms = await _send_ids(session, table, blinded[session.peers[PROVIDER]])
     matches = await _receive_shares(session, terms, table, order, folder)
     return JoinFacts(version=terms.version.id, rows=matches, matches=matches, encoding=table.encoding)
@@ -47,6 +46,7 @@ async def _send_ids(session: Session, table: Table, blinded: Blinded) -> steps.T
     provider, cloud, unblinder = session.with_(PROVIDER), session.with_(CLOUD), blinded.unblinder
     await provider.send(steps.Batch(rows=table.rows, columns=len(table.encoding.words)))
     terms = await provider.receive(steps.Terms)
+    await budget.charge(session.party, [session.peers[PROVIDER]], EXACT.cost)
     version = terms.version
     await provider.send_blocks(BlindedIds, blinded.points)
     if terms.candidate_filter == CLOUD:

@@ -15,6 +15,7 @@ from protocols.join.shuffled import steps
 from protocols.join.shuffled.candidates import FILTER_FILE, receive_candidates, require_below, require_version
 from protocols.join.shuffled.masking import row_masks
 from protocols.join.shuffled.steps import PREPARE, SESSION
+from protocols.privacy.paying import Ready
 from protocols.roles import CLIENT, CLOUD, PROVIDER
 from runtime.errors import StaleError
 from runtime.part import Answer
@@ -120,6 +121,7 @@ async def join(session: Session) -> None:
     await session.reserve(150 * query.rows)
     prepared = await _load(session, query.version)
     version = prepared.version
+    await provider.send(Ready())
 
     if query.candidate_filter == CLOUD:
         unblinder = await client.receive(steps.Unblinder)

@@ -20,6 +20,7 @@ from protocols.join.shuffled.preparing import MASKED_FILE, SUBJECT, Prepared
 from protocols.privacy import budget
 from protocols.privacy.counts import CountNoise
 from protocols.privacy.level import EXACT
+from protocols.privacy.paying import Ready
 from protocols.roles import CLIENT, CLOUD, PROVIDER
 from runtime.protocol.messages import Positions, Words
 from runtime.session import Session
@@ -54,10 +55,7 @@ async def join(session: Session) -> None:
         await session.reserve(
             400 * batch.rows + 2 * min(spool, RESIDENT_BYTES), 2 * spool + 8 * batch.rows * version.columns
         )
-        await session.charge(batch.rows)
-        await budget.charge(party, [session.peers[CLIENT]], EXACT.cost)
         place = settings.candidate_filter
-        await client.send(steps.Terms(version=version, shuffle=settings.shuffle, candidate_filter=place))
         await cloud.send(
             steps.Query(
                 version=version.id,
@@ -66,6 +64,9 @@ async def join(session: Session) -> None:
                 min_matches=CountNoise.at(EXACT).minimum(settings.min_matches),
             )
         )
+        await cloud.receive(Ready)
+        await budget.charge_with_quota(session, batch.rows, EXACT.cost)
+        await client.send(steps.Terms(version=version, shuffle=settings.shuffle, candidate_filter=place))
 
         # Blind again and permute, so that nobody can tie a tag to an id.
         blinded = oprf.map_points(client, BlindedIds, batch.rows, curve.blind_again, prepared.key)

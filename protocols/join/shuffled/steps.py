@@ -9,6 +9,7 @@ from protocols.blocks.sealed.copies import Rows
 from protocols.blocks.shuffle import shuffle
 from protocols.join.common import MAX_COLUMNS, terms
 from protocols.join.settings import FilterPlace, MaskName, ShuffleName
+from protocols.privacy.paying import Ready
 from protocols.roles import CLIENT, CLOUD, PROVIDER
 from runtime.protocol.messages import Count, Message, Positions, Seed, Token, Words
 from runtime.protocol.steps import Group, OneOf, Protocol, Step, Together
@@ -142,8 +143,9 @@ SESSION = Protocol(
     terms=terms,
     table=(
         Step(CLIENT, PROVIDER, Batch),
-        Step(PROVIDER, CLIENT, Terms),
         Step(PROVIDER, CLOUD, Query),
+        Step(CLOUD, PROVIDER, Ready),
+        Step(PROVIDER, CLIENT, Terms),
         Step(CLIENT, PROVIDER, BlindedIds, streamed=True),
         OneOf(
             "candidate_filter",
