@@ -139,10 +139,12 @@ def test_a_date_under_another_name_does_not_delete_from_every_period(provider):
     assert [*left.all_periods.facts.periods.values()] == [PEOPLE - 1, PEOPLE, PEOPLE]
 
 
-def test_a_new_period_whose_ids_lost_their_zeros_is_refused(provider):
+def test_ids_that_lost_their_zeros_are_refused_with_a_date_or_without(provider):
     provider.publish(months(1, 2).with_columns(pl.col("id").cast(pl.String).str.zfill(3)))
-    with pytest.raises(BreakError, match="lost their leading zeros"):
-        provider.publish(changes=snapshot(3))
+    for edits in ({"changes": snapshot(3)}, {"deletions": snapshot(2)}, {"deletions": {"id": [None, 7]}}):
+        with pytest.raises(BreakError, match="lost their leading zeros"):
+            provider.publish(**edits)
+    assert provider.publish(changes=snapshot(3), force=True).all_periods.rows == 3 * PEOPLE
 
 
 def test_a_table_may_double_with_its_second_period_and_roll_on(provider):

@@ -1,6 +1,7 @@
 """Reading a changes file and a deletions file, and bringing the rows to the published table's columns."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +14,7 @@ from protocols.blocks.published.table import find_entries
 from protocols.blocks.published.version import Data, read_sample, sample_reader
 from protocols.tables.ids.forms import padded_widths
 from protocols.tables.ids.keys import Keys, join_ids
-from protocols.tables.ids.periods import in_period, people_of, row_keys
+from protocols.tables.ids.periods import DatedKeys, in_period, people_of, row_keys
 from protocols.tables.parse.cells import CellError, is_missing_number, trim
 from protocols.tables.parse.parsers import DateParser, NumberParser, Parser
 from protocols.tables.parse.series import map_cells, text_of
@@ -48,7 +49,7 @@ def read_edits(data: Data, changes: Path | None, deletions: Path | None, checked
     if changes:
         reader = open_source(changes, data.settings)
         conformer = _Conformer(reader, data, sample)
-        for chunk in reader.chunks():
+        for chunk in _with_ids(reader, conformer.keys, data, checked):
             frames.append(conformer.frame(chunk))
             empty_ids += len(chunk.lines) - frames[-1].height
     rows = pl.concat(frames)
@@ -58,7 +59,7 @@ def read_edits(data: Data, changes: Path | None, deletions: Path | None, checked
         undated = bool(data.facts.periods) and _names_only_people(reader.header, keys, data.settings)
         keys = keys if undated else row_keys(keys, reader, data.settings)
         changed = people_of(rows[ID]) if undated else rows[ID]
-        for chunk in reader.chunks():
+        for chunk in _with_ids(reader, keys, data, checked):
             ids = keys.normalised(chunk)
             if len(both := ids.is_in(changed.implode()).arg_true()):
                 other = rows.row(changed.index_of(ids[both[0]]) or 0, named=True)
@@ -69,8 +70,6 @@ def read_edits(data: Data, changes: Path | None, deletions: Path | None, checked
             named = ids.drop_nulls()
             deleted += [in_period(named, period) for period in data.facts.periods] if undated else [named]
             empty_ids += ids.null_count()
-    for path in filter(None, (changes, deletions)) if checked else ():
-        _require_leading_zeros(data, path)
     name = " and ".join(path.name for path in (changes, deletions) if path)
     return Edits(name, rows, join_ids(deleted).unique(maintain_order=True), empty_ids, undated)
 
@@ -87,27 +86,31 @@ def _names_only_people(header: Header, keys: Keys, settings: DataSettings) -> bo
     return not others
 
 
-def _require_leading_zeros(data: Data, path: Path) -> None:
+def _with_ids(reader: Reader, keys: Keys, data: Data, checked: bool) -> Iterator[Chunk]:
+    widths = padded_widths(data.facts.id_form, data.settings.id) if checked else {}
+    filled = Keys(reader, data.settings.model_copy(update={"id_width": widths})) if widths else None
+    for chunk in reader.chunks():
+        ids = keys.normalised(chunk)
+        if filled:
+            people = people_of(ids) if isinstance(keys, DatedKeys) else ids
+            _require_leading_zeros(data, chunk, people, filled.normalised(chunk))
+        yield replace(chunk, ids=ids)
+
+
+def _require_leading_zeros(data: Data, chunk: Chunk, given: pl.Series, padded: pl.Series) -> None:
     """Without them, a deletion would be passed over, and a change would leave the old row in place."""
-    if not (widths := padded_widths(data.facts.id_form, data.settings.id)):
-        return
-    reader = open_source(path, data.settings)
-    given = Keys(reader, data.settings)
-    filled = Keys(reader, data.settings.model_copy(update={"id_width": widths}))
 
     def held(people: pl.Series) -> int:
         ids = join_ids([in_period(people, period) for period in data.facts.periods] or [people])
         return len(find_entries(data.table.path, ids.unique(), data.facts.seed))
 
-    for chunk in reader.chunks():
-        own, padded = given.normalised(chunk), filled.normalised(chunk)
-        short = (own != padded).arg_true()[:_LOOKED_UP]
-        if len(short) and held(padded[short]) > held(own[short]):
-            raise BreakError(
-                f"{chunk.place(short[0])}: ids seem to have lost their leading zeros. "
-                "The published table holds them with zeros, and not as they are here.",
-                "export the file again, with the ids as text. If they are other people, use --force.",
-            )
+    short = (given != padded).arg_true()[:_LOOKED_UP]
+    if len(short) and held(padded[short]) > held(given[short]):
+        raise BreakError(
+            f"{chunk.place(short[0])}: ids seem to have lost their leading zeros. "
+            "The published table holds them with zeros, and not as they are here.",
+            "export the file again, with the ids as text. If they are other people, use --force.",
+        )
 
 
 def _labels(names: list[str], ambiguous: set[str]) -> dict[tuple[str, int], int]:
@@ -141,7 +144,7 @@ class _Conformer:
     def __init__(self, reader: Reader, data: Data, sample: pl.DataFrame) -> None:
         self._reader, self._settings, self._schema = reader, data.settings, sample.schema
         self._table = sample_reader(data.facts.layout, sample)
-        self._keys = row_keys(Keys(reader, data.settings), reader, data.settings)
+        self.keys = row_keys(Keys(reader, data.settings), reader, data.settings)
         self._table_keys = Keys(self._table, data.settings)
         self._places = _pair_columns(reader.header, self._table.header.names)
 
@@ -162,7 +165,7 @@ class _Conformer:
         return {pair[0].position: pair for pair in zip(parsers, own, strict=True)}
 
     def frame(self, chunk: Chunk) -> pl.DataFrame:
-        own = frame_of(chunk, self._reader.header, self._keys)
+        own = frame_of(chunk, self._reader.header, self.keys)
         chunk = chunk_of(own, chunk.origin)
         columns = {
             str(place): self._column(place, chunk)
