@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from protocols.arrays import Floats
-from protocols.models.evaluation.estimates import Histogram
+from protocols.models.evaluation.estimates import Histogram, mid_ranks
 from protocols.models.model import ModelHalf
 from protocols.roles import CLIENT
 from protocols.tables import stability
@@ -51,7 +51,7 @@ class _Trained(NamedTuple):
         readable = (total / _READABLE / self.deviation) ** 2 / len(counts) if self.deviation else _GROUPS
         if counts.sum() < LEAST_ROWS or total < 1 or (size := int(min(readable, _GROUPS))) < 2:
             return None
-        ranks = (intervals.cumsum() - intervals / 2) / (intervals.sum() or 1)
+        ranks = mid_ranks(intervals) if intervals.any() else intervals
         groups = np.r_[: self.unordered, self.unordered + (size * ranks).astype(int).clip(0, size - 1)]
         groups = np.unique(groups, return_inverse=True)[1]
         variances = np.bincount(groups) * self.deviation**2

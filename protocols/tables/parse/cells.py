@@ -5,6 +5,7 @@ import unicodedata
 from datetime import datetime, time, timedelta
 from typing import TypeGuard
 
+from protocols.tables.read.library_process import duration_text
 from runtime.errors import InputError
 
 MISSING_SPELLINGS = frozenset(
@@ -74,9 +75,7 @@ def as_text(value: object) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     if isinstance(value, timedelta):
-        minutes, rest = divmod(abs(value), timedelta(minutes=1))
-        seconds = f"{rest.total_seconds():09.6f}".rstrip("0").removesuffix(".")
-        return f"{'-' * (value.days < 0)}{minutes // 60:02}:{minutes % 60:02}:{seconds}"
+        return duration_text(value)
     if is_moment(value) and value.time() == time():
         return str(value.date())
     return str(value)

@@ -26,6 +26,13 @@ _TYPES: dict[str, set[type]] = {
 }
 
 
+def duration_text(span: timedelta) -> str:
+    """Such as 26:00:00 or -00:00:01.5. It lies here since this program cannot import it."""
+    minutes, rest = divmod(abs(span), timedelta(minutes=1))
+    seconds = f"{rest.total_seconds():09.6f}".rstrip("0").removesuffix(".")
+    return f"{'-' * (span.days < 0)}{minutes // 60:02}:{minutes % 60:02}:{seconds}"
+
+
 def _spelled(cell: Any) -> str:
     """As the sheet would show it, but a number with all its digits."""
     match cell:
@@ -38,8 +45,7 @@ def _spelled(cell: Any) -> str:
         case float():
             return repr(cell).removesuffix(".0")
         case timedelta():
-            minutes, seconds = divmod(round(abs(cell.total_seconds())), 60)
-            return f"{'-' * (cell.days < 0)}{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
+            return duration_text(timedelta(seconds=round(cell.total_seconds())))
     return str(getattr(cell, "value", cell))  # An error's value is its text, such as #DIV/0!.
 
 
