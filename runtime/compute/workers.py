@@ -145,32 +145,11 @@ class Workers:
         processes or to the Ray cluster, so `function` must be a pure, importable function. One that
         `frees_lock` runs as well on threads, so it leaves this process only for a cluster.
         """
-        large = cost_s >= _WORTH_STARTING_S
-        module, may_send = function.__module__, cost_s >= _WORTH_SENDING_S and not frees_lock
-        cluster = self._cluster if large else None
-        width = await self.run(cluster.connect) if cluster else self.count
+        begin, width = await self._placed(function, cost_s, frees_lock)
         running: deque[asyncio.Future[T]] = deque()
-        if may_send and not cluster and module not in self._loaded:
-            self._unsent_s[module] += cost_s
-            if large:  # From now on, so that smaller work that overlaps this follows it.
-                self._loaded.add(module)
-            elif self._unsent_s[module] >= _WORTH_STARTING_S:  # It keeps coming, as on an open link.
-                del self._unsent_s[module]
-                self.head_start([module])
-        if not (cluster or frees_lock or cost_s >= _WORTH_THREADS_S or (may_send and module in self._loaded)):
-            width = 0  # One at a time: threads that take turns at the lock would all finish late.
-
-        def begin(call: tuple[Any, ...]) -> None:
-            if cluster:
-                running.append(self._track(asyncio.wrap_future(cluster.submit((function, call)))))
-            elif may_send and module in self._loaded:
-                running.append(self._track(asyncio.wrap_future(self._dispatch((function, call), large))))
-            else:
-                running.append(self.start(function, *call))
-
         try:
             async for call in as_async(calls):
-                begin(call)
+                running.append(begin(*call))
                 while running and (running[0].done() or len(running) > width):
                     yield await running.popleft()
             while running:
@@ -179,11 +158,51 @@ class Workers:
             for future in running:
                 future.cancel()
 
+    async def _placed(
+        self, function: Callable[..., T], cost_s: float, frees_lock: bool
+    ) -> tuple[Callable[..., asyncio.Future[T]], int]:
+        """What starts a call of `function`, and how many others may run beside it."""
+        on_thread, module = partial(self.start, function), function.__module__
+        if cluster := self._cluster_for(cost_s):
+            width = await self.run(cluster.connect)
+            return lambda *call: self._track(asyncio.wrap_future(cluster.submit((function, call)))), width
+        if frees_lock:
+            return on_thread, self.count
+        if cost_s < _WORTH_SENDING_S:
+            return on_thread, 0
+
+        def on_process_once_ready(*call: Any) -> asyncio.Future[T]:
+            if module not in self._loaded:
+                return on_thread(*call)
+            return self._track(
+                asyncio.wrap_future(self._dispatch((function, call), may_start=cost_s >= _WORTH_STARTING_S))
+            )
+
+        self._expect(module, cost_s)
+        # Brief work goes one call at a time: threads that take turns at the lock would all finish late.
+        return (
+            on_process_once_ready,
+            self.count if module in self._loaded or cost_s >= _WORTH_THREADS_S else 0,
+        )
+
+    def _expect(self, module: str, cost_s: float) -> None:
+        """Processes start for large work, and for small work that keeps coming, as on an open link."""
+        if cost_s >= _WORTH_STARTING_S:
+            self._loaded.add(module)  # From now on, so that smaller work that overlaps this follows it.
+        elif module not in self._loaded:
+            self._unsent_s[module] += cost_s
+            if self._unsent_s[module] >= _WORTH_STARTING_S:
+                del self._unsent_s[module]
+                self.head_start([module])
+
+    def _cluster_for(self, cost_s: float) -> Cluster | None:
+        return self._cluster if cost_s >= _WORTH_STARTING_S else None
+
     def starmap(
         self, function: Callable[..., T], calls: Iterable[tuple[Any, ...]], cost_s: float
     ) -> Iterator[T]:
         """`map` of a function that frees the lock, for code that itself runs on a thread. It blocks."""
-        cluster = self._cluster if cost_s >= _WORTH_STARTING_S else None
+        cluster = self._cluster_for(cost_s)
         width = cluster.connect() if cluster else self.count
         running: deque[Future[T]] = deque()
         try:
@@ -201,8 +220,7 @@ class Workers:
 
     def on_cluster(self, cost_s: float) -> Callable[..., Iterator[Any]]:
         """A `starmap` for work that threads would not speed up: without a cluster, its caller does it."""
-        worth_it = self._cluster and cost_s >= _WORTH_STARTING_S
-        return partial(self.starmap, cost_s=cost_s) if worth_it else itertools.starmap
+        return partial(self.starmap, cost_s=cost_s) if self._cluster_for(cost_s) else itertools.starmap
 
     def _load(self, modules: Sequence[str], processes: int) -> list[Future[None]]:
         def loaded(future: Future[None]) -> None:
