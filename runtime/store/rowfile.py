@@ -6,8 +6,10 @@ Reads never map the file, since mapped pages would count as the party's memory.
 import math
 import os
 import struct
+import time
 import zlib
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -26,6 +28,8 @@ _HEADER = struct.Struct("<16sI4sQQ")  # Magic, format, numpy type, rows, columns
 _START = _HEADER.size + 4
 _PAGE_BYTES = 512
 _UNSYNCED_BYTES = 8 << 20
+_PROBES = 8
+_CACHED_READ_S = 1e-5  # At most. A solid-state disk takes five times as long.
 
 
 def _checksum(header: bytes) -> bytes:
@@ -199,12 +203,27 @@ class RowFile(_Paged):
         for start in range(0, len(order), step):
             wanted = order[start : start + step]
             page_of, row_in_page = np.divmod(positions[wanted].astype(np.int64), self._page_rows)
-            pages, which = np.unique(page_of, return_inverse=True)
-            read = partial(os.pread, self._file.fileno(), self._page_bytes + 4)
-            offsets = _START + pages * (self._page_bytes + 4)
-            rows = self._verified(b"".join(map(read, offsets.tolist())), pages.tolist())
-            result[wanted] = rows[which * self._page_rows + row_in_page]
+            is_first = np.diff(page_of, prepend=-1) > 0
+            rows = self._scattered(page_of[is_first])
+            result[wanted] = rows.take((is_first.cumsum() - 1) * self._page_rows + row_in_page, axis=0)
         return result
+
+    def _scattered(self, pages: NDArray[np.int64]) -> NDArray[Any]:
+        descriptor, stride = self._file.fileno(), self._page_bytes + 4
+        read, offsets = partial(os.pread, descriptor, stride), (_START + pages * stride).tolist()
+        if hasattr(os, "posix_fadvise") and _come_from_disk(read, offsets):
+            for offset in offsets:  # The disk then fetches them side by side, and not one after another.
+                os.posix_fadvise(descriptor, offset, stride, os.POSIX_FADV_WILLNEED)
+        return self._verified(b"".join(map(read, offsets)), pages.tolist())
+
+
+def _come_from_disk(read: Callable[[int], bytes], offsets: list[int]) -> bool:
+    """By the time that a few take. For pages in the kernel's cache, a hint would cost half as much again."""
+    if len(offsets) < _PROBES**2:
+        return False
+    started = time.perf_counter()
+    deque(map(read, offsets[:: len(offsets) // _PROBES]), 0)
+    return time.perf_counter() - started > _PROBES * _CACHED_READ_S
 
 
 def read_rows(path: Path) -> NDArray[Any]:

@@ -1,5 +1,6 @@
 import contextlib
 import logging
+import os
 from types import SimpleNamespace
 
 import numpy as np
@@ -38,6 +39,20 @@ def test_rows_come_back_by_range_and_by_position(tmp_path, monkeypatch, dtype):
             assert np.array_equal(file.read(), rows)
             assert np.array_equal(file.read(start, stop), rows[start:stop])
             assert np.array_equal(file.take(positions), rows[positions])
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="this system takes no hints")
+@pytest.mark.parametrize(("cached_read_s", "hinted"), [(0, range(0, 200, 2)), (60, [])])
+def test_pages_that_come_from_the_disk_are_asked_for_together(tmp_path, monkeypatch, cached_read_s, hinted):
+    rows, hints = np.arange(200 * 64, dtype=np.uint64).reshape(200, 64), []
+    write_rows(tmp_path / "file.rows", rows)
+    monkeypatch.setattr(rowfile, "_CACHED_READ_S", cached_read_s)
+    monkeypatch.setattr(
+        os, "posix_fadvise", lambda _file, offset, size, _advice: hints.append(offset // size)
+    )
+    with RowFile(tmp_path / "file.rows") as file:
+        assert np.array_equal(file.take(np.arange(198, -1, -2)), rows[198::-2])
+    assert hints == list(hinted)
 
 
 def test_every_flipped_byte_and_every_truncation_of_an_array_file_is_found(tmp_path):
