@@ -20,7 +20,7 @@ from runtime import logs
 from runtime.sim.experiments import trials
 from runtime.sim.experiments.design import Point
 from runtime.sim.experiments.trials import run_trial, trial_of
-from tests.support.commands import cli
+from tests.support.commands import as_options, cli
 from tests.support.hosts import Hosts
 
 SESSIONS = 5
@@ -37,33 +37,44 @@ def ours(job, **point):
         return _trial(job, Point(**point), Path(folder))
 
 
-def ours_on_hosts(job, changes=0, **point):
-    """The same, and `session_s`: the median of further sessions, as they run in a deployment.
+def run_client(hosts, *settings):
+    """The steps of a new process, which starts as a user's does."""
+    cli("run", hosts.config("client"), *as_options(settings), env={**os.environ, "no_proxy": "*"})
+    return hosts.report("client")["steps"]
 
-    The services stay up. Each session is a new client process with an empty store. The last is checked.
+
+def session_s(hosts, job, before=lambda: None):
+    """The median of several, each by a new client process with an empty store."""
+    times = []
+    for _ in range(SESSIONS):
+        shutil.rmtree(hosts.folder / "state" / "client")
+        before()
+        times.append(run_client(hosts)[job]["wall_s"])
+    return statistics.median(times)
+
+
+def ours_on_hosts(job, changes=0, **point):
+    """The same, and the `session_s` of further sessions against services that stay up. The last is checked.
+
     With `changes`, `delta_session_s` is the same after so many rows have changed.
     """
     with tempfile.TemporaryDirectory() as name:
         folder, point = Path(name), Point(**point)
         figures = _trial(job, point, folder)
 
-        def session_s():
-            times = []
-            for _ in range(SESSIONS):
-                shutil.rmtree(folder / "state" / "client")
-                cli("run", hosts.config("client"), env={**os.environ, "no_proxy": "*"})
-                times.append(hosts.report("client")["steps"][job]["wall_s"])
+        def checked_session_s():
+            seconds = session_s(hosts, job)
             trial_of(job, CATALOG).verify(folder, point, CATALOG, "client")
-            return statistics.median(times)
+            return seconds
 
         with Hosts(folder) as hosts:
             hosts.start("cloud"), hosts.start("provider")
             hosts.wait_until("provider", "published")
-            figures["session_s"] = session_s()
+            figures["session_s"] = checked_session_s()
             if changes:
                 changed(folder, changes, 0, in_place=True)
                 hosts.run("provider", command="publish")
-                figures["delta_session_s"] = session_s()
+                figures["delta_session_s"] = checked_session_s()
     return figures
 
 
@@ -74,7 +85,7 @@ def serving(job, **point):
         trials.set_up(job, Point(**point), Path(name), CATALOG)
         with Hosts(Path(name)) as hosts:
             hosts.start("cloud"), hosts.start("provider")
-            cli("run", hosts.config("client"), env={**os.environ, "no_proxy": "*"})
+            run_client(hosts)
             yield hosts
 
 

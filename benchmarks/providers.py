@@ -1,16 +1,14 @@
 """What a second and a third provider cost: `python -m benchmarks.providers [ROWS]` tries a smaller size."""
 
-import os
 import statistics
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.measuring import SESSIONS, print_table, row
+from benchmarks.measuring import SESSIONS, print_table, row, run_client
 from run_party import CATALOG
 from runtime.sim.experiments import trials
 from runtime.sim.experiments.design import Point
-from tests.support.commands import as_options, cli
 from tests.support.hosts import Hosts
 
 TREES = ("train.kind=trees", "train.trees=50", "train.depth=4")
@@ -27,10 +25,7 @@ def _times(rows, count):
             for provider in (plan.name for plan in plans if plan.role == "provider"):
                 hosts.start(provider)
                 hosts.wait_until(provider, "published")
-            reports = []
-            for _ in range(SESSIONS):
-                cli("run", hosts.config("client"), *as_options(TREES), env={**os.environ, "no_proxy": "*"})
-                reports.append(hosts.report("client")["steps"])
+            reports = [run_client(hosts, *TREES) for _ in range(SESSIONS)]
         for job in STEPS:
             trials.trial_of(job, CATALOG).verify(folder, point, CATALOG, "client")
     return {step: statistics.median(report[step]["wall_s"] for report in reports) for step in STEPS}

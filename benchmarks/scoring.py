@@ -6,7 +6,7 @@ import statistics
 import polars
 
 import blindjoin
-from benchmarks.measuring import row, serving, timed
+from benchmarks.measuring import row, run_client, serving, timed
 from protocols.crypto import curve, x25519
 
 BATCH = 10_000
@@ -22,8 +22,7 @@ def predict(rows=10**6):
     with serving("predict", rows=rows, columns=5, batch=BATCH, client_columns=3) as hosts:
 
         def step(*settings):
-            hosts.run("client", "jobs=[predict]", *settings)
-            return hosts.report("client")["steps"]["predict"]
+            return run_client(hosts, "jobs=[predict]", *settings)["predict"]
 
         sealing_s = hosts.report("client")["steps"]["predict"]["table_s"]
         yield row(f"Seal {rows:,} scores, and download them", sealing_s, " s", 12)

@@ -1,14 +1,16 @@
 """What a bureau's daily changes cost, with its services running."""
 
 import json
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import polars
 
 import blindjoin
-from benchmarks.measuring import changed, ours, row, serving
+from benchmarks.measuring import changed, ours_on_hosts, row, serving, session_s
 from run_party import CATALOG
 from runtime.sim.experiments.design import Point
 from runtime.sim.experiments.trials import trial_of
@@ -38,10 +40,16 @@ def _peak_mb(pid):
     return own + sum(map(_peak_mb, children))
 
 
+def _uncache(store):
+    for path in store.rglob("*.rows"):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def changes(rows=3 * 10**7):
     """The targets for changes are set for 10M rows, and only get harder with more."""
     small, point = (
-        ours("join", rows=rows // 30, columns=20, batch=10_000),
+        ours_on_hosts("join", rows=rows // 30, columns=20, batch=10_000),
         {"rows": rows, "columns": 20, "batch": 10_000},
     )
     with serving("join", **point) as hosts:
@@ -52,12 +60,16 @@ def changes(rows=3 * 10**7):
         )
         for name, process in hosts.processes.items():
             yield row(f"... the {name}'s memory", _peak_mb(process.pid), " MB", 2000)
-        hosts.run("client")
         yield row(
             "A session of 10,000 ids, over one against a thirtieth",
-            hosts.report("client")["steps"]["join"]["wall_s"] / small["join.wall_s"],
+            session_s(hosts, "join") / small["session_s"],
             "x",
             1.25,
+        )
+        yield row(
+            "... with none of the cloud's table in memory",
+            session_s(hosts, "join", partial(_uncache, hosts.folder / "state/cloud")),
+            " s",
         )
         changed(hosts.folder, CHANGES, 0).write_csv(hosts.folder / "changes.csv")
         seconds, notes = _publish(hosts, "--changes", hosts.folder / "changes.csv")
