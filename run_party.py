@@ -11,7 +11,7 @@ from typing import NoReturn
 from protocols import serve
 from runtime.compute.usage import ONE_BLAS_THREAD, importing
 from runtime.errors import explain
-from runtime.job import Catalog, Command, config_arguments, publishing_arguments
+from runtime.job import Catalog, Command, Request, config_arguments, publishing_arguments
 from runtime.terminal import Escaping, printable
 
 JOBS = (
@@ -41,7 +41,6 @@ def simulate(arguments: Namespace, catalog: Catalog, level: int = logging.INFO) 
     import asyncio
 
     from runtime import logs, report
-    from runtime.publication import Request
     from runtime.sim import simulation
     from runtime.tasks import interruptibly
 

@@ -18,8 +18,8 @@ from runtime import logs
 from runtime.config import loader
 from runtime.config.schema import Config
 from runtime.errors import BlindjoinError, InputError
+from runtime.job import Request
 from runtime.party import Party
-from runtime.publication import Request
 from runtime.service import host
 from runtime.sim import simulation
 from runtime.tasks import run_blocking

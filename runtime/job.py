@@ -10,6 +10,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel, ConfigDict
+
 from runtime.errors import InputError
 from runtime.settings import Section
 
@@ -91,3 +93,23 @@ def publishing_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--revert", action="store_true", help="go back to the data file, undoing all changes since"
     )
+
+
+class Request(BaseModel):
+    """What the operator asks a service to publish."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    changes: Path | None = None
+    deletions: Path | None = None
+    full: bool = False
+    force: bool = False
+    revert: bool = False
+
+    @classmethod
+    def of(cls, arguments: Namespace) -> "Request":
+        """From `publishing_arguments`. The service may run in another folder."""
+        given = vars(arguments).items()
+        return cls.model_validate(
+            {key: own.absolute() if isinstance(own, Path) else own for key, own in given}
+        )

@@ -1,36 +1,15 @@
 """One attempt to publish, as the jobs see it: each adds what it will serve, and then all switch at once."""
 
 import contextlib
-from argparse import Namespace
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel
-
+from runtime.job import Request
 from runtime.party import Party, running_step
 from runtime.store.store import Item
 from runtime.store.versions import Release
 
 T = TypeVar("T")
-
-
-class Request(BaseModel):
-    """What the operator asks for."""
-
-    changes: Path | None = None
-    deletions: Path | None = None
-    full: bool = False
-    force: bool = False
-    revert: bool = False
-
-    @classmethod
-    def of(cls, arguments: Namespace) -> "Request":
-        """From `runtime.job.publishing_arguments`. The service may run in another folder."""
-        given = vars(arguments).items()
-        return cls.model_validate(
-            {key: own.absolute() if isinstance(own, Path) else own for key, own in given}
-        )
 
 
 class Publication(contextlib.ExitStack):

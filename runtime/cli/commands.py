@@ -9,10 +9,9 @@ from runtime import logs
 from runtime.cli import checks, status
 from runtime.config import loader
 from runtime.errors import BlindjoinError, InputError
-from runtime.job import Catalog
+from runtime.job import Catalog, Request
 from runtime.net import identity
 from runtime.party import Party
-from runtime.publication import Request
 from runtime.service import control, host
 
 PartyWork = Callable[[Party, Namespace, Catalog], Awaitable[None]]

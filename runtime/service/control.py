@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequen
 from pathlib import Path
 
 from runtime.errors import BlindjoinError, InputError
-from runtime.publication import Request
+from runtime.job import Request
 from runtime.service.publisher import Notes
 from runtime.store.files import open_private
 

@@ -12,10 +12,9 @@ from runtime import report
 from runtime.compute import usage
 from runtime.config import loader
 from runtime.errors import InputError
-from runtime.job import Catalog
+from runtime.job import Catalog, Request
 from runtime.part import Hook, part_of, parts_of
 from runtime.party import Party
-from runtime.publication import Request
 from runtime.report import StepRecord
 from runtime.service import audit, control
 from runtime.service.publisher import Notes

@@ -7,9 +7,10 @@ from typing import Any
 
 from runtime import logs
 from runtime.errors import BlindjoinError, InputError, StaleError, explain
+from runtime.job import Request
 from runtime.part import Hook, Part
 from runtime.party import Party
-from runtime.publication import Publication, Request
+from runtime.publication import Publication
 from runtime.tasks import cancel
 
 STEP = "prepare"

@@ -20,10 +20,9 @@ from runtime import logs
 from runtime.compute import usage
 from runtime.config import loader
 from runtime.errors import AbortedError, LinkError, explain
-from runtime.job import Catalog
+from runtime.job import Catalog, Request
 from runtime.part import part_of
 from runtime.party import Party
-from runtime.publication import Request
 from runtime.service import host
 from runtime.sim.simulation import FAILED, FINISHED, READY, RECORD, Orders
 

@@ -17,8 +17,7 @@ from runtime.compute.processes import child_environment, module_command
 from runtime.config.loader import load_folder
 from runtime.config.schema import Config
 from runtime.errors import BlindjoinError, InputError
-from runtime.job import Catalog
-from runtime.publication import Request
+from runtime.job import Catalog, Request
 from runtime.report import StepRecord
 from runtime.sim.slow_link import LinkShape, shaped
 from runtime.store.files import open_private, private_folder, write_json

@@ -27,7 +27,8 @@ from runtime.compute import workers
 from runtime.compute.workers import Workers
 from runtime.config.schema import WorkerSettings
 from runtime.errors import BlindjoinError, InputError
-from runtime.publication import Publication, Request
+from runtime.job import Request
+from runtime.publication import Publication
 from runtime.sim.experiments import trials
 from runtime.sim.experiments.design import Point
 from tests.published.provider import Provider

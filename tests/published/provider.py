@@ -10,9 +10,10 @@ from protocols.tables.records import read_records
 from protocols.tables.settings import DataSettings
 from runtime import logs
 from runtime.config.schema import Config
+from runtime.job import Request
 from runtime.net import identity
 from runtime.party import Party
-from runtime.publication import Publication, Request
+from runtime.publication import Publication
 
 
 class ProviderConfig(Config):

@@ -13,7 +13,8 @@ from protocols.blocks.published import data as life_cycle
 from protocols.blocks.published.data import BreakError, published, take_up
 from protocols.blocks.published.frames import read_frames
 from runtime.errors import BlindjoinError, DamagedError, InputError
-from runtime.publication import Publication, Request
+from runtime.job import Request
+from runtime.publication import Publication
 from tests.published.provider import damage, records
 
 TABLE = pl.DataFrame({"id": [f"p{n}" for n in range(12)], "x": range(12)})
