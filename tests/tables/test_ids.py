@@ -96,6 +96,7 @@ def test_a_timestamp_id_keeps_every_digit():
     exact = [text.encode() for text in texts]
     assert ids_of(texts) == ids_of(list(map(datetime.fromisoformat, texts))) == exact
     assert ids_of(["01022024 235959000001"], types={"id": "date"}, date_format="%d%m%Y %H%M%S%f") == exact[:1]
+    assert ids_of(["2024.02.01,23:59:59.000001"], types={"id": "date"}) == exact[:1]
     fine = ["2024-02-01 00:00:00.000000001", "2024-02-01 10:00:00.500000", "2024-02-01"]
     moments = pl.Series([*fine[:2], "2024-02-01 00:00:00"]).str.to_datetime("%F %T%.f", time_unit="ns")
     spelled = [fine[0], "2024-02-01T12:00:00.5+02:00", "2024-02-01 00:00:00.000"]

@@ -47,7 +47,7 @@ _FORMS = [
     for form in (*(day + _TIME for day in _DAYS), *_PERIODS, _AS_UNIX_PRINTS)
 ]
 _DAY_AND_MONTH = re.compile(r"%([dm]).%[dm]")
-_FRACTION = re.compile(r"\d[:.]\d\d[:.]\d\d[.,](\d+)|T\d{6}[.,](\d+)", re.ASCII)
+_FRACTION = re.compile(r"\d[:.]\d\d[:.]\d\d[.,](\d+)(?![\d:.])|T\d{6}[.,](\d+)", re.ASCII)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _FORMAT_HINT = 'set data.date_format, for example to "%d/%m/%Y" or "%m/%d/%y".'
 
