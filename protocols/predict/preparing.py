@@ -10,7 +10,7 @@ import polars as pl
 
 from protocols.blocks.locks import Locks
 from protocols.blocks.published.check import BreakError, shift
-from protocols.blocks.published.data import BYTES_A_ROW, Data, published, require_published, take_up
+from protocols.blocks.published.data import Data, memory_for, published, require_published, take_up
 from protocols.blocks.sealed import sealer
 from protocols.blocks.sealed.downloads import SUBJECTS_KEPT
 from protocols.blocks.sealed.sealer import Block, Contents, Kind, Sealer
@@ -141,7 +141,7 @@ async def seal_if_new(session: Session, half: ModelHalf) -> Payloads:
             )
             with (
                 holding(data.items),
-                party.capacity.holding(BYTES_A_ROW * data.rows),
+                party.capacity.holding(memory_for(data)),
                 Sealer(party, data, _Scores(party.workers, data, payloads)) as own,
             ):
                 items = (await own.table()).items

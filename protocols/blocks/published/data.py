@@ -16,17 +16,17 @@ from protocols.blocks.sources import DataFile, keyed_settings
 from protocols.tables.fingerprint import fingerprint
 from protocols.tables.ids.periods import require_snapshots
 from protocols.tables.summary import count
+from runtime.capacity import MB
 from runtime.errors import BlindjoinError, InputError, StaleError
 from runtime.party import Party
 from runtime.publication import Publication
 from runtime.store.migrations import Stored
 from runtime.store.store import Item
 
-__all__ = ["BreakError", "Data", "id_form", "published", "require_published", "take_up"]
+__all__ = ["BreakError", "Data", "id_form", "memory_for", "published", "require_published", "take_up"]
 
 LINEAGE_S = 31 * 86_400
-BYTES_A_ROW = 60
-"""Of memory, while a table is read and sealed."""
+_BYTES_A_ROW, _BYTES_A_CELL, _FULL_BUFFERS = 60, 40, 400 * MB
 _SOURCES = "data/sources"
 _REVERT = "put the changes into the data file and run publish; or undo them with publish --revert."
 
@@ -66,13 +66,19 @@ def id_form(party: Party) -> dict[str, str]:
     return {}
 
 
+def memory_for(data: Data) -> int:
+    """To read and seal it, as measured: something for each row, and the buffers that its cells fill."""
+    cells = data.rows * len(data.facts.layout.names)
+    return _BYTES_A_ROW * data.rows + min(_BYTES_A_CELL * cells, _FULL_BUFFERS)
+
+
 async def take_up(publication: Publication) -> Data:
     """For `Publication.once`. As `published`, it gives the newest period of data that has several."""
     party, request = publication.party, publication.request
     whole = not (request.changes or request.deletions)
     last = await party.workers.run(_last, party, verified=whole)
     if publication.cause == "request" and last.data:  # At a start, sessions wait for it anyway.
-        publication.enter_context(party.capacity.holding(BYTES_A_ROW * last.data.rows))
+        publication.enter_context(party.capacity.holding(memory_for(last.data)))
     if publication.cause == "repair" and last.data:
         data = last.data
     else:
