@@ -1,8 +1,9 @@
 """What each party brings to a training, and the rows in shares as every kind of model reads them."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +28,7 @@ from runtime.protocol.messages import Count, Message
 from runtime.store.rowfile import RowFile
 
 LABEL_BITS, SCORE_BITS, _MAX_SCORE = 22, 18, 2**15
+T = TypeVar("T")
 
 
 class Choice(Message):
@@ -121,6 +123,20 @@ def _read(file: RowFile | None, places: list[int], start: int = 0, stop: int | N
         return np.concatenate([*blocks])
 
 
+class _Once(Generic[T]):
+    """`cached_property` without its lock, which all instances share in Python 3.11.
+
+    Under that lock, a session that waits for its peer would hold up every other session of the service.
+    """
+
+    def __init__(self, method: Callable[["Sample"], T]) -> None:
+        self._method = method
+
+    def __get__(self, sample: "Sample", _owner: type) -> T:
+        value = vars(sample)[self._method.__name__] = self._method(sample)
+        return value
+
+
 @dataclass(frozen=True)
 class Sample:
     """One party's end of the join's rows. A property talks at its first use, so all must use it alike."""
@@ -147,7 +163,7 @@ class Sample:
             first = last + self.shape.learns_absence(side)
         return cells
 
-    @cached_property
+    @_Once
     def _found(self) -> dict[str, Integers]:
         if self.own and self.own.join.sealed:
             return {seat: _read(self.own.join.present_of(seat), [0])[:, 0] for seat in self.engine.providers}
@@ -177,7 +193,7 @@ class Sample:
             share = _read(self.own.join.bins_of(side), self.own.choices[side].columns)
         return shared_bins(self.engine, share)
 
-    @cached_property
+    @_Once
     def labels(self) -> Fixed:
         """Exactly 0 or 1, or a number in the encoding's units."""
         share = np.zeros(self.shape.rows, np.uint64)
@@ -189,7 +205,7 @@ class Sample:
         positive: Bits = ~below(labels.within(2).narrowed(3, 6), (0.5,))[0]
         return positive.counted()
 
-    @cached_property
+    @_Once
     def marks(self) -> tuple[Integers, Integers]:
         """Shares of each row's marks, and of 1 if it is one of the client's."""
         rows = self.shape.rows
@@ -199,7 +215,7 @@ class Sample:
             return self.own.join.marks(), _read(self.own.join.present_of(CLIENT), [0])
         return np.zeros((rows, MOST_MARKS), np.uint64), np.zeros((rows, 1), np.uint64)
 
-    @cached_property
+    @_Once
     def weights(self) -> Split[Fixed]:
         cut, exact = self.own.cut if self.own else 0, self.shape.level.exact
         return holdout.in_shares(self.engine, self.shape.task.holdout, cut, *self.marks, exact=exact)
