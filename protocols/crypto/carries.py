@@ -6,9 +6,9 @@ Numbers are aligned at the top of 64 bits, and digit 0 is the highest.
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.arrays import Words
 from protocols.crypto.kernels import INTEGER, kernel, reads, writes
 
-Words = NDArray[np.uint64]
 Tables = NDArray[np.uint32]
 DIGIT_BITS = 5
 _TABLES = np.array([(1 << 32) - (1 << 32 - digit) for digit in range(32)], np.uint32)

@@ -13,7 +13,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from protocols.crypto.masks import Positions, Words
+from protocols.arrays import Words
+from protocols.crypto.masks import Positions
 from protocols.crypto.randomness import Stream
 
 DEGREE = 4096

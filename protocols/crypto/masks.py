@@ -6,9 +6,9 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.arrays import Words
 from protocols.crypto.block_cipher import BlockCipher
 
-Words = NDArray[np.uint64]
 Positions = NDArray[np.integer]
 
 

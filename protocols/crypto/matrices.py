@@ -1,14 +1,10 @@
 """Products of matrices of words, mod 2^64. numpy has no fast ones for integers."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
+from protocols.arrays import Integers, Words
 from protocols.crypto.kernels import INTEGER, kernel, reads, writes
 
-Words = NDArray[np.uint64]
-Integers = NDArray[Any]
 _RUN = 1024  # Words of each row that are worked on together, so that they stay in cache.
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.arrays import Integers
 from protocols.crypto.kernels import kernel, reads, writes
 
-Integers = NDArray[Any]
 Widths = NDArray[np.int64]
 _RINGS = ("uint16", "uint32")
 _TOGETHER = 8  # Rows that are added up before a sum is stored. Far apart, they are read ahead best.

@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from protocols.arrays import Words
 from protocols.crypto import slots
 from protocols.crypto.paillier import BadCiphertextError, Ciphertexts, PrivateKey, PublicKey
 from protocols.crypto.randomness import Stream, fresh_seed
 
 STATISTICAL_BITS = 40
-Words = NDArray[np.uint64]
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.arrays import Words
 from protocols.crypto import curve
-from protocols.crypto.masks import AesMasks, Words
+from protocols.crypto.masks import AesMasks
 from protocols.crypto.x25519 import Points
 
 _DOMAIN = b"blindjoin-V01-pad"

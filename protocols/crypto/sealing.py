@@ -14,8 +14,8 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.pbkdf2 import PBKDF2HMAC
-from numpy.typing import NDArray
 
+from protocols.arrays import Words
 from protocols.crypto import curve
 from protocols.crypto.curve import Tags, as_bytes
 from protocols.crypto.x25519 import Points
@@ -26,8 +26,6 @@ CHECK_WORDS = 2
 _KEY_BYTES = 32
 _ITERATIONS = 1
 _NONCE = bytes(12)
-
-Words = NDArray[np.uint64]
 
 
 class BrokenSealError(ValueError):

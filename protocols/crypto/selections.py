@@ -4,11 +4,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from protocols.arrays import Octets
 from protocols.crypto.kernels import kernel, reads, writes
 
 ENTRIES = 256
 COLUMNS = 3
-Octets = NDArray[np.uint8]
 
 
 @kernel(reads("int32", 3), reads("uint8", 2), reads("uint8"), writes("int64", 2))

@@ -8,9 +8,9 @@ its own shares if c is set, adds v to the first and takes v from the second.
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.arrays import Words
 from protocols.crypto.kernels import kernel, reads, writes
 
-Words = NDArray[np.uint64]
 _WIRES = (writes("uint64", 2), writes("uint64", 2), reads("int32", 2))
 _PAD = (reads("uint64", 2), writes("uint64", 2))
 

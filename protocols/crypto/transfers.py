@@ -10,6 +10,7 @@ import secrets
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.arrays import Words
 from protocols.crypto import curve
 from protocols.crypto.block_cipher import BlockCipher
 from protocols.crypto.kernels import INTEGER, kernel, reads, writes
@@ -17,7 +18,6 @@ from protocols.crypto.randomness import Stream
 from protocols.crypto.x25519 import POINT_BYTES, Points, multiply
 
 BASE_TRANSFERS = 128
-Words = NDArray[np.uint64]
 
 
 def matrix_shape(transfers: int) -> tuple[int, int]:

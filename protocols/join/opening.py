@@ -12,9 +12,9 @@ import numpy as np
 import polars
 from numpy.typing import NDArray
 
+from protocols.arrays import Words
 from protocols.blocks import shares
 from protocols.blocks.shares import StoredJoin
-from protocols.crypto.masks import Words
 from protocols.roles import CLIENT, PROVIDER
 from protocols.tables.encode.decoding import decode
 from protocols.tables.settings import DataSettings

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from protocols.arrays import Words
 from protocols.blocks import sources
 from protocols.blocks.id_notices import comparing_forms
 from protocols.blocks.sealed import downloads, queries, unsealing
@@ -39,7 +40,7 @@ from runtime.part import Part
 from runtime.party import Party
 from runtime.protocol.messages import Positions
 from runtime.session import Channel, Session, open_session
-from runtime.store.spool import Spool, Words, block_ranges
+from runtime.store.spool import Spool, block_ranges
 from runtime.store.store import Shelf
 from runtime.tasks import together
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from protocols.arrays import Words
 from protocols.blocks.locks import Locks
 from protocols.blocks.published.data import Data, take_up
 from protocols.blocks.sealed import copies, sealer
@@ -29,7 +30,7 @@ from runtime.publication import Publication
 from runtime.session import open_session
 from runtime.store.migrations import Document
 from runtime.store.rowfile import RowFile, read_blocks
-from runtime.store.spool import Words, block_ranges
+from runtime.store.spool import block_ranges
 
 
 def view_of(config: Config, client: str) -> View | None:

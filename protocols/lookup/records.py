@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from protocols.arrays import Words
 from protocols.blocks.sealed.copies import MAX_RECORD_WORDS
 from protocols.crypto.sealing import CHECK_WORDS
 from protocols.lookup import columns as codec
@@ -25,7 +26,6 @@ from protocols.tables.records import RecordBlock, map_records, read_records
 from protocols.tables.settings import DataSettings, Source
 from protocols.tables.summary import Summary
 from runtime.errors import InputError, ProtocolError
-from runtime.store.spool import Words
 
 _LENGTH_BYTES = 4
 _HIDDEN = "not in lookup.columns"

@@ -13,10 +13,9 @@ from itertools import groupby
 
 import numpy as np
 
-from protocols.arrays import Floats
+from protocols.arrays import Floats, Octets
 from protocols.mpc import bins as matrix
 from protocols.mpc.comparing import below
-from protocols.mpc.engine import Octets
 from protocols.mpc.fixed import UNBOUNDED, Fixed, stack
 from protocols.mpc.noising import Allowance
 from protocols.mpc.shuffling import open_shuffled

@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from protocols.arrays import Floats
+from protocols.arrays import Floats, Integers
 from protocols.blocks.marks import CAPPED_WEIGHT, DAY, EXACT_WEIGHT, LOT, LOT_BITS, WEIGHT_BITS
 from protocols.blocks.shares import StoredJoin
 from protocols.mpc.comparing import Bits, below
-from protocols.mpc.engine import Engine, Integers
+from protocols.mpc.engine import Engine
 from protocols.mpc.fixed import Fixed
 from protocols.roles import CLIENT
 from runtime.errors import InputError

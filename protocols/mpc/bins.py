@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
+from protocols.arrays import Integers
 from protocols.crypto import one_hots
-from protocols.mpc.engine import Engine, Integers
+from protocols.mpc.engine import Engine
 from protocols.mpc.fixed import UNBOUNDED, Bound, Fixed, Masked, concatenate, mask, no_share, product, stack
 
 _BLOCK_OCTETS = 1 << 21  # Of the matrix, in one message.

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from protocols.arrays import Integers
 from protocols.mpc.comparing import Bits, below
-from protocols.mpc.engine import Integers
 from protocols.mpc.fixed import UNBOUNDED, Fixed, Masked, concatenate, mask, product, stack
 
 _MOST_RIVALS = 31  # So that a count of lost comparisons takes one digit of `below`.

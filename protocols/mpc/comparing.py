@@ -5,8 +5,9 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from protocols.arrays import Integers
 from protocols.crypto import carries
-from protocols.mpc.engine import Engine, Integers
+from protocols.mpc.engine import Engine
 from protocols.mpc.fixed import UNBOUNDED, Fixed, Masked, Shared, encode, require_room, stack
 
 

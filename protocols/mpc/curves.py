@@ -6,11 +6,11 @@ from functools import cache
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from protocols.arrays import Floats
+from protocols.arrays import Floats, Integers
 from protocols.crypto.matrices import dots
 from protocols.crypto.selections import ENTRIES
 from protocols.mpc.comparing import Bits, below, clamp
-from protocols.mpc.engine import Engine, Integers
+from protocols.mpc.engine import Engine
 from protocols.mpc.fixed import UNBOUNDED, Fixed, Masked, encode, product
 from protocols.mpc.tables import Table
 

@@ -8,19 +8,18 @@ import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import accumulate
-from typing import Any, Protocol, Self
+from typing import Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from protocols.arrays import Integers, Octets
 from protocols.crypto.randomness import Stream, random_permutation
 from protocols.roles import CLIENT, CLOUD
 
 DEALER = CLOUD
 WIDE_BITS = 2048
-Integers = NDArray[Any]
-"""Unsigned integers, mod their type's size; or Python integers, mod 2^WIDE_BITS."""
-Octets = NDArray[np.uint8]
+"""The ring of shares that are Python integers."""
 
 
 class Wire(Protocol):

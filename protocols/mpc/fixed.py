@@ -13,8 +13,9 @@ from typing import Any, Literal, Self, TypeVar, cast
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from protocols.arrays import Integers
 from protocols.crypto.matrices import combinations, dots
-from protocols.mpc.engine import Engine, Integers
+from protocols.mpc.engine import Engine
 
 UNBOUNDED = math.inf
 """The bound of values that may wrap around their ring, because a later step discards or survives that."""

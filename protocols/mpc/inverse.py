@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from protocols.crypto.matrices import Integers, dots
+from protocols.arrays import Integers
+from protocols.crypto.matrices import dots
 from protocols.mpc.fixed import UNBOUNDED, Fixed, Masked, concatenate, product
 
 _BITS = 30

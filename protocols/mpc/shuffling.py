@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from protocols.arrays import Octets
 from protocols.crypto.shuffles import shuffle
-from protocols.mpc.engine import Octets
 from protocols.mpc.fixed import Fixed
 from protocols.roles import CLIENT
 

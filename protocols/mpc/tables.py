@@ -13,8 +13,9 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.arrays import Integers, Octets
 from protocols.crypto.selections import ENTRIES, NarrowSelector, Selector, XorSelector
-from protocols.mpc.engine import Engine, Integers, Octets
+from protocols.mpc.engine import Engine
 
 
 def _picks(engine: Engine, places: Octets) -> Octets:

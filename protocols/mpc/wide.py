@@ -5,7 +5,8 @@ import secrets
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from protocols.mpc.engine import WIDE_BITS, Integers
+from protocols.arrays import Integers
+from protocols.mpc.engine import WIDE_BITS
 from protocols.mpc.fixed import Fixed, stack
 
 _FACTOR_BITS = 880  # The most that a secret factor of a `blurred` value may have.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from protocols.arrays import Floats
+from protocols.arrays import Floats, Words
 from protocols.blocks.oprf import FEW_IDS
 from protocols.blocks.sealed import downloads, queries, unsealing
 from protocols.blocks.sealed.copies import Offer
@@ -16,7 +16,6 @@ from protocols.blocks.sealed.open_link import Ask, OpenLink
 from protocols.blocks.sealed.queries import Keyed, Outdated, Question
 from protocols.blocks.sealed.tag_index import ABSENT, Found
 from protocols.blocks.sealed.unsealing import Numbers
-from protocols.crypto.masks import Words
 from protocols.crypto.sealing import CHECK_WORDS, TAG_WORDS
 from protocols.models import registry
 from protocols.models.model import ModelHalf

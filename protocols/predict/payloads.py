@@ -6,9 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from protocols.arrays import Floats
+from protocols.arrays import Floats, Words
 from protocols.blocks.published.data import Data
-from protocols.crypto.masks import Words
 from protocols.models import disclosure
 from protocols.models.contributions import Contributions, contributions
 from protocols.models.disclosure import LOGIT_STEP, Disclosure

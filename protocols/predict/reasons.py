@@ -10,8 +10,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from protocols.arrays import Floats
-from protocols.crypto.masks import Words
+from protocols.arrays import Floats, Words
 from runtime.errors import ProtocolError
 
 MOST = 4

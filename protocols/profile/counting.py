@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from protocols.arrays import Floats
+from protocols.arrays import Floats, Integers
 from protocols.blocks.marks import CAPPED_WEIGHT, EXACT_WEIGHT, MOST_MARKS, SEGMENT, WEIGHT_BITS
 from protocols.blocks.shares import BINS, PRESENT, StoredJoin, file_of
 from protocols.models import counts
 from protocols.models.counts import Cells
 from protocols.mpc.bins import shared_bins
 from protocols.mpc.comparing import below
-from protocols.mpc.engine import Engine, Integers
+from protocols.mpc.engine import Engine
 from protocols.mpc.fixed import Fixed
 from protocols.privacy.accounting import Cost
 from protocols.privacy.level import Level

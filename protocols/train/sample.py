@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from protocols.arrays import Floats
+from protocols.arrays import Floats, Integers
 from protocols.blocks.marks import LOT, MOST_MARKS
 from protocols.blocks.shares import StoredJoin
 from protocols.models import holdout
@@ -18,7 +18,7 @@ from protocols.models.holdout import Split
 from protocols.models.model import Part
 from protocols.mpc.bins import shared_bins, width_for
 from protocols.mpc.comparing import Bits, below
-from protocols.mpc.engine import Engine, Integers
+from protocols.mpc.engine import Engine
 from protocols.mpc.fixed import Fixed
 from protocols.roles import CLIENT
 from protocols.tables.encode.encoding import FRACTION_BITS, MAX_SCALED, Encoding

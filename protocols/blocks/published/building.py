@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
+from protocols.arrays import Words
 from protocols.blocks.published import digests
 from protocols.blocks.published.changes import Edits
 from protocols.blocks.published.check import Specimen, check
@@ -41,7 +42,6 @@ from protocols.blocks.published.version import (
 )
 from protocols.blocks.sealed.tag_index import sort_rows
 from protocols.blocks.sources import DataFile
-from protocols.crypto.masks import Words
 from protocols.tables.ids.forms import form_of
 from protocols.tables.ids.keys import Keys, join_ids
 from protocols.tables.ids.periods import people_of, row_keys

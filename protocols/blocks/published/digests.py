@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from protocols.arrays import Words
 from protocols.blocks.published.layout import ID
-from protocols.crypto.masks import Words
 from protocols.tables.parse.series import text_of
 
 ENTRY_WORDS = 4

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from protocols.arrays import Words
 from protocols.blocks.published import digests
 from protocols.blocks.published.digests import ENTRY_WORDS, POSITION
 from protocols.blocks.published.frames import (
@@ -22,7 +23,6 @@ from protocols.blocks.published.sample import Sampler, sampled
 from protocols.blocks.published.version import CELLS, REPEATED
 from protocols.blocks.sealed.runs import Runs, RunWriter, ranges_by_tag
 from protocols.blocks.sealed.tag_index import ROWS_FILE, TagIndex, sort_rows, write_index
-from protocols.crypto.masks import Words
 from protocols.tables.encode.encoding import MAX_ROWS
 from protocols.tables.read.chunks import CELL_CPU_S, Reader
 from protocols.tables.read.limits import check_row_limit

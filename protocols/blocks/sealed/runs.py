@@ -8,8 +8,8 @@ from typing import Self
 
 import numpy as np
 
+from protocols.arrays import Words
 from protocols.blocks.sealed.tag_index import sort_order
-from protocols.crypto.masks import Words
 from runtime.store.rowfile import RowFile, RowWriter
 from runtime.store.spool import block_ranges
 

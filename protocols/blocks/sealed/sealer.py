@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from protocols.arrays import Words
 from protocols.blocks import oprf
 from protocols.blocks.published.data import Data
 from protocols.blocks.sealed import tag_index
@@ -20,7 +21,6 @@ from protocols.blocks.sealed.layers import SUPERSEDED_FILE, Layer, LayerFacts, T
 from protocols.blocks.sealed.runs import Runs, RunWriter, ranges_by_tag
 from protocols.blocks.sealed.tag_index import TagIndex
 from protocols.crypto import curve, x25519
-from protocols.crypto.masks import Words
 from protocols.crypto.randomness import Stream, fresh_seed
 from protocols.crypto.sealing import TAG_WORDS
 from protocols.tables.encode.encoding import MisfitError

@@ -10,8 +10,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.arrays import Words
 from protocols.crypto.curve import Tags
-from protocols.crypto.masks import Words
 from runtime.store.rowfile import RowFile, RowWriter, read_rows, write_rows
 
 ROWS_FILE = "index.rows"

@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator, Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.arrays import Words
 from protocols.blocks import oprf
 from protocols.blocks.sealed.copies import Offer
 from protocols.blocks.sealed.queries import Keyed
 from protocols.crypto import sealing
-from protocols.crypto.masks import Words
 from protocols.crypto.sealing import BrokenSealError
 from runtime.errors import BlindjoinError
 from runtime.party import Party

@@ -6,10 +6,11 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.arrays import Words
 from protocols.blocks.shuffle import homomorphic, switching
 from runtime.protocol.steps import Group, OneOf
 from runtime.session import Channel
-from runtime.store.spool import Spool, Words
+from runtime.store.spool import Spool
 
 Masks = Callable[[NDArray[np.int64]], Words]
 """Rows of M, by their positions. It blocks, and may be called from any thread."""

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.arrays import Words
 from protocols.blocks import marks, oprf, shares
 from protocols.blocks.oprf import BlindedIds
 from protocols.blocks.segment_settings import ProfileSettings
 from protocols.blocks.segments import segment
 from protocols.blocks.shares import JoinFacts
 from protocols.crypto import pads
-from protocols.crypto.masks import Words
 from protocols.crypto.randomness import fresh_seed, random_permutation
 from protocols.crypto.x25519 import POINT_BYTES, Points
 from protocols.join import common

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.arrays import Words
 from protocols.crypto import pads
-from protocols.crypto.masks import Words
 from protocols.crypto.pads import RowShape
 from protocols.tables.encode.encoding import Encoding
 from protocols.tables.encode.expanding import encode

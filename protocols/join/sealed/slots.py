@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from protocols.arrays import Words
 from protocols.blocks import shares
 from protocols.blocks.shares import JoinFacts
-from protocols.crypto.masks import AesMasks, Positions, Words
+from protocols.crypto.masks import AesMasks, Positions
 from protocols.crypto.pads import RowShape
 from protocols.crypto.randomness import Stream
 from protocols.join.sealed.steps import Batch, Outcome, Terms

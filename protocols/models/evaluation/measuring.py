@@ -11,13 +11,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from protocols.arrays import Floats
+from protocols.arrays import Floats, Integers
 from protocols.models.evaluation import estimates
 from protocols.models.evaluation.estimates import Evaluation, Histogram, Without
 from protocols.models.regression.shape import GROUP_ROWS
 from protocols.mpc import bins
 from protocols.mpc.comparing import below, clamp, floor
-from protocols.mpc.engine import Engine, Integers
+from protocols.mpc.engine import Engine
 from protocols.mpc.fixed import UNBOUNDED, Fixed, Masked, concatenate, stack
 from protocols.mpc.noising import Allowance
 from protocols.roles import CLIENT

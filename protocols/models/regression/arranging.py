@@ -10,13 +10,14 @@ from functools import partial
 
 import numpy as np
 
+from protocols.arrays import Integers
 from protocols.blocks.marks import EXACT_ROOT, EXACT_WEIGHT, WEIGHT_BITS
 from protocols.models import holdout
 from protocols.models.holdout import Holdout
 from protocols.models.regression.inputs import Inputs, RowWeights
 from protocols.models.regression.shape import GROUP_ROWS
 from protocols.mpc.comparing import below
-from protocols.mpc.engine import Engine, Integers
+from protocols.mpc.engine import Engine
 from protocols.mpc.fixed import Fixed, stack
 
 _BLOCK_CELLS = 1 << 19

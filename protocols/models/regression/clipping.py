@@ -13,7 +13,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from protocols.crypto.matrices import Integers, dots
+from protocols.arrays import Integers
+from protocols.crypto.matrices import dots
 from protocols.mpc.comparing import below, stairs
 from protocols.mpc.fixed import Fixed, Masked, concatenate, mask, product, stack
 from protocols.tables.encode.encoding import MAX_SCALED

@@ -4,10 +4,11 @@ from collections import defaultdict
 
 import numpy as np
 
+from protocols.arrays import Integers
 from protocols.models.regression.inputs import MAX_CELL, Inputs
 from protocols.models.regression.shape import GROUP_ROWS
 from protocols.mpc.comparing import Bits, below, median
-from protocols.mpc.engine import Engine, Integers
+from protocols.mpc.engine import Engine
 from protocols.mpc.fixed import UNBOUNDED, Fixed, stack
 
 _MOST_RUNS = 1024

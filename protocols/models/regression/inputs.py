@@ -6,8 +6,9 @@ from typing import Protocol
 
 import numpy as np
 
+from protocols.arrays import Integers
 from protocols.models.regression.shape import Shape
-from protocols.mpc.engine import WIDE_BITS, Engine, Integers
+from protocols.mpc.engine import WIDE_BITS, Engine
 from protocols.mpc.fixed import Fixed
 from protocols.mpc.wide import Wide
 from protocols.tables.encode.encoding import FRACTION_BITS, MAX_SCALED, EncodedColumn

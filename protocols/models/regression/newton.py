@@ -10,7 +10,8 @@ from functools import partial
 
 import numpy as np
 
-from protocols.crypto.matrices import Integers, dots, sketch
+from protocols.arrays import Integers
+from protocols.crypto.matrices import dots, sketch
 from protocols.models.regression.inputs import RowWeights
 from protocols.models.regression.scaling import FEATURE_BITS, LABEL_BITS, Design
 from protocols.models.regression.shape import MAX_ROWS, Shape

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from protocols.arrays import Integers
 from protocols.models.model import ModelKind, Part
 from protocols.models.regression import arranging, clear, fitting, noised_training
 from protocols.models.regression import shape as regression
 from protocols.models.regression.inputs import Inputs
 from protocols.models.regression.noised import Tuning
-from protocols.mpc.engine import Integers
 from protocols.mpc.fixed import Fixed, concatenate
 from protocols.roles import CLIENT
 from protocols.tables.encode.encoding import EncodedColumn, Encoding
