@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from protocols.arrays import Floats
+from protocols.crypto.curve import as_bytes
 from protocols.models.contributions import contributions
 from protocols.models.model import ModelHalf
 from protocols.predict import reasons
@@ -152,7 +153,8 @@ def _where(shown: Marks, values: NDArray[Any]) -> list[Any]:
 
 def _listed(marks: Marks, names: list[str]) -> list[str | None]:
     """For each row, the names that it has a mark for."""
-    texts, marked = list[str | None]([None] * len(marks)), np.flatnonzero(marks.any(axis=1))
-    for row, own in zip(marked.tolist(), marks[marked].tolist(), strict=True):
-        texts[row] = _BETWEEN.join(itertools.compress(names, own))
-    return texts
+    if not marks.any():
+        return [None] * len(marks)
+    rows = as_bytes(marks)
+    texts = {own: _BETWEEN.join(itertools.compress(names, own)) or None for own in set(rows)}
+    return [*map(texts.get, rows)]
