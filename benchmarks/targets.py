@@ -56,6 +56,14 @@ def join():
     )
 
 
+def shuffled():
+    settings = {f"{role}.join.flow": "shuffled" for role in ("client", "provider")}
+    figures = ours("join", rows=10**6, columns=20, batch=10_000, settings=settings)
+    yield from costs("Prepare 1M x 20 for the shuffled flow", figures, "prepare", 25, 1500)
+    yield row("... traffic", figures["prepare.bytes"] / 1e6, " MB")
+    yield row("... a session of 10,000 ids", figures["join.wall_s"], " s", 0.5)
+
+
 def train():
     figures = ours("train", rows=125_000, columns=50, batch=125_000, overlap=1)
     yield row("Train 100,000 x 50: largest party's memory", figures["peak_rss_mb.largest"], " MB", 1500)
@@ -114,6 +122,7 @@ BENCHMARKS = {
         trees_sealing,
         trees_across_owners,
         join,
+        shuffled,
         providers,
         scoring_while_publishing,
         scoring_under_trainings,
