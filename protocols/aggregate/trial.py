@@ -6,7 +6,7 @@ import numpy as np
 import polars
 
 from protocols.aggregate.commands import read_model
-from protocols.aggregate.pooled.rounds import ALLOWED_GAP
+from protocols.aggregate.pooled.rounds import ALLOWED_ERROR_GAP, ALLOWED_GAP
 from protocols.aggregate.settings import CLOUD, MIN_OWNERS
 from protocols.trials import generated, plain
 from runtime.job import Catalog
@@ -37,9 +37,9 @@ def _verify(folder: Path, point: Point, _catalog: Catalog, owner: str) -> dict[s
     coefficients = np.array(list(model.coefficients.values()))
     best = plain.optimum(features, labels, model.C or np.inf)
     slopes = np.linalg.lstsq(features - features.mean(axis=0), best - best.mean())[0]
-    # From plain text, since a model whose owners left after one upload may have no standard errors.
     design, variances = np.c_[features, np.ones(len(best))], 0.25 / np.cosh(best / 2) ** 2
-    errors = np.linalg.inv(design.T * variances @ design).diagonal()[:-1] ** 0.5
+    penalty = np.diag(np.r_[features.var(axis=0), 0]) / (model.C or np.inf)
+    errors = np.linalg.inv(design.T * variances @ design + penalty).diagonal()[:-1] ** 0.5
     gaps = plain.gaps(features, labels, features @ coefficients + model.intercept, model.C or np.inf)
     gaps |= {
         "coefficient_gap": float(np.abs((coefficients - slopes) / errors).max()),
@@ -48,6 +48,11 @@ def _verify(folder: Path, point: Point, _catalog: Catalog, owner: str) -> dict[s
     allowed_loss_gap = plain.ALLOWED_LOSS_GAP if model.converged else len(errors) / len(labels)
     if not (gaps["coefficient_gap"] <= ALLOWED_GAP and gaps["log_loss_gap"] <= allowed_loss_gap):
         raise WrongAnswerError("the model is not near the optimum of the pooled rows")
+    # Only a model whose owners left after one upload may do without, and it says so.
+    if model.standard_errors or model.converged or model.rounds > 1 or not model.cautions:
+        given = [model.standard_errors.get(name, 0) for name in model.coefficients]
+        if np.abs(given / errors - 1).max() > ALLOWED_ERROR_GAP:
+            raise WrongAnswerError("the standard errors are not those of the pooled rows")
     return gaps
 
 
