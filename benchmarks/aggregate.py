@@ -105,10 +105,11 @@ def accuracy(studies):
             continue
         gap, error_gap = gaps(plain, model)
         early_gap = gaps(plain, early)[0] if early and model.rounds > 1 else 0
-        lines[name].append((model.rounds, early is not None, max(gap, early_gap), error_gap))
+        withheld = len(model.estimated) - len(model.standard_errors)
+        lines[name].append((model.rounds, early is not None, withheld, max(gap, early_gap), error_gap))
     for name, figures in sorted(lines.items()):
-        rounds, early, gap, error_gap = np.array(figures).T
-        cells = [len(rounds), sum(rounds == 1), int(early.sum()), int(rounds.max())]
+        rounds, early, withheld, gap, error_gap = np.array(figures).T
+        cells = [len(rounds), sum(rounds == 1), int(early.sum()), int(rounds.max()), int(withheld.sum())]
         met = gap.max() <= ALLOWED_GAP and error_gap.max() <= ALLOWED_ERROR_GAP
         within_rounds = rounds.max() <= OwnerSettings().max_rounds
         yield (
@@ -129,6 +130,7 @@ if __name__ == "__main__":
         "One upload",
         "... if owners leave",
         "Most rounds",
+        "Withheld",
         "Coefficient",
         "Standard error",
     ]

@@ -61,7 +61,7 @@ class Model(Stored):
     coefficients: dict[str, FiniteFloat]
     """For each feature word of the encoding, in its order and in the column's own units."""
     standard_errors: dict[str, FiniteFloat] = Field(default_factory=dict)
-    """Not for a reference, constant or aliased word. Empty while they could be over 1% off."""
+    """Not for a reference, constant or aliased word. Nor while it could be over 1% off."""
     intervals: dict[str, Interval] = Field(default_factory=dict)
     p_values: dict[str, FiniteFloat] = Field(default_factory=dict)
     odds_ratios: dict[str, FiniteFloat] | None = None

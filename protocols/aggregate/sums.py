@@ -14,6 +14,7 @@ from protocols.crypto.summing import Integers
 FRACTION_BITS = 35
 """That leaves 2^28 for a sum over all owners. Only sums are rounded, never single values."""
 _HEADROOM = 64
+DISTURBANCES = (0.003, 0.02)
 
 
 class Tallies(NamedTuple):
@@ -46,6 +47,8 @@ class Sums:
     """The cells that the guards changed, in each column of the schema and in the label."""
     expansion: Floats | None = None
     """The loss's Hessian, with its gradient as a last column, and the loss in the corner."""
+    disturbed: Floats | None = None
+    """For each of `DISTURBANCES`, the owners whose noise could move a standard error by more than that."""
     checks: Floats | None = None
     spreads: Floats | None = None
     """For each entry of z, the owners' own weights b as the sums of a, a b and a b^2: see `own_fit`."""
@@ -72,6 +75,8 @@ class Layout:
             self._parts["altered"] = _all(len(job.table.columns) + 1), 1
         if family:
             self._parts["expansion"] = triangle, loss_unit
+        if family and not own_fit and not job.first_release:
+            self._parts["disturbed"] = _all(len(DISTURBANCES)), 1
         if family and own_fit:
             self._parts["checks"] = _all(len(Checks._fields)), _HEADROOM
             self._parts["spreads"] = _all((3, design.size)), _HEADROOM**2

@@ -63,7 +63,8 @@ class Plain:
         while True:
             self.history.append(Round(request.family, point, self.sums(request)))
             outcome = decide(self.job, self.history, len(self.rows), settings)
-            if not outcome.request or (outcome.model and not stay):
+            leaving = not stay or len(self.history) >= OwnerSettings().max_rounds
+            if not outcome.request or (outcome.model and leaving):
                 return outcome.model
             request, point = outcome.request, outcome.point
 
@@ -149,12 +150,12 @@ def penalised_fit(plain, model):
 def gaps(plain, model):
     """From the pooled fit: the worst coefficient, in standard errors; and the worst standard error given."""
     own = [model.coefficients[name] for name in model.estimated]
-    own_errors = [*model.standard_errors.values()]
+    own_errors = [model.standard_errors.get(name, np.nan) for name in model.estimated]
     if model.C:
         own = [model.intercept, *own]
-        own_errors = own_errors and [model.intercept_test.standard_error, *own_errors]
+        own_errors = [model.intercept_test.standard_error if model.intercept_test else np.nan, *own_errors]
         values, errors = penalised_fit(plain, model)
     else:
         fit = pooled_fit(plain, model)[1]
         values, errors = fit.params[: len(own)], fit.bse[: len(own)]
-    return np.abs((own - values) / errors).max(), np.abs(own_errors / errors - 1).max() if own_errors else 0
+    return np.abs((own - values) / errors).max(), np.nanmax([0, *np.abs(own_errors / errors - 1)])

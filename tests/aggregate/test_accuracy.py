@@ -54,6 +54,20 @@ def test_owners_that_leave_get_no_figure_that_is_off(make):
     assert gap < 0.6 and error_gap < 0.01
 
 
+def test_standard_errors_wait_until_loud_noise_has_averaged_out():
+    """One Hessian leaves three of these standard errors about 1% off."""
+    frames, family = awkward_study(5227)
+    plain = Plain(frames, "y", **READING[family])
+    early, late = ([plain.train(stay=stay) for _ in range(11)] for stay in (False, True))
+    for model in early + late:
+        assert len(model.rate_ratios) == 6 and gaps(plain, model)[0] < 0.01
+        assert model.p_values.keys() == model.ratio_intervals.keys() == model.standard_errors.keys()
+        assert len(model.standard_errors) == 6 or "noise that hides" in model.cautions[0]
+    assert np.median([len(model.standard_errors) for model in early]) <= 3
+    assert max(len(model.standard_errors) for model in late) > 3
+    assert sum(gaps(plain, model)[1] > 0.01 for model in early + late) <= 2
+
+
 def test_a_rare_outcome_with_a_strong_flag_scores_as_its_rate():
     draw, frames = np.random.default_rng(0), []
     for _ in range(3):

@@ -1,4 +1,4 @@
-"""The fault tests and experiments rest on `verify`, so it must notice standard errors that are off or gone."""
+"""The fault tests and experiments rest on `verify`, so it must notice wrong or missing standard errors."""
 
 import polars as pl
 import pytest

@@ -8,7 +8,7 @@ from protocols.aggregate.local.likelihoods import expand
 from protocols.aggregate.local.own_fit import OwnFit
 from protocols.aggregate.settings import Family
 from protocols.aggregate.steps import Job, Request
-from protocols.aggregate.sums import Sums, Tallies
+from protocols.aggregate.sums import DISTURBANCES, Sums, Tallies
 from protocols.arrays import Floats
 from runtime.errors import InputError
 
@@ -44,7 +44,8 @@ def _at(point: Floats, last_point: list[float], family: Family, rows: Rows) -> S
     # Two exact gradients differ by the exact Hessian times the step, which would take its noise off again.
     step = _OF_THE_LAST_STEP * np.subtract(point, last_point or 0)
     gradient, loss = expansion.gradient + noise.draw() @ step, expansion.loss + step @ noise.draw() @ step / 2
-    return Sums(expansion=_bordered(expansion.hessian + noise.draw(), gradient, float(loss)))
+    bordered = _bordered(expansion.hessian + noise.draw(), gradient, float(loss))
+    return Sums(expansion=bordered, disturbed=np.greater(noise.disturbance, DISTURBANCES) * 1.0)
 
 
 def contribution(job: Job, rows: Rows, request: Request, last_point: list[float]) -> tuple[Sums, list[float]]:

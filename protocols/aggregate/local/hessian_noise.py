@@ -86,6 +86,8 @@ class HessianNoise:
             empty[alias[place], alias[others[people == 0]]] = True
         self._deviations = np.triu(np.maximum(self._deviations, self._deviations.T))
         self._empty = (empty | empty.T) & (self._deviations + self._deviations.T == 0)
+        self.disturbance = 0.0
+        """The share by which it could move a standard error, as far as this owner's rows tell."""
         if self._deviations.any():
             self._spare_standard_errors(expansion.hessian + rows.ridge[1])
 
@@ -112,7 +114,8 @@ class HessianNoise:
             # At least three owners' rows stand behind each standard error.
             variances = (self._deviations**2 + self._deviations.T**2) / MIN_OWNERS
             first_order = np.sqrt(2 * np.einsum("aj,aj->j", variances @ shares, shares))
-            if (3 * first_order + own @ variances @ shares).max() / 2 < _ALLOWED_DISTURBANCE:
+            self.disturbance = (3 * first_order + own @ variances @ shares).max() / 2
+            if self.disturbance < _ALLOWED_DISTURBANCE:
                 return
 
     def draw(self) -> Floats:

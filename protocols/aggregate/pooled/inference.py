@@ -1,5 +1,6 @@
 """From a fit to what a paper needs: coefficients in their own units, with their standard errors."""
 
+import itertools
 import math
 from statistics import NormalDist
 from typing import Any
@@ -8,17 +9,16 @@ import numpy as np
 
 from protocols.aggregate.design import Mask
 from protocols.aggregate.model import RATIOS
-from protocols.aggregate.pooled.rounds import ALLOWED_GAP
+from protocols.aggregate.pooled.rounds import ALLOWED_ERROR_GAP, ALLOWED_GAP, PENALTY_SHARE, Estimate
 from protocols.aggregate.pooled.solver import Fit
 from protocols.aggregate.settings import ModelKind
 from protocols.arrays import Floats
 from protocols.tables.read.headers import header_key
 from runtime.errors import InputError
 
-_UPPER_TAIL = 0.975
+_UPPER_TAIL, _SURE = 0.975, 0.99
 _ESTIMABLE = 1e-4
 _LARGEST_EXPONENT = 700
-_PENALTY_SHARE = 0.1  # Of a coefficient's precision. That narrows its interval by 5%.
 
 
 def _references(fit: Fit, chosen: dict[str, str]) -> dict[str, int]:
@@ -87,32 +87,47 @@ def _tests(statistics: Floats, freedom: int | None) -> tuple[float, Floats]:
 def _shrunk(fit: Fit, model: Floats, reach: Floats, errors: Floats) -> Mask:
     """The terms that the penalty moves or narrows much. `reach` is their covariance with the model."""
     pulls = reach @ fit.penalty
-    narrowed = np.einsum("ij,ij->i", pulls, reach) > _PENALTY_SHARE * errors**2
+    narrowed = np.einsum("ij,ij->i", pulls, reach) > PENALTY_SHARE * errors**2
     return np.asarray(narrowed | (np.abs(pulls @ model) > ALLOWED_GAP * errors))
 
 
+def _errors(contrasts: Floats, covariance: Floats) -> Floats:
+    return np.asarray(np.sqrt(np.einsum("ij,ij->i", contrasts @ covariance, contrasts).clip(0)))
+
+
+def _accurate(estimate: Estimate, contrasts: Floats) -> Mask:
+    """The terms whose standard errors can be published. Under loud noise, Student's bound decides."""
+    if (count := len(estimate.repeats)) < 2:
+        return np.full(len(contrasts), not (estimate.why or count))
+    from scipy.special import stdtrit  # Slow to load.
+
+    errors = np.array([_errors(contrasts, covariance) for covariance in estimate.repeats])
+    reach = stdtrit(count - 1, _SURE) * errors.std(axis=0, ddof=1) / math.sqrt(count)
+    return np.asarray(reach <= ALLOWED_ERROR_GAP * errors.mean(axis=0))
+
+
 def inferred(
-    fit: Fit, kind: ModelKind, model: Floats, covariance: Floats, freedom: int | None, chosen: dict[str, str]
-) -> dict[str, Any]:
-    """The fields of a `Model` that follow from the fit. `freedom` is for a model of the scaled label."""
+    fit: Fit, kind: ModelKind, estimate: Estimate, freedom: int | None, chosen: dict[str, str]
+) -> tuple[dict[str, Any], int]:
+    """The fields of a `Model` that follow from the fit, and how many standard errors are withheld.
+
+    `freedom` is for a model of the scaled label.
+    """
+    model, covariance = estimate.model, estimate.covariance
     design, references, fills = fit.design, _references(fit, chosen), _rounded_means(fit)
     contrasts = _contrasts(fit, kind, references, fills) * (1 if freedom is None else design.label.scale)
-    values, errors = (
-        contrasts @ model,
-        np.sqrt(np.einsum("ij,ij->i", contrasts @ covariance, contrasts).clip(0)),
-    )
+    values, errors = contrasts @ model, _errors(contrasts, covariance)
     values[0] += 0 if freedom is None else design.label.shift
     undetermined = np.linalg.norm(contrasts - contrasts @ fit.span @ fit.span.T, axis=1)
     aliased = undetermined > _ESTIMABLE * np.linalg.norm(contrasts, axis=1)
-    tested = np.r_[kind != "cox", fit.varied] & ~aliased & (errors > 0)
+    estimated = np.r_[kind != "cox", fit.varied] & ~aliased & (errors > 0)
+    tested = estimated & _accurate(estimate, contrasts)
     reach, p_values = _tests(values / np.where(tested, errors, 1), freedom)
     intervals = values[:, None] + np.outer(errors, [-reach, reach])
     names = [word.name for word in design.words]
 
-    def by_word(figures: Floats) -> dict[str, Any]:
-        return {
-            name: own for name, own, has in zip(names, figures[1:].tolist(), tested[1:], strict=True) if has
-        }
+    def by_word(figures: Floats, which: Mask = tested) -> dict[str, Any]:
+        return dict(itertools.compress(zip(names, figures[1:].tolist(), strict=True), which[1:]))
 
     words = [
         word if word.indicator else word.model_copy(update={"shift": float(fill)})
@@ -133,7 +148,7 @@ def inferred(
             for place, word in enumerate(words)
             if fit.varied[place] and not word.indicator
         },
-        "aliased": [name for name, *flags in zip(names, aliased[1:], fit.varied, strict=True) if all(flags)],
+        "aliased": [*itertools.compress(names, aliased[1:] & fit.varied)],
         "encoding": design.encoding.model_copy(update={"words": [*words, design.label]}),
     }
     if tested[0]:
@@ -143,8 +158,8 @@ def inferred(
             "p_value": p_values[0],
         }
     if kind in RATIOS:
-        shrunk = tested & _shrunk(fit, model, contrasts @ covariance, errors)
-        fields["shrunk"] = [name for name, is_shrunk in zip(names, shrunk[1:], strict=True) if is_shrunk]
-        fields[f"{RATIOS[kind]}_ratios"] = by_word(np.exp(values.clip(max=_LARGEST_EXPONENT)))
+        shrunk = estimated & _shrunk(fit, model, contrasts @ covariance, errors)
+        fields["shrunk"] = [*itertools.compress(names, shrunk[1:])]
+        fields[f"{RATIOS[kind]}_ratios"] = by_word(np.exp(values.clip(max=_LARGEST_EXPONENT)), estimated)
         fields["ratio_intervals"] = by_word(np.exp(intervals.clip(max=_LARGEST_EXPONENT)))
-    return fields
+    return fields, int((estimated & ~tested).sum())

@@ -1,7 +1,7 @@
 """What the cloud makes of a job's sums under its settings: a model, another round, or both."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -19,10 +19,14 @@ from protocols.arrays import Floats
 from protocols.tables.summary import count
 from runtime.errors import InputError, RefusedError
 
-_FROM_STANDARD_ERRORS = ("standard_errors", "intervals", "p_values", "ratio_intervals", "intercept_test")
 _NO_TESTS = (
     "This model can score, but has no standard errors, intervals or p-values: after one upload they could "
     "be over 1% off. To get them, run each owner again."
+)
+_NOISY = "the noise that hides single people could leave a standard error over 1% off"
+_FEWER_TESTS = (
+    f"Where a term has no standard error, interval or p-value, that is because {_NOISY}. Further rounds "
+    "average it out: run each owner again, with a higher aggregate.max_rounds if it has used them all."
 )
 _MUCH_CHANGED = 0.1
 
@@ -38,7 +42,7 @@ class Round(NamedTuple):
 class Outcome:
     model: Model | None
     request: Request | None = None
-    """Beside a model, it is for the standard errors, which that model lacks."""
+    """Beside a model, it is for standard errors that the model lacks."""
     point: list[float] = field(default_factory=list)
     why: str = ""
 
@@ -88,10 +92,11 @@ def _estimate(fit: Fit, family: Family, history: Sequence[Round], owners: int) -
         fit.keep_curved(fit.standardised(np.asarray(history[0].sums.expansion))[0])
     later = [(np.array(each.point), np.asarray(each.sums.expansion)) for each in history if each.point]
     if history[0].point:  # The first release had no own fits.
-        first = rounds.newton(fit, later[:1], 1)
+        first = rounds.newton(fit, later[:1], 1, loud=False)
     else:
         first = rounds.from_one_upload(fit, family, history[0].sums, owners)
-    return first, rounds.newton(fit, later, first.bend) if later else first
+    loud = rounds.is_loud(fit, family, history[-1].sums)
+    return first, rounds.newton(fit, later, first.bend, loud) if later else first
 
 
 def decide(job: Job, history: Sequence[Round], owners: int, settings: CloudSettings) -> Outcome:
@@ -101,9 +106,8 @@ def decide(job: Job, history: Sequence[Round], owners: int, settings: CloudSetti
     fit = Fit(Design(job.table), np.asarray(start.moments), settings.inverse_penalty(kind))
 
     def model(estimate: Estimate, used: int, why: str = "", freedom: int | None = None) -> Model:
-        fields = inferred(fit, kind, estimate.model, estimate.covariance, freedom, settings.reference)
-        if estimate.why:
-            fields = {key: value for key, value in fields.items() if key not in _FROM_STANDARD_ERRORS}
+        fields, withheld = inferred(fit, kind, estimate, freedom, settings.reference)
+        untested = [_NO_TESTS if estimate.why else _FEWER_TESTS] * bool(withheld)
         guards = None if start.altered is None else _guarded(job, tallies, start.altered)
         stated = job.table.columns if job.table.stated else []
         return Model(
@@ -118,29 +122,31 @@ def decide(job: Job, history: Sequence[Round], owners: int, settings: CloudSetti
             events=_events(fit) if job.table.label.levels or kind == "poisson" else None,
             guards=guards,
             why_rounds=why if used > 1 and why else None,
-            cautions=[_NO_TESTS] * bool(estimate.why) + _much_changed(fit, kind, guards),
+            cautions=untested + _much_changed(fit, kind, guards),
             **fields,
         )
 
     if kind == "linear" or kind == "ridge":
-        weights, covariance, freedom = fit.least_squares()
-        return Outcome(model(Estimate(weights, covariance, exact=True), 1, freedom=freedom))
+        solution, covariance, freedom = fit.least_squares()
+        return Outcome(model(Estimate(solution, covariance, exact=True), 1, freedom=freedom))
     if settings.inverse_penalty(kind) is None:
         _require_optimum(fit, kind)
     own = [each for each in history if each.family == kind and each.sums.expansion is not None]
+    best, why = None, f"the uploads so far do not give a {kind} model"
+    point, weights = [], []
     if own:
         first, last = _estimate(fit, kind, own, owners)
         if not last.why and (last.exact or len(own) >= settings.rounds):
-            return Outcome(model(last, len(own), first.why))
+            best, why = model(last, len(own), first.why), _NOISY
+            if _FEWER_TESTS not in best.cautions or number > MAX_ROUNDS:
+                return Outcome(best)
+        else:
+            best = model(first, 1) if first.usable and settings.rounds == 1 else None
+            why = last.why or f"aggregate.rounds is {settings.rounds}"
+        point, weights = last.model.tolist(), (last.model @ fit.basis).tolist()
     if number > MAX_ROUNDS:
         raise RefusedError(f"the fit has not settled in {MAX_ROUNDS} rounds", "set a smaller aggregate.C.")
-    if not own:
-        why = f"the uploads so far do not give a {kind} model"
-        return Outcome(None, Request(round=number, family=kind, weights=[]), why=why)
-    request = Request(round=number, family=kind, weights=(last.model @ fit.basis).tolist())
-    why = last.why or f"aggregate.rounds is {settings.rounds}"
-    going_on = Outcome(None, request, last.model.tolist(), why)
-    return replace(going_on, model=model(first, 1)) if first.usable and settings.rounds == 1 else going_on
+    return Outcome(best, Request(round=number, family=kind, weights=weights), point, why)
 
 
 def _events(fit: Fit) -> int:

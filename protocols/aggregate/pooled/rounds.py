@@ -14,6 +14,7 @@ from runtime.errors import InputError
 
 ALLOWED_GAP, ALLOWED_ERROR_GAP = 0.6, 0.01
 """From the pooled fit: of a coefficient, in its standard errors; and of a standard error, as a part of it."""
+PENALTY_SHARE = 0.1  # Of a coefficient's precision. That narrows its interval by 5%.
 _GAUGE_HOLDS = 0.15  # Where the Hessian changes by more, third-order terms no longer tell the gap.
 _EXACT = 1e-9
 _SEPARATION, _SEPARATED, _USUAL_STEPS = "a column separates the outcomes", 1e6, 6
@@ -32,6 +33,8 @@ class Estimate:
     exact: bool = False
     bend: float = 1
     """How much a step of one standard error can change the standard errors, as a part of them."""
+    repeats: Sequence[Floats] = ()
+    """If the noise is loud: the covariance by each of the Hessians that were averaged."""
 
 
 def _from_moments(fit: Fit, curvature: float) -> Floats | None:
@@ -123,7 +126,27 @@ def from_one_upload(fit: Fit, family: Family, sums: Sums, owners: int) -> Estima
     return Estimate(model, covariance, why, gap <= ALLOWED_GAP and error_gap <= _GAUGE_HOLDS, bend=bend)
 
 
-def newton(fit: Fit, evaluations: Sequence[tuple[Floats, Floats]], bend: float) -> Estimate:
+def is_loud(fit: Fit, family: Family, sums: Sums) -> bool:
+    """Whether the noise of one Hessian could leave a standard error too far off.
+
+    An owner counts on other owners' rows to dilute its noise. They may not where a row's weight has no bound,
+    or where the penalty decides much of a coefficient.
+    """
+    if sums.disturbed is None:
+        return False
+    covariance = fit.inverse(fit.standardised(np.asarray(sums.expansion))[0])
+    diluted = family == "logistic" and (covariance @ fit.penalty).diagonal().max() < PENALTY_SHARE
+    slightly, much = sums.disturbed
+    return bool(much if diluted else slightly)
+
+
+def _in_scores(fit: Fit, step: Floats) -> float:
+    """How far it moves ordinary rows, or those with a flag."""
+    by_flags = np.abs(step[1:] / fit.units)[fit.flags]
+    return float(by_flags.max(initial=np.sqrt(step @ fit.products @ step / fit.rows)))
+
+
+def newton(fit: Fit, evaluations: Sequence[tuple[Floats, Floats]], bend: float, loud: bool) -> Estimate:
     """A step from the best point so far. Each evaluation is a model, and the pooled expansion there."""
     losses = np.array([sums[-1, -1] + point @ fit.penalty @ point / 2 for point, sums in evaluations])
     best = int(np.flatnonzero(losses <= losses.min() + _LOSS_NOISE)[-1])
@@ -131,8 +154,7 @@ def newton(fit: Fit, evaluations: Sequence[tuple[Floats, Floats]], bend: float) 
     covariance, gradient = fit.inverse(hessian), gradient + fit.penalty @ point
     step = covariance @ gradient
     length = float(np.sqrt(np.maximum(gradient @ step, 0)))  # In standard errors.
-    by_flags = np.abs(step[1:] / fit.units)[fit.flags]
-    moved = by_flags.max(initial=np.sqrt(step @ fit.products @ step / fit.rows))
+    moved = _in_scores(fit, step)
     # Where a column separates the outcomes, the curvature along it fades, and steps get short in standard
     # errors but never in scores.
     if not fit.penalty.any():
@@ -140,7 +162,14 @@ def newton(fit: Fit, evaluations: Sequence[tuple[Floats, Floats]], bend: float) 
         if variances[-1] > _SEPARATED * variances[0]:
             raise InputError(f"the unpenalised fit has no optimum: {_SEPARATION}", "set aggregate.C.")
     if moved < _SETTLED and length * bend < ALLOWED_ERROR_GAP:
-        return Estimate(point - step, covariance, exact=length**2 < _EXACT * fit.rows)
+        model, exact = point - step, length**2 < _EXACT * fit.rows
+        if not loud:
+            return Estimate(model, covariance, exact=exact)
+        # Hessians at the settled points differ by little but their noise, which their scatter then measures.
+        near = [sums for at, sums in evaluations if at is point or _in_scores(fit, at - model) < _SETTLED]
+        hessians = [fit.standardised(sums)[0] for sums in near]
+        covariance = fit.inverse(np.mean(hessians, axis=0))
+        return Estimate(model, covariance, exact=exact, repeats=[*map(fit.inverse, hessians)])
     step *= min(1, _LONGEST_STEP / moved) / 3 ** (len(evaluations) - 1 - best)
     why = "Newton's steps have not yet settled"
     if not fit.penalty.any() and len(evaluations) > _USUAL_STEPS:
