@@ -15,6 +15,8 @@ from protocols.tables.read.headers import header_key
 
 MAX_BYTES = 4 << 20
 MAX_RECORDS = 10_000
+MAX_CHARACTERS = 1000
+"""Of a field's name, or of a value that is used. Readers cache thousands of names and dates."""
 READ_S = 10.0
 _LONGEST_FIELD = 200
 _HEADERS = {"Server": "blindjoin", "Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
@@ -109,7 +111,8 @@ async def read(request: web.BaseRequest) -> tuple[list[Record], bool]:
 def _is_cell(value: object) -> bool:
     """JSON can spell half of a surrogate pair, which is no text."""
     if isinstance(value, str):
-        return value.isascii() or value.encode(errors="replace").decode() == value
+        is_text = value.isascii() or value.encode(errors="replace").decode() == value
+        return is_text and len(value) <= MAX_CHARACTERS
     return not isinstance(value, list | dict)
 
 
@@ -117,6 +120,9 @@ def require_cells(records: list[Record], columns: Collection[str]) -> None:
     """Other fields may hold anything, since they are ignored."""
     for index, record in enumerate(records):
         for name, value in record.items():
+            if len(name) > MAX_CHARACTERS:
+                raise bad_record(f"a field's name has over {MAX_CHARACTERS:,} characters", index, None)
             if not _is_cell(value):
                 for column in (own for own in columns if header_key(own) == header_key(name)):
-                    raise bad_record(f'"{column}" must be a number, a valid string or null', index, column)
+                    kinds = f"a number, null or a valid string of at most {MAX_CHARACTERS:,} characters"
+                    raise bad_record(f'"{column}" must be {kinds}', index, column)

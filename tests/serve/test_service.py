@@ -162,6 +162,8 @@ SECRET = "4711secret"
         ("/score", {"age": ...}, "age"),
         ("/score", {"employment": [SECRET]}, "employment"),
         ("/score", {"employment": "\ud800"}, "employment"),
+        ("/score", {"employment": SECRET * 101}, "employment"),
+        ("/score", {SECRET * 101: 1}, None),
         ("/score", {ID: 1.2345678901234567e17}, ID),
         ("/lookup", {ID: ...}, ID),
         ("/lookup", {ID: {"a": SECRET}}, ID),
@@ -170,8 +172,8 @@ SECRET = "4711secret"
 )
 def test_a_bad_record_is_named_by_place_and_field(address, applicants, path, change, field):
     bad = {name: value for name, value in (applicants[1] | change).items() if value is not ...}
-    reply = curl(address + path, [applicants[0] | {"ignored": [1]}, bad])
-    assert (reply.status, reply.json["index"], reply.json["field"]) == (422, 1, field)
+    reply = curl(address + path, [applicants[0] | {"ignored": [1], "note": "x" * 2000}, bad])
+    assert (reply.status, reply.json["index"], reply.json.get("field")) == (422, 1, field)
     assert SECRET not in reply.text
 
 
