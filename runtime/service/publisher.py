@@ -68,12 +68,12 @@ class Publisher:
     def repair(self, job: str) -> None:
         """A session found a version unusable. One attempt serves all that found the same.
 
-        New sessions wait for it, unless it must itself wait for a publication, which may be long.
+        New sessions wait for it, unless it must itself wait for a start or a request, which may be long.
         """
         due = [attempts[job] for attempts in (self._awaited, self._repairs) if job in attempts]
         if job in self.jobs and all(attempt.done() for attempt in due) and not self._hurry(job):
-            publication = Publication(self._party, "repair", Request())
-            self._repairs[job] = self._begin(publication, [job], hold=not self._turn.locked())
+            hold = all(own.cause == "repair" or task.done() for task, own in self._tasks.items())
+            self._repairs[job] = self._begin(Publication(self._party, "repair", Request()), [job], hold)
 
     async def ready_for(self, job: str, alone: bool) -> None:
         """Return once a new session of `job` has a version to run on.

@@ -12,9 +12,12 @@ from protocols.blocks.published import building, digests
 from protocols.blocks.published import data as life_cycle
 from protocols.blocks.published.data import BreakError, published, take_up
 from protocols.blocks.published.frames import read_frames
+from runtime.config.schema import Grant
 from runtime.errors import BlindjoinError, DamagedError, InputError
 from runtime.job import Request
+from runtime.part import Part
 from runtime.publication import Publication
+from runtime.service.publisher import Publisher
 from tests.published.provider import damage, records
 
 TABLE = pl.DataFrame({"id": [f"p{n}" for n in range(12)], "x": range(12)})
@@ -213,4 +216,24 @@ def test_no_session_starts_in_the_memory_that_a_publication_needs(provider):
 
     provider.publish({"id": range(50), "x": range(50)})
     capacity = provider.party.capacity
+    asyncio.run(main())
+
+
+def test_a_session_waits_for_its_repair_also_behind_that_of_another_job(provider):
+    party, grants, prepared = provider.party, {"join": Grant(), "predict": Grant()}, []
+    party.config = party.config.model_copy(update={"policy": {"bank": grants}})
+
+    async def prepare(publication):
+        prepared.extend(publication.release)
+
+    async def main():
+        publisher = Publisher(party, dict.fromkeys(grants, Part(publish=prepare)))
+        await publisher.start()
+        prepared.clear()
+        publisher.repair("join")
+        await asyncio.sleep(0)
+        publisher.repair("predict")
+        await publisher.ready_for("predict", alone=True)
+        assert prepared == ["join", "predict"]
+
     asyncio.run(main())
