@@ -46,29 +46,33 @@ def _winsorised(values: Floats) -> Floats:
 
 
 def _explained(scores: Floats, values: Floats, bins: NDArray[Any]) -> float:
-    """The part of the scores' variance that a column explains, as a line or by its bins' means."""
-    if not np.ptp(scores):
-        return 0
-    scores = scores - scores.mean()
-    total, known, sizes = scores @ scores, ~is_missing(values), np.bincount(bins)
-    within = total - (np.bincount(bins, scores) ** 2 / np.maximum(sizes, 1)).sum()
-    # Adjusted for the number of bins, which alone would explain a small sample.
-    by_bins = 1 - within / total * (len(scores) - 1) / max(len(scores) - np.count_nonzero(sizes), 1)
-    line = _winsorised(values[known]) if known.any() else np.zeros(1)
-    line -= line.mean()
-    by_line = (line @ scores[known]) ** 2 / (line @ line) / total if line.any() else 0
-    return float(np.clip(max(by_bins, by_line), 0, 1))
+    """The largest part of the variance that a column explains, as a line or by its bins' means.
+
+    Each row of `scores` is one version of them, which is centred and not all zero.
+    """
+    known, sizes = ~is_missing(values), np.bincount(bins)
+    line = np.zeros(len(values))
+    if known.any():
+        line[known] = (clipped := _winsorised(values[known])) - clipped.mean()
+    most = 0.0
+    for own in scores:
+        total = own @ own
+        within = total - (np.bincount(bins, own) ** 2 / np.maximum(sizes, 1)).sum()
+        # Adjusted for the number of bins, which alone would explain a small sample.
+        by_bins = 1 - within / total * (len(own) - 1) / max(len(own) - np.count_nonzero(sizes), 1)
+        most = max(most, by_bins, (line @ own) ** 2 / (line @ line) / total if line.any() else 0)
+    return float(min(most, 1))
 
 
-def _sorts(scores: Floats, bins: NDArray[Any]) -> bool:
-    """Whether a row's rank among the scores gives its bin away.
+def _sorts(scores: Floats, ranking: NDArray[np.intp], bins: NDArray[Any]) -> bool:
+    """Whether a row's rank among the scores gives its bin away. `ranking` is the order that sorts them.
 
     Small columns that are mixed in take variance from a column of few values, and leave its scores apart.
     """
     sizes = np.bincount(bins)
     means = np.bincount(bins, scores) / np.maximum(sizes, 1)
     guesses = np.repeat(order := means.argsort(), sizes[order])
-    wrong, blindly_wrong = np.count_nonzero(guesses != bins[scores.argsort()]), len(bins) - sizes.max()
+    wrong, blindly_wrong = np.count_nonzero(guesses != bins[ranking]), len(bins) - sizes.max()
     return bool(
         np.ptp(scores) and blindly_wrong >= MIN_LEVEL_ROWS and wrong < (1 - MOST_EXPLAINED) * blindly_wrong
     )
@@ -111,15 +115,20 @@ class Disclosure(Stored):
         """
         scores, encoding = half.score(values), half.encoding
         centre, step = _grid(scores, half.logistic)
-        bins = bin_bytes(values, encoding).T if encoding.binned else [*map(_quantile_bins, values)]
+        bins = (
+            bin_bytes(values, encoding).T.astype(np.intp, order="C")
+            if encoding.binned
+            else [*map(_quantile_bins, values)]
+        )
         # A few far rows would hide a column in the plain scores, and winsorising would hide a rare flag.
-        both = scores, _winsorised(scores)
+        both = np.array([own - own.mean() for own in (scores, _winsorised(scores)) if np.ptp(own)])
         explained = {
-            column.name: max(_explained(each, own, own_bins) for each in both)
+            column.name: _explained(both, own, own_bins)
             for column, own, own_bins in zip(encoding.feature_columns, values, bins, strict=True)
         }
         # In a few trees the best split always sorts the scores, whatever the label.
         few = half.forest and sum(len(own.splits) for own in half.forest.trees) <= _FEW_SPLITS
+        ranking = scores.argsort()
         return cls(
             noised=noised,
             centre=centre,
@@ -128,7 +137,7 @@ class Disclosure(Stored):
             shown=[
                 name
                 for column, (name, part) in enumerate(explained.items())
-                if several and (part > MOST_EXPLAINED or (not few and _sorts(scores, bins[column])))
+                if several and (part > MOST_EXPLAINED or (not few and _sorts(scores, ranking, bins[column])))
             ],
         )
 

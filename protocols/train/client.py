@@ -11,6 +11,7 @@ from protocols.models.reference import Reference
 from protocols.models.scorecard.card import Scale
 from protocols.privacy import budget, paying
 from protocols.privacy.level import own_level, strictest
+from protocols.reports.model import page
 from protocols.roles import CLIENT, CLOUD, PROVIDER
 from protocols.tables.encode.encoding import MAX_SCALED
 from protocols.tables.settings import DataSettings
@@ -182,13 +183,14 @@ async def train(party: Party) -> ModelHalf:
                 reference = await run(Reference.of, table.values(), table.weights, own.encoding, half.score)
                 half = half.model_copy(update={"reference": reference})
             item = await run(half.save, party.store, filed)
+            html = party.workers.start(page, half)  # While the providers weigh their parts.
             verdicts = {
                 session.peers[seat]: await session.receive(seat, steps.Verdict) for seat in own.join.providers
             }
         # Only now is it known that every provider has stored its half as well.
         await run(model.shelf(party.store, filed).make_current, item)
         name = await run(registry.add, party.store, half, config.section(TrainSettings).name)
-        await run(keeping.write_copies, half, config.output / keeping.MODEL_FILE)
+        await run(keeping.write_copies, half, await html, config.output / keeping.MODEL_FILE)
         metrics = fitted.evaluation.summary() if fitted.evaluation else {}
         counts = half.record.model_dump(include={"training_rows", "held_out_rows"}) if half.record else {}
         worth = half.record.worth() if half.record else {}

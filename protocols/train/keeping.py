@@ -10,7 +10,6 @@ from protocols.models.evaluation.estimates import Evaluation
 from protocols.models.model import ModelHalf
 from protocols.models.record import Record, Spent
 from protocols.privacy.accounting import DELTA
-from protocols.reports.model import page
 from protocols.roles import CLIENT
 from protocols.train.sample import Fitted, Own
 from protocols.train.settings import TrainSettings
@@ -87,9 +86,8 @@ def half_of(
     )
 
 
-def write_copies(half: ModelHalf, *paths: Path) -> None:
+def write_copies(half: ModelHalf, html: str, *paths: Path) -> None:
     """The half as JSON at each path, and its report beside it. It blocks."""
-    html = page(half).encode()
     for path in paths:
-        write_private(path.with_suffix(".html"), html)
+        write_private(path.with_suffix(".html"), html.encode())
         write_json(path, half.document("json"))

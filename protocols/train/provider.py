@@ -8,6 +8,7 @@ from protocols.models import disclosure
 from protocols.models.model import ModelHalf
 from protocols.privacy import budget, paying
 from protocols.privacy.level import accepted, own_level, strictest
+from protocols.reports.model import page
 from protocols.roles import CLIENT, CLOUD
 from protocols.train import choosing, keeping, needs, steps, training
 from protocols.train.kinds import KINDS
@@ -96,7 +97,7 @@ async def train(session: Session) -> None:
     # Only now is it known that the client has stored its half as well.
     alone = len(config.peers_in(CLIENT)) == 1
     paths = [config.output / "models" / f"{client}.json"] + alone * [config.output / keeping.MODEL_FILE]
-    await run(keeping.write_copies, half, *paths)
+    await run(keeping.write_copies, half, await run(page, half), *paths)
 
 
 PART = Part(answers=[Answer(SESSION, train, needs_grant=True)], status=budget.status)
