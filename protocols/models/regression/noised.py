@@ -162,9 +162,9 @@ def fit(
     """
     engine, size, logistic = columns.engine, tuning.columns, tuning.logistic
     labels = (labels.within(1.001) if logistic else labels).rounded(WEIGHT_BITS)
-    intercept, curvature = _start(tuning, labels, weights, allowance) if logistic else (0, 1)
     ridge = _RIDGE * allowance.deviation(tuning.gradient_sensitivity) * (np.arange(size) < size - 1)
-    [penalties] = mask(penalties.rounded(CELL_BITS) + ridge)
+    penalties, weights = mask(penalties.rounded(CELL_BITS) + ridge, weights)
+    intercept, curvature = _start(tuning, labels, weights, allowance) if logistic else (0, 1)
     bounds = clipping.row_bounds(columns, weights, tuning.radius, tuning.reach, logistic)
     # The Gram matrix only steers the steps, and the rows' order is random: a part of a large table will do.
     doublings = int(np.clip(math.log2(len(weights) / max(_GRAM_ROWS, 400 * size)), 0, 2))
@@ -172,7 +172,7 @@ def fit(
     inverse = _inverse(tuning, gram, curvature, penalties.ldexp(-doublings), allowance).ldexp(-doublings)
 
     first = Fixed.private(engine, CLIENT, np.eye(size)[-1] * intercept, _COEFFICIENT_BITS, _MAX_COEFFICIENT)
-    [coefficients], [weights] = mask(first), mask(weights)
+    [coefficients] = mask(first)
     iterates = deque([coefficients], 1 if tuning.shortens else _AVERAGED)
     previous = coefficients
     for length in _SHORTENING if tuning.shortens else [16] * STEPS:
