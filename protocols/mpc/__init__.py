@@ -9,6 +9,7 @@ comparing   shared bits: comparison, selection, clamping, median, maximum
 tables      a public table's entries at places that nobody knows
 curves      the sigmoid and other functions from a lookup table; histograms
 bins        the 0/1 matrix of shared bins, and sums by bin
+digits      the same matrix as a product of two small ones, for a few sums or lookups
 noising     noise for differential privacy
 shuffling   opening values to the client in an order that it does not know
 choosing    the place of a maximum, a secret test of a column, a secret entry of a table

@@ -4,14 +4,14 @@
 for each column, a power of two above all its bins. The matrix has `sum(widths)` columns.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from protocols.arrays import Integers
 from protocols.crypto import one_hots
 from protocols.mpc.engine import Engine
-from protocols.mpc.fixed import UNBOUNDED, Bound, Fixed, Masked, concatenate, mask, no_share, product, stack
+from protocols.mpc.fixed import UNBOUNDED, Bound, Fixed, Masked, mask, no_share, product, stack
 
 _BLOCK_OCTETS = 1 << 21  # Of the matrix, in one message.
 _SPLIT_CELLS = 1 << 22
@@ -69,47 +69,19 @@ def histograms(one_hot: Masked, vectors: Fixed, bound: Bound) -> Fixed:
     return product(one_hots.weighted_rows, one_hot, vectors, bound)
 
 
-def sums_by_bin(
-    bins: Fixed,
-    widths: Sequence[int],
-    vectors: Fixed,
-    on_block: Callable[[slice, Masked], None] | None = None,
-) -> Fixed:
-    """`histograms` mod 2^64, without ever holding the matrix.
+def ring_for(vectors: Fixed) -> int:
+    """In which to sum them. If they hold only 0 and 1, with no fraction bits, half as much is sent."""
+    return 16 if vectors.bound * 2.0**vectors.fraction <= 1 else 32
 
-    `vectors` is (vectors, rows). If it holds only 0 and 1, with no fraction bits, half as much is sent.
-    Otherwise its bound times 2^fraction may be 2^16 at most.
-    `on_block` is shown each block of the matrix with its rows, and may keep it for `picked_entries`.
-    """
-    units = vectors.bound * 2.0**vectors.fraction
-    ring = 16 if units <= 1 else 32
-    step, sums = int(2 ** (ring - 2) / max(units, 1)), []
+
+def sums_by_bin(bins: Fixed, widths: Sequence[int], vectors: Fixed) -> Fixed:
+    """`histograms` mod 2^64, without ever holding the matrix. `vectors` is (vectors, rows)."""
+    ring = ring_for(vectors)
+    step, sums = int(2 ** (ring - 2 - vectors.fraction) / vectors.bound), []
     for start in range(0, len(bins), step):
         [part] = mask(vectors[:, start : start + step].narrowed(vectors.fraction, ring))
         total = part.holding(np.zeros((len(vectors), sum(widths)), part.own.dtype), 0)
         for rows, block in blocks(bins[start : start + step], widths, ring):
             total += histograms(block, part[:, rows], UNBOUNDED)
-            if on_block:
-                on_block(slice(start + rows.start, start + rows.stop), block)
         sums.append(total.within(part.shape[1] * vectors.bound).widened())
     return stack(sums).sum(axis=0).within(len(bins) * vectors.bound)
-
-
-def table_values(bins: Fixed, widths: Sequence[int], table: Fixed) -> Fixed:
-    """(columns, rows), mod 2^64: the entry of each bin in a shared table of `sum(widths)` entries.
-
-    If the table's bound times 2^fraction is at most 2^14, half as much is sent. The most is 2^30.
-    """
-    ring = 16 if table.bound * 2.0**table.fraction <= 1 << 14 else 32
-    return picked_entries((block for _, block in blocks(bins, widths, ring)), widths, table, ring)
-
-
-def picked_entries(matrix: Iterable[Masked], widths: Sequence[int], table: Fixed, ring: int) -> Fixed:
-    """`table_values`, from the blocks of a matrix in that ring."""
-    [entries], starts = mask(table.narrowed(table.fraction, ring)), np.cumsum([0, *widths[:-1]])
-
-    def picked(one_hot: Integers, values: Integers) -> Integers:
-        return np.add.reduceat(one_hot * values, starts, axis=1, dtype=values.dtype).T
-
-    parts = [product(picked, block, entries, table.bound) for block in matrix]
-    return concatenate(parts, axis=1).widened()

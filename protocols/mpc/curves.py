@@ -4,14 +4,13 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from protocols.arrays import Floats, Integers
+from protocols.arrays import Floats
 from protocols.crypto.matrices import dots
 from protocols.crypto.selections import ENTRIES
 from protocols.mpc.comparing import Bits, below, clamp
-from protocols.mpc.engine import Engine
-from protocols.mpc.fixed import UNBOUNDED, Fixed, Masked, encode, product
+from protocols.mpc.digits import Digits
+from protocols.mpc.fixed import UNBOUNDED, Fixed, encode, product
 from protocols.mpc.tables import Table
 
 SATURATED = 15.5
@@ -107,19 +106,6 @@ def softplus(logits: Fixed, under: Bits) -> Fixed:
     return _look_up(_softplus, logits, under, 16)[0] + ~under[1] * (logits - SATURATED)
 
 
-def _one_hot(engine: Engine, values: Integers, size: int) -> tuple[Integers, Integers]:
-    """For 16-bit values mod `size`: their one-hot vectors, and the values over `size`, rounded down."""
-    [piece] = engine.split(values)
-    above, places = np.divmod(piece, size)
-    dealt = engine.deal(np.eye(size, dtype=np.uint16)[places])
-    if engine.is_dealer:
-        return np.zeros_like(dealt), above
-    turned = sliding_window_view(np.concatenate([dealt, dealt], axis=-1), size, axis=-1)
-    hot = turned[(*np.indices(places.shape), size - places)]
-    carries = np.einsum("...p,...p->...", hot, np.tri(size, k=-1, dtype=np.uint16)[places])
-    return hot, engine.public(above) + carries
-
-
 def histogram(values: Fixed, bins: int) -> Fixed:
     """Counts for each row of values. A value falls into the bin of its floor or the one before, mod `bins`.
 
@@ -130,13 +116,8 @@ def histogram(values: Fixed, bins: int) -> Fixed:
     size = 1 << bins.bit_length() // 2
     counts = []
     for start in range(0, places.shape[1], _HISTOGRAM_ROWS):
-        low, above = _one_hot(engine, places[:, start : start + _HISTOGRAM_ROWS], size)
-        high, _ = _one_hot(engine, above, bins // size)
-        parts = engine.mask_among_sides(np.concatenate([high, low], axis=-1).swapaxes(1, 2).copy())
-        digits = Masked(engine, *parts, fraction=0, bound=1, ring=16)
-        counts.append(
-            product(dots, digits[:, :-size], digits[:, -size:], _HISTOGRAM_ROWS).own.reshape(-1, bins)
-        )
+        low, high = Digits.of(engine, places[:, start : start + _HISTOGRAM_ROWS], size, bins // size, 16)
+        counts.append(product(dots, high, low, _HISTOGRAM_ROWS).own.reshape(-1, bins))
     # Moved to the top of 64 bits, shares mod 2^16 are truncated exactly.
     lifted = Fixed(engine, np.stack(counts).astype(np.uint64) << 48, fraction=48, bound=_HISTOGRAM_ROWS)
     return lifted.rounded(0).sum(axis=0).within(values.shape[1])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from protocols.mpc import bins
+from protocols.mpc import bins, digits
 from protocols.mpc.fixed import Fixed
 from protocols.roles import CLIENT, PROVIDER
 from tests.mpc.threads import run, share
@@ -46,14 +46,23 @@ def test_the_matrix_serves_many_products_and_what_is_sent_looks_random():
         assert counts.max() < 1.5 * counts.min()
 
 
-@pytest.mark.parametrize("fraction", [10, 20])
-def test_table_values_are_exact(fraction):
-    shares, one_hot = table(20_000)
-    entries = np.random.default_rng(3).integers(-(2**14), 2**14 + 1, sum(WIDTHS)) / 2**10
+@pytest.mark.parametrize(
+    ("rows", "width", "fraction", "providers"), [(1, 4, 0, 1), (40_003, 128, 0, 1), (5000, 32, 19, 3)]
+)
+def test_digits_give_exact_sums_and_entries_whatever_the_bins(rows, width, fraction, providers):
+    draw, ring = np.random.default_rng(3), 32 if fraction else 16
+    places = draw.integers(0, [[256], [1]], (2, rows)).astype(np.uint8)
+    vectors = draw.integers(0, 1 + 2**fraction, (3, rows)) / 2**fraction
+    vectors[0] = 1  # With the column of one bin, the largest sum that there can be.
+    tables = draw.integers(-(2**14), 2**14 + 1, (2, width)) / 2**10
+    shares = share(places, providers=providers)
 
     def compute(engine):
-        shared = Fixed.private(engine, CLIENT, entries, fraction, 16)
-        return bins.table_values(bins.shared_bins(engine, shares[engine.seat]), WIDTHS, shared).open(PROVIDER)
+        blocks = [*digits.blocks(bins.shared_bins(engine, shares[engine.seat]), width, ring)]
+        sums = digits.sums(blocks, Fixed.private(engine, CLIENT, vectors, fraction, 1), ring)
+        entries = digits.entries(blocks, Fixed.private(engine, CLIENT, tables, 10, 16), ring)
+        return sums.open(CLIENT), entries.open(CLIENT)
 
-    expected = np.add.reduceat(one_hot * entries, np.cumsum([0, *WIDTHS[:-1]]), axis=1).T
-    assert (run(compute)[0][PROVIDER] == expected).all()
+    sums, entries = run(compute, providers=providers)[0][CLIENT]
+    assert (sums == [[np.bincount(own % width, vector, width) for own in places] for vector in vectors]).all()
+    assert (entries == np.take_along_axis(tables, places % width, axis=1)).all()

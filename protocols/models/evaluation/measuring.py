@@ -8,6 +8,7 @@ its score and label.
 
 import math
 from collections.abc import Callable
+from itertools import chain
 
 import numpy as np
 
@@ -15,10 +16,10 @@ from protocols.arrays import Floats, Integers
 from protocols.models.evaluation import estimates
 from protocols.models.evaluation.estimates import Evaluation, Histogram, Without
 from protocols.models.regression.shape import GROUP_ROWS
-from protocols.mpc import bins
+from protocols.mpc import bins, digits
 from protocols.mpc.comparing import below, clamp, floor
 from protocols.mpc.engine import Engine
-from protocols.mpc.fixed import UNBOUNDED, Fixed, Masked, concatenate, stack
+from protocols.mpc.fixed import UNBOUNDED, Fixed, concatenate, stack
 from protocols.mpc.noising import Allowance
 from protocols.roles import CLIENT
 
@@ -74,20 +75,16 @@ class _Tally:
         step = 2 * reach / self.size
         narrow = scores.within(UNBOUNDED).narrowed(10, 32)  # What overflows lands in a wrong bin, but in one.
         places = _clipped(narrow, reach - step / 2) / step + self.size // 2
-        self.bins = floor(places).map(np.transpose)
+        self.bins = floor(places)
         self.middles = step * (np.arange(self.size) + 0.5) - reach
-        self.first_blocks = list[Masked]()
-        """Of the bins' 0/1 matrix, once the sums are opened: enough for `_PAIRED_ROWS`."""
+        self.first_blocks = list[digits.Digits]()
+        """Of the first `_PAIRED_ROWS`, once the sums are opened."""
         self.counted = None
         """Under `exact`: 1 for each row that has any weight."""
         if not deviation:
             self.counted = (
                 (~below(weights, (2.0**-weights.fraction,))[0]).counted() if weights.fraction else weights
             )
-
-    def _keep(self, rows: slice, block: Masked) -> None:
-        if rows.start < _PAIRED_ROWS:
-            self.first_blocks.append(block[: _PAIRED_ROWS - rows.start])
 
     def _opened(self, sums: Fixed, pieces: int) -> Floats:
         if self.deviation:
@@ -98,9 +95,10 @@ class _Tally:
         """For each model: its groups' mean scores, their sums, and the group of each bin."""
         if self.counted is not None:
             vectors = concatenate([self.counted[None], vectors])
-        count = self.bins.shape[1]
-        sums = bins.sums_by_bin(self.bins, [self.size] * count, vectors, self._keep)
-        sums = sums.map(lambda own: own.reshape(-1, count, self.size))
+        count, ring = len(self.bins), bins.ring_for(vectors)
+        self.first_blocks += digits.blocks(self.bins[:, :_PAIRED_ROWS], self.size, ring)
+        others = digits.blocks(self.bins[:, _PAIRED_ROWS:], self.size, ring)
+        sums = digits.sums(chain(self.first_blocks, others), vectors, ring)
         everywhere, models = np.arange(self.size), []
         if self.deviation:
             for own in self._opened(sums, count).swapaxes(0, 1):
@@ -185,9 +183,8 @@ def of_classes(
     for own, (_, sums, groups) in zip(ranks, opened, strict=True):
         if sums.sum() > 0:
             own[:] = estimates.mid_ranks(sums.sum(axis=0)).clip(0, 1)[groups]
-    table = Fixed.private(engine, CLIENT, ranks.reshape(-1), _RANK_BITS, 1)
-    matrix = tally.first_blocks
-    ranked = bins.picked_entries(matrix, [tally.size] * len(scores), table, matrix[0].ring)
+    table = Fixed.private(engine, CLIENT, ranks, _RANK_BITS, 1)
+    ranked = digits.entries(tally.first_blocks, table, tally.first_blocks[0].low.ring)
     gaps = (ranked[:1] - ranked[1:]).within(1).masked(_RANK_BITS)
     halvings = math.ceil(math.log2(len(gaps)) / 2)  # So that all of a row's squared gaps are as long as one.
     factors = concatenate([(gaps * gaps).ldexp(-halvings), weights[None, :_PAIRED_ROWS]][: 1 + weighted])

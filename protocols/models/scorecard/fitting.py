@@ -5,8 +5,9 @@ The coefficients are never opened: each owner gets only the whole points of its 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import get_args
 
 import numpy as np
@@ -26,7 +27,7 @@ from protocols.models.regression.shape import Shape
 from protocols.models.scorecard import binning, choosing
 from protocols.models.scorecard.binning import MAX_STANDARDISED, Binning
 from protocols.models.scorecard.card import Card, CardColumn, Evidence, Scale, coarsened
-from protocols.mpc.bins import table_values
+from protocols.mpc import digits
 from protocols.mpc.comparing import below
 from protocols.mpc.engine import Engine
 from protocols.mpc.fixed import Fixed, Masked, concatenate, mask, stack
@@ -42,8 +43,12 @@ _MAX_POINTS = 2**14
 _ROWS_PER_DEVIATION, _MOST_CELLS_IN_RUNS = 1000, 1 << 20
 _GRAM_ROWS = 1 << 14  # The join's order is random, so its first rows are a sample.
 _MOST_GRAM_NOISE = 0.05  # On a correlation.
+KEPT_CELLS = 1 << 21
+"""The bins of so many are masked once for all their lookups. Each takes 48 bytes."""
 _KINDS = get_args(BinKind)
 Points = NDArray[np.int64]
+Lookup = Callable[[Fixed], Fixed]
+"""From a table for each column, in 16 bits, to the entries of its rows' bins: (columns, rows)."""
 
 
 @dataclass(frozen=True)
@@ -124,9 +129,10 @@ def _from_client(engine: Engine, values: Sequence[Floats], *shape: int) -> Fixed
     return Fixed.private(engine, CLIENT, own, CELL_BITS, bound)
 
 
-def _entries(bins: Fixed, tables: Fixed) -> Fixed:
-    """(columns, rows)."""
-    return table_values(bins, [MAX_BINS] * len(tables), tables.map(np.ravel))
+def _lookup(bins: Fixed) -> Lookup:
+    blocks = partial(digits.blocks, bins.map(np.transpose), MAX_BINS, 16)
+    kept = [*blocks()] if math.prod(bins.shape) <= KEPT_CELLS else None
+    return lambda tables: digits.entries(kept or blocks(), tables, 16)
 
 
 def _binnings(
@@ -136,7 +142,7 @@ def _binnings(
     engine, firsts = bins.engine, np.tile(np.arange(MAX_BINS), (len(kinds), 1))
     if plan.counts_runs:
         firsts = np.array([binning.runs(own) for own in kinds])
-        moved = _entries(bins, Fixed.private(engine, CLIENT, firsts, 0, MAX_BINS))
+        moved = _lookup(bins)(Fixed.private(engine, CLIENT, firsts, 0, MAX_BINS))
         bins = moved.narrowed(0, 8).map(np.transpose)
     counted = counts.count(bins, plan.owners, labels + 1, plan.cells, weights)
     if engine.seat != CLIENT:
@@ -194,10 +200,8 @@ def _slopes(coefficients: Fixed) -> Fixed:
     return (passed[0] - passed[1]).within(_MAX_SLOPE)
 
 
-def _points(
-    scale: Scale, slopes: Fixed, intercept: Fixed, binnings: Sequence[Binning]
-) -> tuple[Fixed, Fixed]:
-    """Each bin's points, and the base.
+def _points(scale: Scale, slopes: Fixed, intercept: Fixed, binnings: Sequence[Binning]) -> Fixed:
+    """A row of points for each column's bins, and a last one that is all the base.
 
     logit = intercept - sum(slope * (WOE - mean) / deviation), and a WOE of 0 is to give no points.
     """
@@ -207,12 +211,13 @@ def _points(
     tables = [own.standardised + mean for own, mean in zip(binnings, means, strict=True)]
     points = slopes[:-1, None] * _from_client(engine, tables, size, MAX_BINS)
     base = -(slopes[:-1] * _from_client(engine, means, size)).sum(keepdims=True) - slopes[-1:] + scale.offset
-    return _whole(points), _whole(base)
+    return _whole(concatenate([points, base[:, None] * np.ones(MAX_BINS, int)]))
 
 
-def _logits(plan: Plan, bins: Fixed, owners: NDArray[np.str_], points: Points, base: int) -> Scores:
-    engine = bins.engine
-    entries = _entries(bins, Fixed.private(engine, owners, points, 0, _MAX_POINTS))
+def _logits(
+    engine: Engine, plan: Plan, lookup: Lookup, owners: NDArray[np.str_], points: Points, base: int
+) -> Scores:
+    entries = lookup(Fixed.private(engine, owners, points, 0, _MAX_POINTS))
     start = Fixed.private(engine, CLIENT, [plan.scale.offset - base], CELL_BITS, 2**23)
     # The dealer does not know whose columns were chosen.
     whose = Fixed.private(engine, CLIENT, np.equal.outer(engine.sides, owners[:, 0]), 0, 1)
@@ -233,23 +238,23 @@ def fit(
     columns = dict(zip(mine, own.columns, strict=True))
     counted, binnings = _binnings(plan, bins, labels, weights, _kinds(engine, plan, columns), own.units)
 
-    def woe(places: list[int], rows: int) -> Masked:
+    def woe(places: list[int], lookup: Lookup) -> Masked:
         tables = [binnings[place].standardised for place in places] if is_client else []
         shared = _from_client(engine, tables, len(places), MAX_BINS).within(MAX_STANDARDISED)
-        return mask(_entries(bins[:rows, places], shared))[0]
+        return mask(lookup(shared))[0]
 
     candidates = _told(engine, choosing.candidates(binnings, plan.most_candidates), len(plan.owners))
-    gram, noise = _gram(plan, woe(candidates, _GRAM_ROWS), weights[:_GRAM_ROWS])
+    gram, noise = _gram(plan, woe(candidates, _lookup(bins[:_GRAM_ROWS, candidates])), weights[:_GRAM_ROWS])
     out = choosing.left_out([binnings[place] for place in candidates], gram, noise) if is_client else {}
     places = _told(engine, [place for at, place in enumerate(candidates) if at not in out], len(plan.owners))
 
-    coefficients = _regression(plan, woe(places, len(bins)), labels, weights, own)
+    lookup = _lookup(bins[:, places])
+    coefficients = _regression(plan, woe(places, lookup), labels, weights, own)
     slopes = _slopes(coefficients)
     chosen = [binnings[at] for at in places] if is_client else []
-    shared, shared_base = _points(plan.scale, slopes, coefficients[-1:], chosen)
     owners = np.array(plan.owners)[places, None]
-    points = shared.open(owners).clip(-_MAX_POINTS / 2, _MAX_POINTS / 2).astype(np.int64)
-    base = int(shared_base.open(CLIENT)[0])
+    opened = _points(plan.scale, slopes, coefficients[-1:], chosen).open(np.vstack([owners, [CLIENT]]))
+    points, base = opened[:-1].clip(-_MAX_POINTS / 2, _MAX_POINTS / 2).astype(np.int64), int(opened[-1, 0])
     if not plan.exact and not is_client:
         points = np.array(coarsened(list(points)))
 
@@ -274,13 +279,12 @@ def fit(
     )
     if not scored:
         return card, None
-    scores = _logits(plan, bins[:, places], owners, points, base)
+    scores = _logits(engine, plan, lookup, owners, points, base)
     if len(engine.providers) == 1:
         return card, scores
     # A rival's column that was left out for being correlated is the best substitute, so all candidates count.
     changes = substituting.changes(engine, gram, noise, [plan.owners[at] for at in candidates])
     factors = substituting.factors(engine, changes[:, np.searchsorted(candidates, places)])
     added = -(factors * slopes.masked(_SLOPE_BITS)[:, None]).sum(axis=1).masked(_SLOPE_BITS)
-    return card, replace(
-        scores, without=substituting.changed(scores.joint, added, woe(candidates, len(bins)))
-    )
+    components = woe(candidates, _lookup(bins[:, candidates]))
+    return card, replace(scores, without=substituting.changed(scores.joint, added, components))
