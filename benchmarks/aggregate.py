@@ -93,9 +93,11 @@ def jobs(studies):
         yield f"Awkward, {family}", frames, family
 
 
-def accuracy(studies):
+def accuracy(studies, only):
     lines = defaultdict(list)
     for name, frames, family in jobs(studies):
+        if only and name not in only:
+            continue
         try:
             plain = Plain(frames, "y", **READING[family])
             model = plain.train(model=family)
@@ -124,6 +126,7 @@ def accuracy(studies):
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--studies", type=int, default=300)
+    parser.add_argument("--only", nargs="+", metavar="TABLE", help="these lines of the table")
     header = [
         "Table",
         "Jobs",
@@ -135,4 +138,4 @@ if __name__ == "__main__":
         "Standard error",
     ]
     with threadpool_limits(1):
-        print_table(header, list(accuracy(parser.parse_args().studies)))
+        print_table(header, list(accuracy(**vars(parser.parse_args()))))

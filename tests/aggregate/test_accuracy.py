@@ -30,7 +30,7 @@ def test_the_default_is_near_the_pooled_fit(owners, rows, rate, kind, one_upload
     plain = Plain(study(4, owners, rows, rate, kind), "y")
     model = plain.train()
     assert (model.rounds == 1, model.why_rounds is None) == (one_upload, one_upload)
-    assert model.rounds <= 8 and model.standard_errors
+    assert model.rounds <= 8 and [*model.standard_errors] == [*model.estimated]
     gap, error_gap = gaps(plain, model)
     assert gap < 0.6 and error_gap < 0.01
     assert gaps(plain, plain.train(stay=False))[0] < 0.6
@@ -84,7 +84,8 @@ def test_a_weak_flag_that_only_one_owner_has_gets_its_standard_error():
     frames[0] = first.with_columns(lone=(pl.int_range(400) + 2) % 400 < 14).cast({"lone": int})
     plain = Plain(frames, "y")
     assert gaps(plain, plain.train(stay=False))[0] < 0.6
-    assert gaps(plain, plain.train())[1] < 0.01
+    model = plain.train()
+    assert "lone" in model.standard_errors and gaps(plain, model)[1] < 0.01
 
 
 def test_few_rounds_asked_for_give_no_model_that_is_off():
