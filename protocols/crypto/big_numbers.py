@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import gmpy2
@@ -12,7 +13,7 @@ from protocols.crypto import intel
 
 # The lanes have code for moduli of just these sizes. The square of a prime may be a bit shorter.
 _LANE_BITS = {size - short for size in (2048, 3072, 4096) for short in (0, 1)}
-_WINDOW = 8
+_ROWS = 27
 _Digits = tuple[gmpy2.mpz, gmpy2.mpz]
 """h and l of the number h N + l. Modulo N^2, a product of two such needs no h times h."""
 _POSITIVE = 1  # In the library's `enum IppsBigNumSGN`.
@@ -50,9 +51,9 @@ def powers(bases: Sequence[int], exponent: int, modulus: int) -> list[int]:
 
 
 def powers_of(base: int, exponents: Sequence[bytes], root: int) -> list[int]:
-    """One base to many little-endian powers modulo `root` squared, by Yao's method: they share the squarings.
+    """One base to many little-endian powers modulo `root` squared, which share work by Pippenger's method.
 
-    No library has this, and one `powmod` each takes nine times as long. Which products are formed depends on
+    No library has this, and one `powmod` each takes ten times as long. Which products are formed depends on
     the exponents, so it is not constant-time.
     """
     if len(exponents) == 1:
@@ -64,23 +65,29 @@ def powers_of(base: int, exponents: Sequence[bytes], root: int) -> list[int]:
         cross = 2 * left[0] * left[1] if left is right else left[0] * right[1] + left[1] * right[0]
         return (carry + cross) % n, low
 
-    squares, results = [divmod(base % n**2, n)], []
-    for _ in range(8 * max(map(len, exponents)) - 1):
+    # Few exponents are each cut into `stride` rows, of every so many bits, so that there are rows to group.
+    stride, size = max(_ROWS // len(exponents), 1), max(map(len, exponents))
+    size += -size % stride
+    octets = np.array([list(own.ljust(size, b"\0")) for own in exponents], np.uint8)
+    bits = np.unpackbits(octets, axis=1, bitorder="little").reshape(len(exponents), -1, stride)
+    rows = bits.swapaxes(1, 2).reshape(-1, bits.shape[1])
+    squares, products = [divmod(base % n**2, n)], []
+    for _ in range(8 * size - stride):
         squares.append(times(squares[-1], squares[-1]))
-    for exponent in (gmpy2.mpz.from_bytes(own, "little") for own in exponents):
-        # A window starts at a set bit, so it holds an odd number 2 d + 1. Gather the squares by d.
-        by_digit, start = [one] * (1 << _WINDOW - 1), -_WINDOW
-        while (start := exponent.bit_scan1(start + _WINDOW)) is not None:
-            digit = exponent[start + 1 : start + _WINDOW]
-            by_digit[digit] = times(by_digit[digit], squares[start])
-        # The product for d is in d of the running products.
-        running = power = one
-        for product in by_digit[:0:-1]:
-            running = times(running, product)
-            power = times(power, running)
-        high, low = times(times(power, power), times(running, by_digit[0]))
-        results.append(int(high * n + low))
-    return results
+    most_rows = max(rows.shape[1].bit_length() - 3, 1)  # So a group has far fewer patterns than squares.
+    for group in np.array_split(rows, -(-len(rows) // most_rows)):
+        # One product serves all rows of the group: gather the squares by their pattern of bits in those rows.
+        by_pattern, patterns = [one] * (1 << len(group)), 2 ** np.arange(len(group)) @ group
+        for pattern, square in zip(patterns.tolist(), squares[::stride], strict=True):
+            by_pattern[pattern] = times(by_pattern[pattern], square)
+        for _ in group:  # A row's bit is set in the odd patterns. Then that bit is dropped.
+            products.append(reduce(times, by_pattern[1::2]))
+            by_pattern = [*map(times, by_pattern[::2], by_pattern[1::2])]
+    results = (
+        reduce(lambda power, row: times(times(power, power), row), products[first : first + stride][::-1])
+        for first in range(0, len(products), stride)
+    )
+    return [int(high * n + low) for high, low in results]
 
 
 def _succeed(status: int) -> None:

@@ -50,8 +50,10 @@ def test_a_value_that_could_overflow_the_sum_is_refused(key, value):
         summing.encrypt(key.public, summing.fresh_secret(), b"job/1", 0, np.array([0, value]), 3)
 
 
-def test_powers_of_one_base():
+@pytest.mark.parametrize("more", [0, 1, 8, 27])
+def test_powers_of_one_base(more):
     exponents, root = [b"\0", b"\xff" * 40, bytes(range(256)), b"\1\0"], 3**500
+    exponents += [np.random.default_rng(seed).bytes(250 + seed) for seed in range(more)]
     for base in (7, root**2 - 2):
         expected = [pow(base, int.from_bytes(own, "little"), root**2) for own in exponents]
         assert powers_of(base, exponents, root) == expected
