@@ -91,13 +91,14 @@ async def train(session: Session) -> None:
     await paying.at_provider(session, shape.cost, fellows)
     half = keeping.half_of(session, shape, own, await training.compute(session, shape, own))
     await run(half.save, party.store, client)
+    html = party.workers.start(page, half)
     await session.send(CLIENT, steps.Verdict(waits=await run(_waits, party, client, half)))
     await session.finish()
 
     # Only now is it known that the client has stored its half as well.
     alone = len(config.peers_in(CLIENT)) == 1
     paths = [config.output / "models" / f"{client}.json"] + alone * [config.output / keeping.MODEL_FILE]
-    await run(keeping.write_copies, half, await run(page, half), *paths)
+    await run(keeping.write_copies, half, await html, *paths)
 
 
 PART = Part(answers=[Answer(SESSION, train, needs_grant=True)], status=budget.status)
