@@ -5,7 +5,7 @@ import pytest
 from scipy.special import expit
 
 from protocols.crypto.matrices import combinations, dots, sketch
-from protocols.mpc import comparing, curves
+from protocols.mpc import comparing, curves, digits
 from protocols.mpc.comparing import Bits, below
 from protocols.mpc.engine import DEALER, WIDE_BITS
 from protocols.mpc.fixed import UNBOUNDED, Fixed, product, stack
@@ -226,6 +226,9 @@ def test_every_message_is_uniform_even_when_all_shares_are_zero():
         stack([zeros] * 8).masked_among_sides(-36)
         curves.sigmoid(zeros.ldexp(-38))
         curves.histogram(zeros, 64)
+        blocks = [*digits.blocks(zeros.narrowed(0, 8), 32, 16)]
+        digits.sums(blocks, zeros.within(1), 16)
+        digits.entries(blocks, zeros[:, :32], 16)
         zeros.open(None)
 
     _, wires = run(compute)

@@ -33,8 +33,9 @@ def total(cards, bins):
     return sum(card.total(bins, ENCODING) for card in cards.values())
 
 
-@pytest.mark.parametrize("weighted", [False, True])
-def test_exact_points_are_those_of_the_same_logic_in_the_clear(weighted):
+@pytest.mark.parametrize(("weighted", "kept_cells"), [(False, fitting.KEPT_CELLS), (True, 0)])
+def test_exact_points_are_those_of_the_same_logic_in_the_clear(monkeypatch, weighted, kept_cells):
+    monkeypatch.setattr(fitting, "KEPT_CELLS", kept_cells)
     bins, labels, weights = table()
     weights *= np.where(bins[:, 4] > 20, 0.25, 1) if weighted else 1
     cards, logits, _ = fit(bins, labels, weights, COLUMNS, OWNERS)
