@@ -21,6 +21,7 @@ from protocols.join.sealed.slots import Slots, slots_of
 from protocols.privacy import noise
 from protocols.privacy.counts import CountNoise
 from protocols.privacy.level import strictest
+from protocols.privacy.paying import Ready
 from protocols.roles import CLIENT, PROVIDER
 from runtime.errors import ProtocolError, StaleError
 from runtime.part import Answer
@@ -228,7 +229,7 @@ async def join(session: Session) -> None:
         }
         await session.reserve(*needs.at_cloud(groups))
         for seat in providers:
-            await session.send(seat, steps.Ready())
+            await session.send(seat, Ready())
         await client.send(terms)
         await client.send(steps.Layers(each=list(versions.values())))
 

@@ -14,6 +14,7 @@ from protocols.join.settings import JoinSettings
 from protocols.privacy import budget
 from protocols.privacy.counts import CountNoise
 from protocols.privacy.level import accepted, own_level
+from protocols.privacy.paying import Ready
 from protocols.roles import CLIENT, CLOUD
 from runtime.errors import ProtocolError
 from runtime.protocol.messages import Positions, Words
@@ -53,7 +54,7 @@ async def join(session: Session) -> None:
         config.limits.require_within("batch_cells", batch.rows * others)
         await budget.require_left_with_quota(session, "join", batch.rows, cost)
         await session.reserve(*needs.at_provider(groups))
-        await cloud.receive(steps.Ready)
+        await cloud.receive(Ready)
         await budget.charge_with_quota(session, batch.rows, cost)
         await oprf.answer(client, batch.rows, table.keys)
 

@@ -12,6 +12,7 @@ from protocols.blocks.shares import Keep as Kept
 from protocols.crypto.pads import RowShape
 from protocols.join.common import MAX_COLUMNS, terms
 from protocols.privacy.level import Level
+from protocols.privacy.paying import Ready
 from protocols.roles import CLIENT, CLOUD, PROVIDER
 from runtime.config.schema import Limits
 from runtime.protocol.messages import Count, Message, Positions, Seed, Token, Words
@@ -75,10 +76,6 @@ class Terms(Message):
 
     widths: Annotated[list[Width], Field(min_length=1, max_length=MAX_SEATS)]
     level: Level
-
-
-class Ready(Message):
-    """The cloud holds the layers, and every party has room, so the client may be charged."""
 
 
 class Layers(Message):
