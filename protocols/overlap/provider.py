@@ -43,7 +43,8 @@ async def answer(session: Session) -> None:
     batch = await client.receive(Batch)
     party.config.limits.require_within("batch_ids", batch.ids)
     data = await run(require_published, party)
-    reading = min(1000 * data.rows, 128 << 20)  # The table's blocks, and polars' buffers for them.
+    # The table's blocks, and polars' buffers for them.
+    reading = min((1000 + 40 * len(data.facts.layout.names)) * data.rows, 160 << 20)
     await session.reserve(reading + _BYTES_AN_ID * (batch.ids + data.rows))
     ids = await run(_published_ids, party)
     level = strictest(batch.level, own_level(party.config))

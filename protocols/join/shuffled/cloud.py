@@ -22,7 +22,7 @@ from runtime.part import Answer
 from runtime.protocol.messages import Positions, Words
 from runtime.session import Session
 from runtime.store.migrations import Stored
-from runtime.store.rowfile import RowWriter, read_rows, write_rows
+from runtime.store.rowfile import BLOCK_BYTES, RowWriter, read_rows, write_rows
 from runtime.store.spool import block_ranges
 from runtime.store.store import Item, Shelf
 from runtime.tasks import together
@@ -118,9 +118,11 @@ async def join(session: Session) -> None:
     query = await provider.receive(steps.Query)
     session.record.note(version=query.version, ids=query.rows)
     session.party.config.limits.require_within("batch_ids", query.rows)
-    await session.reserve(150 * query.rows)
     prepared = await _load(session, query.version)
     version = prepared.version
+    masks = row_masks(version.mask, version.columns, version.id)
+    # As if every id matched: the blocks of corrections on their way, and the copies that making them takes.
+    await session.reserve(150 * query.rows + 16 * min(8 * query.rows * masks.correction_words, BLOCK_BYTES))
     await provider.send(Ready())
 
     if query.candidate_filter == CLOUD:
@@ -138,7 +140,7 @@ async def join(session: Session) -> None:
     if len(pairs) < query.min_matches:
         raise common.too_few(query.min_matches)
     session.record.note(matches=len(pairs))
-    seed, masks = fresh_seed(), row_masks(version.mask, version.columns, version.id)
+    seed = fresh_seed()
 
     async def tell_client() -> None:
         await client.send(steps.ClientMatches(version=version.id, count=len(pairs), seed=seed))
