@@ -21,9 +21,10 @@ lint: .venv/.everything
 	if $(BIN)/python -c 'import sys; sys.exit(sys.version_info >= (3, 15))'; then $(BIN)/mypy; fi
 	$(BIN)/lint-imports
 
-# Every fault at every step, and the long load tests. `make test` runs a sample of them.
+# Every fault at every step, the long load tests, and long runs of updates and models. `make test` runs a sample.
 faults: .venv/.everything
 	$(BIN)/pytest --numprocesses=4 --dist=worksteal tests/faults --whole
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile tests/updates/test_sequences.py tests/train/test_providers.py --whole
 
 # Each shuffle, mask and noise is taken out in turn, and a test must notice.
 mutations: .venv/.everything
