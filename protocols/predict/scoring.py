@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -31,6 +31,8 @@ from protocols.tables.settings import Source
 from protocols.tables.summary import Summary
 from runtime.errors import InputError
 from runtime.party import Party
+
+_WORTH_A_CORE_ROWS = 4096
 
 
 class RecordError(InputError):
@@ -176,13 +178,17 @@ class Scoring(contextlib.AsyncExitStack):
         blocks = read_features(reader, self._settings, self.half.encoding)
         names = [name for name, use in blocks.summary.columns.items() if use == "id"]
         self._require_no_clash(names)
-        typed, keys = [], []
-        runs = [self._answering.own(np.empty((len(self.half.encoding.feature_columns), 0)))]
-        for block in blocks:
-            typed.append(block.typed_ids)
-            keys.append(block.ids)
-            runs.append(self._answering.own(block.values))
-        owns, counts = zip(*runs, strict=True)
+        typed, keys, workers = [], [], self.party.workers
+
+        def runs() -> Iterator[tuple[Floats]]:
+            yield (np.empty((len(self.half.encoding.feature_columns), 0)),)
+            for block in blocks:
+                typed.append(block.typed_ids)
+                keys.append(block.ids)
+                parts = min(workers.count, 1 + len(block.ids) // _WORTH_A_CORE_ROWS)
+                yield from zip(np.array_split(block.values, parts, axis=1))
+
+        owns, counts = zip(*workers.starmap(self._answering.own, runs(), cost_s=0), strict=True)
         return Batch(
             pl.concat(typed) if typed else pl.DataFrame(schema=dict.fromkeys(names, pl.String)),
             [join_ids(keys) if own is self._settings else read_query(reader, own).ids for own in self._keys],
