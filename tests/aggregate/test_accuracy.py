@@ -54,6 +54,7 @@ def test_owners_that_leave_get_no_figure_that_is_off(make):
     assert gap < 0.6 and error_gap < 0.01
 
 
+@pytest.mark.statistical
 def test_standard_errors_wait_until_loud_noise_has_averaged_out():
     """One Hessian leaves three of these standard errors about 1% off."""
     frames, family = awkward_study(5227)

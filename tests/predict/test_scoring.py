@@ -153,7 +153,9 @@ def test_the_job_scores_every_row_in_order_as_typed(hosts):
     assert (hosts.folder / "out/client/scores.csv").read_text() == ",".join(["id", *FIELDS]) + "\n"
 
 
-def test_concurrent_clients_seal_once_and_agree_with_plain_text(hosts):
+def test_concurrent_clients_seal_once_and_agree_with_plain_text(hosts, monkeypatch):
+    monkeypatch.setattr("protocols.predict.scoring._WORTH_A_CORE_ROWS", 8)
+
     async def one():
         async with AsyncScorer(hosts.config("client"), CATALOG) as scorer:
             return await scorer.score_table(APPLICANTS)
